@@ -1,0 +1,52 @@
+"""Settings and fixtures that all tests share."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+_STATE = tempfile.TemporaryDirectory(prefix="tokext-tests-")
+for name in [name for name in os.environ if name.startswith(("ZENML_", "MLFLOW_"))]:
+    del os.environ[name]
+os.environ.update(
+    ZENML_ANALYTICS_OPT_IN="false",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    DO_NOT_TRACK="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    ZENML_CONFIG_PATH=f"{_STATE.name}/zenml",
+    TOKEXT_HOME=f"{_STATE.name}/tokext",
+    HF_MODULES_CACHE=f"{_STATE.name}/modules",
+    HF_DATASETS_CACHE=f"{_STATE.name}/datasets",
+)
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=40, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+HUB_BASES = {
+    "gpt2": "openai-community/gpt2",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M",
+    "pythia": "EleutherAI/pythia-70m",
+}
+
+
+def _folder_from(variable, holds):
+    if not os.environ.get(variable):
+        pytest.skip(f"set {variable} to a folder of {holds}")
+    return Path(os.environ[variable])
+
+
+@pytest.fixture(scope="session")
+def corpora():
+    return _folder_from("TOKEXT_TEST_CORPORA", "real corpora (see docs/development.md)")
+
+
+@pytest.fixture(scope="session")
+def real_base():
+    """Maps tekken, llama3, qwen2, mistral7b, gpt2, smollm2 or pythia to a `model_id`."""
+    folder = _folder_from("TOKEXT_TEST_TOKENIZERS", "real tokenizers (see docs/development.md)")
+    return lambda name: HUB_BASES.get(name) or str(folder / name)

@@ -1,0 +1,66 @@
+"""Extend a model's BPE tokenizer for a language, and resize the model to match.
+
+The names in `__all__` are the public API. Everything else may change between releases.
+"""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tokext.config.corpus import CorpusConfig
+    from tokext.config.eval_init import EvalInitConfig
+    from tokext.config.evaluate import EvaluateConfig
+    from tokext.config.extend import ExtendConfig
+    from tokext.config.init_embeddings import InitEmbeddingsConfig
+    from tokext.config.verify import VerifyConfig
+    from tokext.errors import TokextError
+    from tokext.stages.eval_init import eval_init
+    from tokext.stages.evaluate import evaluate
+    from tokext.stages.extend import extend
+    from tokext.stages.init_embeddings import init_embeddings
+    from tokext.stages.verify import verify
+    from tokext.tokenizer.continued_bpe import find_rank_dead_tokens
+
+__all__ = [
+    "CorpusConfig",
+    "EvalInitConfig",
+    "EvaluateConfig",
+    "ExtendConfig",
+    "InitEmbeddingsConfig",
+    "TokextError",
+    "VerifyConfig",
+    "eval_init",
+    "evaluate",
+    "extend",
+    "find_rank_dead_tokens",
+    "init_embeddings",
+    "verify",
+]
+
+# Imported on first use, so that `tokext --help` doesn't wait for torch.
+_MODULES = {
+    "CorpusConfig": "config.corpus",
+    "EvalInitConfig": "config.eval_init",
+    "EvaluateConfig": "config.evaluate",
+    "ExtendConfig": "config.extend",
+    "InitEmbeddingsConfig": "config.init_embeddings",
+    "TokextError": "errors",
+    "VerifyConfig": "config.verify",
+    "eval_init": "stages.eval_init",
+    "evaluate": "stages.evaluate",
+    "extend": "stages.extend",
+    "find_rank_dead_tokens": "tokenizer.continued_bpe",
+    "init_embeddings": "stages.init_embeddings",
+    "verify": "stages.verify",
+}
+
+# A wheel holds `steps`, `pipelines` and `materializers` inside this package; a checkout holds them beside it.
+if not (Path(__file__).parent / "steps").is_dir():
+    __path__.append(str(Path(__file__).parent.parent))
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'tokext' has no attribute {name!r}")
+    return getattr(import_module(f"tokext.{_MODULES[name]}"), name)

@@ -1,0 +1,136 @@
+"""What the stages hand to each other and to users.
+
+ZenML stores these classes by import path, so they keep their names and this module.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from tokext.outputs import FORMAT_VERSION, read_json
+
+SUMMARY = "summary.json"
+ID_REMAP = "id_remap.json"
+REMOVED_TOKENS = "removed_tokens.txt"
+INIT_SUMMARY = "init_summary.json"
+
+
+@dataclass(frozen=True)
+class ExtendedTokenizer:
+    """A folder that `AutoTokenizer` loads."""
+
+    path: Path
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return dict(read_json(self.path / SUMMARY))
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """A folder that `AutoModelForCausalLM` and `AutoTokenizer` load."""
+
+    path: Path
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return dict(read_json(self.path / INIT_SUMMARY))
+
+
+@dataclass(frozen=True)
+class IdRemap:
+    """Old id to new id, for the base tokens that survive."""
+
+    new_ids: dict[int, int]
+
+
+@dataclass(frozen=True)
+class WordCounts:
+    """How often each stretch of training text between single spaces occurs, with its leading space.
+
+    No tokenizer has touched the text, so one count serves any base, pattern, method and budget.
+    """
+
+    counts: dict[str, int]
+    stats: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Documents:
+    """Raw text to score on."""
+
+    texts: list[str]
+    source: dict[str, Any]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, protected_namespaces=())
+
+
+class Report(Record):
+    format_version: int = FORMAT_VERSION
+
+
+class FertilityTotals(Record):
+    docs: int
+    words: int
+    tokens: int
+    chars: int
+
+
+class FertilityMetrics(Record):
+    fertility: float
+    chars_per_token: float
+    unique_tokens_used: int
+    vocab_coverage: float
+
+
+class FertilityReport(Report):
+    label: str
+    tokenizer: str
+    vocab_size: int
+    fix_mistral_regex: bool
+    eval_corpus: dict[str, Any]
+    fertility_definition: str = "sum(tokens)/sum(words)"
+    headline_metric: Literal["fertility", "chars_per_token"]
+    totals: FertilityTotals
+    metrics: FertilityMetrics
+    corpus_stats: dict[str, Any]
+    elapsed_sec: float
+
+
+class BpbResult(Record):
+    loss: float
+    perplexity: float
+    bpb: float
+    num_tokens: int
+    num_bytes: int
+    num_docs: int
+
+
+class BpbReport(Report):
+    data_file: str
+    max_docs: int
+    max_tokens: int
+    max_length: int
+    stride: int
+    dtype: str
+    device: str
+    corpus_stats: dict[str, Any]
+    results: dict[str, BpbResult]
+
+
+class Check(Record):
+    name: str
+    status: Literal["pass", "fail", "skip"]
+    detail: str
+
+
+class CheckReport(Report):
+    """The outcome of `verify`, or of the pipeline's gates."""
+
+    subject: str
+    passed: bool
+    checks: list[Check]

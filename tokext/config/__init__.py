@@ -1,0 +1,1 @@
+"""One frozen pydantic model per command. Nothing here imports a heavy library."""

@@ -1,0 +1,155 @@
+"""Output that appears whole or not at all, and never takes the place of files that aren't ours."""
+
+import ctypes
+import errno
+import fcntl
+import glob
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from tokext.errors import TokextError, first_line
+
+FORMAT_VERSION = 1
+MANIFEST = "tokext.json"
+
+
+def write_json(path: Path, data: Any) -> None:
+    path.write_text(json.dumps(data, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        raise TokextError("unreadable_file", f"can't read {path}: {first_line(error)}", "Restore the file.") from None
+
+
+def check_format(data: dict[str, Any], where: object) -> None:
+    if data.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise TokextError("newer_format", f"{where} has format version {data['format_version']}", "Upgrade tokext.")
+
+
+def list_files(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
+
+
+def check_report_path(path: str | None) -> None:
+    """Refuse before the work what `write_report` would refuse after it."""
+    if path is None:
+        return
+    target = Path(path).expanduser().resolve()
+    if target.is_dir():
+        raise TokextError("output_not_writable", f"{path} is a folder", "Name a file, such as `report.json`.")
+    _check_parent(target)
+
+
+def write_report(path: str, report: Any) -> None:
+    target = Path(path).expanduser().resolve()
+    with _staging_beside(target) as staging:
+        write_json(staging / target.name, report)
+        (staging / target.name).replace(target)
+
+
+def check_replaceable(folder: Path, kind: str) -> None:
+    """A folder may be replaced if it is empty or holds only what tokext wrote there as a `kind`."""
+    _check_parent(folder)
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise TokextError("output_not_writable", f"{folder} is a file", "Choose another `output_dir`.")
+    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
+    check_format(manifest, folder)
+    ours = {MANIFEST, *manifest["files"]} if manifest.get("kind") == kind else set()
+    if others := [name for name in list_files(folder) if name not in ours]:
+        raise TokextError(
+            "output_dir_not_empty",
+            f"{folder} holds files that are not part of a {kind} from tokext, such as {others[0]}",
+            "Move them away, or choose another `output_dir`.",
+        )
+
+
+@contextmanager
+def staged_folder(folder: Path, kind: str) -> Iterator[Path]:
+    """Yield an empty folder to fill, which takes `folder`'s place if the block succeeds."""
+    folder = folder.expanduser().resolve()
+    check_replaceable(folder, kind)
+    with _staging_beside(folder) as staging:
+        new = staging / folder.name
+        new.mkdir()
+        yield new
+        files = [name for name in list_files(new) if name != MANIFEST]
+        write_json(new / MANIFEST, {"format_version": FORMAT_VERSION, "kind": kind, "files": files})
+        check_replaceable(folder, kind)
+        _move_into_place(new, folder)
+
+
+def _check_parent(target: Path) -> None:
+    nearest = next((parent for parent in target.resolve().parents if parent.exists()), target)
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise TokextError("output_not_writable", f"can't create {target} in {nearest}", "Choose another output path.")
+
+
+@contextmanager
+def _staging_beside(target: Path) -> Iterator[Path]:
+    new_parents = [parent for parent in target.parents if not parent.exists()]
+    prefix = f".{target.name}.partial-"
+    staging = target.with_name(prefix + uuid.uuid4().hex[:8])
+    try:
+        for stale in target.parent.glob(glob.escape(prefix) + "*"):
+            with suppress(OSError), _locked(stale):
+                shutil.rmtree(stale)
+        staging.mkdir(parents=True)
+        with _locked(staging):
+            yield staging
+    except Exception as error:
+        # The Rust libraries report a full disk as a plain Exception.
+        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+            raise TokextError("disk_full", f"no room to write {target}", "Free some space and run again.") from None
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.EBUSY, errno.ENOTDIR):
+            raise TokextError("output_not_writable", f"can't write {target}: {error}", "Choose another path.") from None
+        raise
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+        for parent in new_parents:
+            with suppress(OSError):
+                parent.rmdir()
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """The lock dies with its process, which tells a killed run's leftovers from a live run's work."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno == errno.EWOULDBLOCK:  # any other error is a file system without such locks
+                raise
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _move_into_place(new: Path, folder: Path) -> None:
+    if not folder.exists():
+        new.rename(folder)
+    elif not _exchange(new, folder):
+        # Outside the staging folder, so that no clean-up removes it if we are killed between the renames.
+        previous = folder.with_name(f"{folder.name}.previous-{uuid.uuid4().hex[:8]}")
+        folder.rename(previous)
+        new.rename(folder)
+        shutil.rmtree(previous)
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two folders in one step, where Linux and the file system can."""
+    at_working_directory, rename_exchange = -100, 2
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None)
+    arguments = (at_working_directory, bytes(first), at_working_directory, bytes(second), rename_exchange)
+    return renameat2 is not None and renameat2(*arguments) == 0

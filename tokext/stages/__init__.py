@@ -1,0 +1,1 @@
+"""The stages. None imports another, nor ZenML, MLflow or Kubernetes."""

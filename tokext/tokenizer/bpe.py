@@ -1,0 +1,101 @@
+"""A `tokenizer.json` in a form that is easy to edit."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
+
+from tokext.tokenizer.families import Family, detect_family, unsupported
+
+Merge = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Bpe:
+    tokens: list[str]
+    """Every token, added ones included, by id."""
+    merges: list[Merge]
+    added: dict[int, dict[str, Any]]
+    """The flags of the tokens that are matched as literal text, by id."""
+    model_size: int
+    """How many leading ids go into `model.vocab`. An added token outside it is renumbered when it grows."""
+    settings: dict[str, Any]
+    """All the rest of the file, carried through untouched."""
+    family: Family
+
+    @classmethod
+    def from_backend(cls, backend: Tokenizer) -> Self:
+        spec = json.loads(backend.to_str())
+        family = detect_family(spec)
+        vocab, merges = spec["model"].pop("vocab"), spec["model"].pop("merges")
+        added = {entry.pop("id"): entry for entry in spec.pop("added_tokens")}
+        by_id = {id_: token for token, id_ in vocab.items()}
+        by_id |= {id_: entry["content"] for id_, entry in added.items()}
+        if len(by_id) != max(by_id, default=0) + 1 or len(by_id) != backend.get_vocab_size():
+            raise unsupported("the tokenizer's ids have gaps or collisions")
+        tokens = [by_id[id_] for id_ in range(len(by_id))]
+        return cls(tokens, [(left, right) for left, right in merges], added, max(vocab.values()) + 1, spec, family)
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        return {token: id_ for id_, token in enumerate(self.tokens)}
+
+    def token_bytes(self, id_: int) -> bytes:
+        token = self.tokens[id_]
+        return token.encode() if id_ in self.added else self.family.token_bytes(token)
+
+    def is_special(self, id_: int) -> bool:
+        return id_ in self.added and bool(self.added[id_]["special"])
+
+    def with_settings(self, **changes: Any) -> Self:
+        return replace(self, settings={**self.settings, **changes})
+
+    def with_tokens(self, tokens: Sequence[str], merges: Sequence[Merge] = ()) -> Self:
+        """A copy with `tokens` at the next ids, and `merges` at the lowest priority."""
+        return replace(
+            self, tokens=[*self.tokens, *tokens], merges=[*self.merges, *merges], model_size=len(self) + len(tokens)
+        )
+
+    def to_json(self) -> str:
+        added = [{"id": id_, **entry} for id_, entry in sorted(self.added.items())]
+        model = {**self.settings["model"], "vocab": self._model_vocab(), "merges": self.merges}
+        # The library wants `model` last.
+        rest = {key: value for key, value in self.settings.items() if key != "model"}
+        return json.dumps({**rest, "added_tokens": added, "model": model}, ensure_ascii=False)
+
+    @cached_property
+    def backend(self) -> Tokenizer:
+        """The whole tokenizer, set to encode deterministically and at full length."""
+        return raw_backend(Tokenizer.from_str(self.to_json()))
+
+    def merge_only(self, spellings: Sequence[str]) -> list[list[int]]:
+        """What the merge rules alone make of each string: no pattern, no added tokens, no whole-word lookup."""
+        return [encoding.ids for encoding in self._merger.encode_batch_fast(list(spellings))]
+
+    def pieces(self, texts: Sequence[bytes]) -> list[list[int]]:
+        """This tokenizer's split of each text. Bytes, since a token can hold part of a character."""
+        return self.merge_only([self.family.spell(text) for text in texts])
+
+    @cached_property
+    def _merger(self) -> Tokenizer:
+        byte_fallback = bool(self.settings["model"].get("byte_fallback"))
+        return Tokenizer(BPE(self._model_vocab(), self.merges, byte_fallback=byte_fallback))
+
+    def _model_vocab(self) -> dict[str, int]:
+        return {token: id_ for id_, token in enumerate(self.tokens[: self.model_size])}
+
+
+def raw_backend(backend: Tokenizer) -> Tokenizer:
+    """Turn off, in place, the settings that would make a token count depend on more than the text."""
+    backend.no_truncation()
+    backend.no_padding()
+    if isinstance(backend.model, BPE):
+        backend.model.dropout = None
+    return backend

@@ -1,0 +1,78 @@
+"""Loading a tokenizer the way its users do, through `AutoTokenizer`."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tokext.artifacts import ID_REMAP, IdRemap
+from tokext.errors import TokextError, first_line
+from tokext.hub import local_folder, resolve_commit
+from tokext.outputs import read_json
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.families import unsupported
+
+logger = logging.getLogger(__name__)
+
+_VOCABULARY_FILES = ("tokenizer.json", "tekken.json", "vocab.*", "*.model", "*.tiktoken")
+
+
+@dataclass(frozen=True)
+class LoadedTokenizer:
+    hf: Any
+    """The transformers tokenizer."""
+    fix_mistral_regex: bool
+    """Whether transformers' correction of the pattern was applied."""
+
+    @cached_property
+    def bpe(self) -> Bpe:
+        if not hasattr(self.hf, "backend_tokenizer"):
+            raise unsupported(f"{type(self.hf).__name__} is not built on the tokenizers library")
+        return Bpe.from_backend(self.hf.backend_tokenizer)
+
+
+def load_tokenizer(model_id: str, revision: str | None = None, trust_remote_code: bool = False) -> LoadedTokenizer:
+    folder = local_folder(model_id)
+    if folder and not any(next(folder.glob(pattern), None) for pattern in _VOCABULARY_FILES):
+        # Given only a config.json, AutoTokenizer makes up an empty tokenizer.
+        inner = next(folder.glob("*/tokenizer.json"), None)
+        hint = f"Did you mean {inner.parent}?" if inner else "Give the folder that holds tokenizer.json."
+        raise TokextError("missing_tokenizer", f"{folder} holds no tokenizer", hint)
+    source = str(folder or model_id)
+    options = {"revision": None if folder else resolve_commit(model_id, revision)}
+    tokenizer = auto_tokenizer(source, trust_remote_code, **options)
+    # transformers sets the attribute only on bases that need the fix. A stored `false` marks a final pattern.
+    if getattr(tokenizer, "fix_mistral_regex", None) is False and not _pattern_is_final(tokenizer):
+        logger.info("Applying transformers' fix_mistral_regex correction to %s.", model_id)
+        tokenizer = auto_tokenizer(source, trust_remote_code, fix_mistral_regex=True, **options)
+    return LoadedTokenizer(tokenizer, getattr(tokenizer, "fix_mistral_regex", None) is True)
+
+
+def _pattern_is_final(tokenizer: Any) -> bool:
+    return tokenizer.init_kwargs.get("fix_mistral_regex") is False
+
+
+def auto_tokenizer(source: str, trust_remote_code: bool, **options: Any) -> Any:
+    from transformers import AutoTokenizer  # takes seconds, which a config error shouldn't wait for
+
+    try:
+        return AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code, **options)
+    except Exception as error:  # the tokenizers library raises plain Exceptions
+        remedy = "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else ""
+        raise TokextError(
+            "unreadable_tokenizer",
+            f"AutoTokenizer can't load {source} ({first_line(error)})",
+            remedy or "Check that its tokenizer files are whole.",
+        ) from None
+
+
+def read_id_remap(folder: Path) -> IdRemap | None:
+    if not (folder / ID_REMAP).exists():
+        return None
+    try:
+        return IdRemap({int(old): int(new) for old, new in read_json(folder / ID_REMAP).items()})
+    except (AttributeError, TypeError, ValueError):
+        raise TokextError(
+            "unreadable_file", f"{folder / ID_REMAP} doesn't map old ids to new ids", "Run `tokext extend` again."
+        ) from None
