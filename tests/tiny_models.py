@@ -1,0 +1,119 @@
+"""Seeded miniature models of real architectures, each saved with a tokenizer beside it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+_DECODER = {
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+    "max_position_embeddings": 256,
+}
+_PLAIN = {key: value for key, value in _DECODER.items() if key not in ("num_key_value_heads", "head_dim")}
+_VISION = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+
+ARCHITECTURES = {
+    "llama": _DECODER,
+    "mistral": _DECODER,
+    "qwen2": _DECODER,
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256},
+    "gpt_neox": _PLAIN,
+    # Its head has a bias.
+    "phi": _PLAIN,
+    # Its sizes and most of its ids are in a nested `text_config`.
+    "gemma3": _DECODER,
+    # It has a second input table, with a size key of its own.
+    "gemma4_text": {**_DECODER, "global_head_dim": 8, "hidden_size_per_layer_input": 4},
+    "nemotron_h": {
+        **{key: value for key, value in _DECODER.items() if key != "num_hidden_layers"},
+        "layers_block_type": ["mamba", "moe", "attention"],
+        "mamba_num_heads": 4,
+        "mamba_head_dim": 8,
+        "ssm_state_size": 4,
+        "n_groups": 1,
+        "chunk_size": 16,
+        "n_routed_experts": 2,
+        "num_experts_per_tok": 1,
+        "moe_intermediate_size": 16,
+        "moe_shared_expert_intermediate_size": 16,
+    },
+    # Llama under a model type that only the code in its folder defines.
+    "remote_code": _DECODER,
+}
+
+_REMOTE_CODE = """from transformers import LlamaConfig, LlamaForCausalLM
+
+
+class TinyConfig(LlamaConfig):
+    model_type = "tiny_remote"
+
+
+class TinyForCausalLM(LlamaForCausalLM):
+    config_class = TinyConfig
+"""
+
+
+def write_model(
+    folder,
+    tokenizer_folder,
+    architecture="llama",
+    tied=False,
+    *,
+    spare_rows=0,
+    dtype=torch.float32,
+    max_shard_size="1GB",
+    seed=0,
+    **settings,
+):
+    """`spare_rows` is how many more rows than tokens the model has. `settings` go into its (text) config."""
+    folder = Path(folder)
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
+    rows = len(tokenizer) + spare_rows
+    ids = {key: getattr(tokenizer, key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
+    if architecture == "gemma4_text":
+        settings = {"vocab_size_per_layer_input": rows, **settings}
+    settings = {**ARCHITECTURES[architecture], "vocab_size": rows, "tie_word_embeddings": tied, **ids, **settings}
+    if architecture == "gemma3":
+        settings = {
+            "text_config": settings,
+            "vision_config": {**_VISION, "image_size": 8, "patch_size": 4},
+            "mm_tokens_per_image": 4,
+            "tie_word_embeddings": tied,
+            **dict.fromkeys(("boi_token_index", "eoi_token_index", "image_token_index"), tokenizer.unk_token_id),
+        }
+    config = AutoConfig.for_model("llama" if architecture == "remote_code" else architecture, **settings)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        model = AutoModelForCausalLM.from_config(config)
+        if (bias := model.get_output_embeddings().bias) is not None:
+            torch.nn.init.normal_(bias)  # zeros would hide a row in the wrong place
+    model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
+    _copy_tokenizer(tokenizer, Path(tokenizer_folder), folder)
+    if architecture == "remote_code":
+        (folder / "modeling_tiny.py").write_text(_REMOTE_CODE)
+        auto_map = {"AutoConfig": "modeling_tiny.TinyConfig", "AutoModelForCausalLM": "modeling_tiny.TinyForCausalLM"}
+        edit_json(
+            folder / "config.json", model_type="tiny_remote", architectures=["TinyForCausalLM"], auto_map=auto_map
+        )
+    return folder
+
+
+def edit_json(path, drop=(), **changes):
+    data = {key: value for key, value in json.loads(path.read_text()).items() if key not in drop}
+    path.write_text(json.dumps({**data, **changes}, indent=2))
+
+
+def _copy_tokenizer(tokenizer, source, folder):
+    if not source.is_dir():
+        tokenizer.save_pretrained(folder)
+        return
+    for path in source.iterdir():
+        if path.is_file() and not (folder / path.name).exists():
+            shutil.copyfile(path, folder / path.name)
