@@ -1,0 +1,89 @@
+"""The keys of `tokext init_embeddings`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from tokext.config.base import Config, LoadsModel
+from tokext.errors import TokextError
+
+
+def _also_spelled(**spellings: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: spellings.get(value, value) if isinstance(value, str) else value)
+
+
+Averaging = Literal["uniform", "char_weighted", "max_char"]
+Dtype = Annotated[
+    Literal["auto", "float32", "float16", "bfloat16"], _also_spelled(fp32="float32", fp16="float16", bf16="bfloat16")
+]
+
+
+class EngineOptions(Config):
+    num_samples: NonNegativeInt = Field(10, description="How many new rows to describe in the log.")
+
+
+class BaselineOptions(EngineOptions):
+    mode: Annotated[Literal["hf_default", "mean_all", "mean_target"], _also_spelled(mean_hindi="mean_target")] = Field(
+        "mean_target",
+        description="`hf_default` draws as `resize_token_embeddings` does; `mean_all` is the mean of the trained rows; "
+        "`mean_target` (or `mean_hindi`) is the mean of the target script's.",
+    )
+    norm_correction: bool = Field(True, description="Rescale new input rows to the median norm of the trained rows.")
+    seed: int = Field(0, ge=0, lt=2**64, description="Seeds the draws of `hf_default`.")
+
+
+class SubwordOptions(EngineOptions):
+    input_averaging: Averaging = Field("uniform", description="How a token's pieces are weighted in its input row.")
+    output_averaging: Averaging = Field("uniform", description="How a token's pieces are weighted in its output row.")
+    input_norm_correction: bool = Field(True, description="Rescale new input rows to the base's median norm.")
+    output_norm_correction: bool = Field(False, description="Rescale new output rows to the base's median norm.")
+    input_target_norm: bool = Field(
+        True, description="Take the input median over the target script's rows. Also spelled `input_hindi_norm`."
+    )
+    output_target_norm: bool = Field(
+        False, description="Take the output median over the target script's rows. Also spelled `output_hindi_norm`."
+    )
+    temperature: PositiveFloat = Field(0.1, description="Softmax temperature, for weightings by similarity only.")
+    bert_model: str | None = Field(None, description="An encoder, for weightings by similarity only.")
+    gemma_model: str | None = Field(None, description="A decoder, for weightings by similarity only.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _old_spellings(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        data = dict(data)
+        for side in ("input", "output"):
+            old, new = f"{side}_hindi_norm", f"{side}_target_norm"
+            if (value := data.pop(old, None)) is None:
+                continue
+            if data.get(new) is not None and str(data[new]).lower() != str(value).lower():
+                raise TokextError("invalid_value", f"`{new}` and its alias `{old}` disagree", "Set only one.")
+            data[new] = value
+        return data
+
+
+class InitOptions(Config):
+    dtype: Dtype = Field("auto", description="The dtype of the weights; `auto` keeps each tensor's.")
+    method: Literal["baseline", "subword"] = Field("subword", description="The engine that fills the new rows.")
+    pad_to_multiple_of: PositiveInt = Field(128, description="Pad the rows to a multiple of this; 1 adds none.")
+    untie: bool = Field(False, description="Give a model with tied embeddings a head of its own.")
+    baseline: BaselineOptions = Field(default_factory=BaselineOptions, description="Keys of `method=baseline`.")
+    subword: SubwordOptions = Field(default_factory=SubwordOptions, description="Keys of `method=subword`.")
+
+    @property
+    def engine_options(self) -> EngineOptions:
+        """The block that `method` selects."""
+        options: EngineOptions = getattr(self, self.method)
+        return options
+
+
+class InitEmbeddingsConfig(InitOptions, LoadsModel):
+    base_model: str = Field(min_length=1, description="Hub id or folder of the model whose tokenizer was extended.")
+    extended_tokenizer: str = Field(min_length=1, description="The folder that holds the extended tokenizer.")
+    output_dir: str = Field(min_length=1, description="Where the checkpoint goes.")
+    language: str | None = Field(None, description="The target language. Unset: read from the tokenizer's folder.")
+    arm: Literal["add", "replace"] | None = Field(
+        None, description="`add` (for `add` and `expand`) or `replace`. Unset: read from the tokenizer's folder."
+    )
