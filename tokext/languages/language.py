@@ -1,0 +1,178 @@
+"""A language as a run sees it: a profile with the config's overrides applied."""
+
+import codecs
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import regex
+
+from tokext.errors import TokextError, did_you_mean
+from tokext.languages.catalogue import USER_FILE_VARIABLE, Catalogue, Profile, load_catalogue
+from tokext.languages.normalizers import NORMALIZERS, normalizer_name
+from tokext.languages.scripts import (
+    LETTER,
+    SHARED,
+    Script,
+    as_ranges,
+    completions,
+    lacks_spaces,
+    letters_in,
+    pattern,
+    script_name,
+)
+
+logger = logging.getLogger(__name__)
+
+_LEGACY_DEFAULT = "devanagari"
+_SAMPLED_WORDS = 20_000
+
+
+@dataclass(frozen=True)
+class Language:
+    """Build one with `resolve_language`."""
+
+    name: str
+    profile: Profile | None
+    configured_name: str | None
+    script_normalizer: str
+    scripts: tuple[Script, ...]
+    overrides_normalizer: bool
+    overrides_script: bool
+
+    @property
+    def remove_script(self) -> str:
+        return ",".join(script.name for script in self.scripts)
+
+    @cached_property
+    def uses_spaces(self) -> bool:
+        """Judged by the first script: Korean as `hangul,han` still has spaces."""
+        return not lacks_spaces(letters_in(self.scripts[0].alphabet))
+
+    @cached_property
+    def marks_class(self) -> str:
+        """The language's combining marks, as the body of a character class. Empty if it has none."""
+        letters = "".join(letters_in(script.alphabet) for script in self.scripts if script.repair_marks)
+        return as_ranges("".join(pattern(r"\p{M}").findall(letters)))
+
+    def normalize(self, text: str) -> str:
+        return NORMALIZERS[self.script_normalizer](text)
+
+    def is_residual(self, token: bytes) -> bool:
+        """Whether `replace` prunes the token: it holds a whole character of the script."""
+        return self._residual.search(token.decode(errors="ignore")) is not None
+
+    def owns(self, token: bytes) -> bool:
+        """Whether the token holds a non-ASCII letter of the alphabet, or ends in the certain start of one."""
+        text, consumed = codecs.utf_8_decode(token, "ignore", False)
+        if self._letter.search(text):
+            return True
+        return consumed < len(token) and _only_starts(self._alphabet, token[consumed:])
+
+    def summary_fields(self) -> dict[str, Any]:
+        keys = ("script_normalizer", "remove_script", "fasttext", "encoder")
+        return {
+            "language": self.configured_name,
+            "language_source": "legacy-devanagari-default" if self.configured_name is None else "config",
+            "script_normalizer": self.script_normalizer,
+            "remove_script": self.remove_script,
+            "language_overrides": {
+                "script_normalizer": self.overrides_normalizer,
+                "remove_script": self.overrides_script,
+            },
+            "language_profile_defaults": {key: getattr(self.profile, key) for key in keys} if self.profile else None,
+        }
+
+    def warn_if_foreign(self, counts: Mapping[str, int]) -> None:
+        """Warn if most letters of a corpus, given as word counts, are in other scripts."""
+        # An alphabet leaves ASCII out, yet ASCII letters are at home in Vietnamese.
+        is_latin = pattern(r"\p{Latin}").search(letters_in(self._alphabet))
+        native = pattern(rf"[{self._alphabet}\p{{Latin}}]" if is_latin else f"[{self._alphabet}]")
+        total, foreign = 0, Counter[str]()
+        for char, count in _sample_characters(counts).items():
+            if pattern(f"[{LETTER}--{SHARED}]").match(char):
+                total += count
+                if not native.match(char):
+                    foreign[script_name(char)] += count
+        if 2 * foreign.total() > total:
+            script, count = foreign.most_common(1)[0]
+            logger.warning(
+                "The corpus is mostly not in the script that is set (%s): %.0f%% of its letters are %s. "
+                "Check `language` and `corpus`.",
+                self.remove_script,
+                100 * count / total,
+                script.replace("_", " ").title(),
+            )
+
+    @cached_property
+    def _alphabet(self) -> str:
+        return "".join(script.alphabet for script in self.scripts)
+
+    @cached_property
+    def _letter(self) -> regex.Pattern[str]:
+        return pattern(f"[[{self._alphabet}]&&{LETTER}]")
+
+    @cached_property
+    def _residual(self) -> regex.Pattern[str]:
+        return pattern(f"[{''.join(script.characters for script in self.scripts)}]")
+
+
+@cache
+def _only_starts(alphabet: str, prefix: bytes) -> bool:
+    """Whether every assigned character that starts with `prefix` is in the alphabet, and some are letters."""
+    characters = "".join(map(chr, completions(prefix)))
+    if pattern(rf"[^{alphabet}\p{{Unassigned}}\p{{Surrogate}}]").search(characters):
+        return False
+    return pattern(LETTER).search(characters) is not None
+
+
+def _sample_characters(counts: Mapping[str, int]) -> Counter[str]:
+    """The characters of every n-th word of the running text, so that frequent words keep their weight."""
+    step = max(1, sum(counts.values()) // _SAMPLED_WORDS)
+    characters = Counter[str]()
+    carried = 0
+    for word, count in counts.items():
+        carried += count
+        if carried >= step:
+            hits, carried = divmod(carried, step)
+            for char, repeats in Counter(word).items():
+                characters[char] += hits * repeats
+    return characters
+
+
+def resolve_language(
+    language: str | None, script_normalizer: str | None = None, remove_script: str | None = None
+) -> Language:
+    """The language for a name or ISO 639 code. The other two arguments, when set, beat its profile."""
+    catalogue = load_catalogue()
+    configured = None if language is None else language.strip().lower()
+    profile = None if configured is None else catalogue.find_profile(configured)
+    if configured is not None and profile is None and (not configured or None in (script_normalizer, remove_script)):
+        raise _unknown_language(configured, catalogue)
+    defaults = profile or Profile(configured or _LEGACY_DEFAULT, _LEGACY_DEFAULT, script_normalizer=_LEGACY_DEFAULT)
+    return Language(
+        name=defaults.name,
+        profile=profile,
+        configured_name=configured,
+        script_normalizer=normalizer_name(
+            defaults.script_normalizer if script_normalizer is None else script_normalizer
+        ),
+        scripts=catalogue.find_scripts(defaults.remove_script if remove_script is None else remove_script),
+        overrides_normalizer=script_normalizer is not None,
+        overrides_script=remove_script is not None,
+    )
+
+
+def _unknown_language(name: str, catalogue: Catalogue) -> TokextError:
+    # A tag such as pt-BR or hin_Deva starts with a code. Other codes are too short for a near miss to mean much.
+    tagged = catalogue.find_profile(regex.split("[-_]", name)[0])
+    names = [name for profile in catalogue.profiles.values() for name in (profile.name, *profile.aliases)]
+    return TokextError(
+        "unknown_language",
+        f"there is no profile for `{name}`",
+        f"{did_you_mean(tagged.name if tagged else name, names)}Choose one from `tokext languages`, set both "
+        f"`script_normalizer` and `remove_script`, or add a profile in a file named by {USER_FILE_VARIABLE}.",
+    )
