@@ -1,0 +1,109 @@
+"""The keys of `tokext eval_init`, and the part of them that the pipeline shares."""
+
+import os
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+
+from tokext.config.base import Config, LoadsModel
+from tokext.config.corpus import CorpusConfig
+from tokext.errors import TokextError
+
+ALL = -1
+
+_DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+# Each top-level data key, and its name in the corpus block.
+_CORPUS_KEYS = {
+    "data_file": "path",
+    "hf_dataset": "hf_dataset",
+    "hf_config": "hf_config",
+    "hf_split": "hf_split",
+    "text_field": "text_field",
+    "skip_docs": "skip_docs",
+}
+
+
+class ScoringOptions(Config):
+    max_docs: int = Field(ALL, ge=ALL, description="Cap on documents to score; -1 or 0 is all.")
+    max_length: PositiveInt = Field(2048, description="Tokens in a window; capped by the shortest model context.")
+    stride: PositiveInt = Field(512, description="Tokens by which the window advances; capped by the window.")
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
+        "auto", description="Precision of the model. `auto` is bfloat16 on a GPU that has it, else float32."
+    )
+    device: str = Field("auto", description="`auto`, `cpu`, `mps`, `cuda` (all visible GPUs) or `cuda:N`.")
+    batch_size: PositiveInt | None = Field(
+        None, description="Windows in a batch. Unset: as many as fit in 2,048 tokens, or in 16,384 on CUDA."
+    )
+
+    @field_validator("dtype", mode="before")
+    @classmethod
+    def _expand_alias(cls, dtype: Any) -> Any:
+        return _DTYPE_ALIASES.get(dtype, dtype) if isinstance(dtype, str) else dtype
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]*))?", device):
+            raise ValueError("It should be auto, cpu, mps, cuda or cuda:N")
+        return device
+
+
+class EvalInitConfig(ScoringOptions, LoadsModel):
+    models: list[str] = Field([], description="The checkpoints to score: folders or Hub ids.")
+    base_model: str | None = Field(None, description="The model to compare them with.")
+    revision: str | None = Field(
+        None, description="Hub branch, tag or commit of `base_model`; without one, of each Hub id in `models`."
+    )
+    data_file: str | None = Field(None, description="The text to score: anything that `corpus.path` takes.")
+    text_field: str | None = Field(None, description="The column that holds the text. Unset: `text`.")
+    hf_dataset: str | None = Field(None, description="A Hub dataset, in place of `data_file`.")
+    hf_config: str | None = Field(None, description="The dataset's configuration.")
+    hf_split: str | None = Field(None, description="The dataset's split. Unset: `train`.")
+    skip_docs: NonNegativeInt | None = Field(None, description="Documents to pass over first.")
+    corpus: CorpusConfig | None = Field(None, description="A corpus block, in place of `data_file` or `hf_dataset`.")
+    max_tokens: int = Field(ALL, ge=ALL, description="Cap on the tokens that each model scores; -1 or 0 is all.")
+    allow_token_cap_comparison: bool = Field(
+        False, description="Allow `max_tokens` with several models, which may then score different text."
+    )
+    output_json: str | None = Field(None, description="Where to write the report.")
+
+    @field_validator("models", mode="before")
+    @classmethod
+    def _as_list(cls, models: Any) -> Any:
+        if isinstance(models, str):
+            return [models]
+        if isinstance(models, list | tuple):
+            return [os.fspath(model) if isinstance(model, os.PathLike) else model for model in models]
+        return models
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.models or not all(model.strip() for model in self.models):
+            raise TokextError(
+                "empty_models", "`models` is empty, or has a blank entry", "List checkpoints, as in `models=[a,b]`."
+            )
+        if self.max_tokens > 0 and (self.base_model or len(self.models) > 1) and not self.allow_token_cap_comparison:
+            raise TokextError(
+                "token_cap_comparison",
+                "under `max_tokens`, models with different tokenizers score different text",
+                "Use `max_docs`, or set `allow_token_cap_comparison=true`.",
+            )
+        self.corpus_block()
+        return self
+
+    def corpus_block(self) -> CorpusConfig:
+        """The text to score, however it was configured."""
+        sources = [key for key in ("data_file", "hf_dataset", "corpus") if getattr(self, key)]
+        if not sources:
+            raise TokextError("corpus_source_unset", "no text is set", "Set `data_file`, `hf_dataset` or `corpus`.")
+        if len(sources) > 1:
+            raise TokextError("corpus_source_conflict", f"`{sources[0]}` and `{sources[1]}` are set", "Remove one.")
+        # With the top-level keys, `max_docs` takes the first documents.
+        block = self.corpus.as_configured() if self.corpus else {"diversify": False}
+        for key, name in _CORPUS_KEYS.items():
+            if value := getattr(self, key):
+                if block.get(name) not in (None, value):
+                    raise TokextError("invalid_value", f"`{key}` and `corpus.{name}` disagree", "Set only one.")
+                block[name] = value
+        return CorpusConfig.parse(block)
