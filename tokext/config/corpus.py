@@ -1,18 +1,24 @@
 """The corpus block, which every stage shares."""
 
-from typing import Self
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, field_validator, model_validator
 
 from tokext.config.base import Config
 from tokext.errors import TokextError
 
 TRAINING_DOC_CAP = 1_000_000
+RETENTION_DOC_CAP = 10_000
 
 
 class CorpusConfig(Config):
     path: str | None = Field(None, description="A file, folder, glob or fsspec URL; or `sample:NAME`.")
     glob: str | None = Field(None, description="Which files to read when `path` is a folder.")
+    format: Literal["jsonl", "json", "parquet", "text", "csv", "tsv"] | None = Field(
+        None, description="The files' format. Unset: each file's extension says."
+    )
+    encoding: str | None = Field(None, description="The encoding of files with no byte-order mark. Unset: UTF-8.")
+    quoting: bool = Field(True, description='In CSV and TSV, a `"` that starts a cell quotes it.')
     hf_dataset: str | None = Field(None, description="A Hub dataset, in place of `path`.")
     hf_name: str | None = Field(None, description="The dataset's configuration.")
     hf_config: str | None = Field(None, description="Another name for `hf_name`.")
@@ -30,6 +36,15 @@ class CorpusConfig(Config):
     max_doc_chars: NonNegativeInt = Field(0, description="Cut each document to this length; 0 keeps it whole.")
     min_frequency: NonNegativeInt = Field(0, description="Learn no token that occurs fewer times than this.")
     diversify: bool = Field(True, description="Spread a capped sample over the shards.")
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "a".encode("utf-8" if name is None else name)
+        except LookupError:
+            raise ValueError("It should name an encoding, such as `utf-16-le` or `cp1252`") from None
+        return name
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -1,0 +1,111 @@
+"""CSV and TSV. The header is the first row with a cell named `text_field`, and that row shows the delimiter."""
+
+import csv
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+
+from tokext.config.corpus import CorpusConfig
+from tokext.corpus import records
+from tokext.corpus.decoding import BOM, numbered_lines, utf8_blocks
+from tokext.corpus.files import DataFile
+
+_DELIMITERS = ",;\t|"
+# For a table of one column, whose writer had no reason to quote other people's delimiters.
+_NO_DELIMITER = "\ud800"
+_HEADER_LINES = 50
+_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]*', re.IGNORECASE)
+_QUOTING_REMEDY = "Mend the quotes there, or set `quoting` to false if the file doesn't quote its cells."
+
+
+@dataclass(frozen=True)
+class _Header:
+    index: int
+    delimiter: str
+    cells: list[str]
+
+
+def read_csv(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:
+    csv.field_size_limit(max(csv.field_size_limit(), records.MAX_DOCUMENT_SIZE))
+    lines = (line for _, line in numbered_lines(utf8_blocks(file, config.encoding), file.name))
+    top = list(islice(lines, _HEADER_LINES))
+    if not any(line.strip() for line in top):
+        top += islice((line for line in lines if line.strip()), 1)
+        if not any(line.strip() for line in top):
+            tally["blank"] += len(top)
+            return
+    header = _find_header(top, config.text_field, file.name)
+    tally["title_rows"] += header.index
+    names = _trimmed(header.cells)
+    column = names.index(config.text_field)
+    rows = csv.reader(
+        chain(top[header.index + 1 :], lines),
+        delimiter=header.delimiter,
+        quoting=csv.QUOTE_MINIMAL if config.quoting else csv.QUOTE_NONE,
+        skipinitialspace=f"{header.delimiter} " in top[header.index],
+        strict=True,
+    )
+    line = header.index + 2
+    try:
+        for row in rows:
+            if len(row) != len(names) and (width := len(_trimmed(row))) and not width <= len(names) <= len(row):
+                raise records.malformed(
+                    f"{file.name}, line {line}",
+                    f"the row has {len(row)} cells and the header has {len(names)}",
+                    "Quote texts that hold a delimiter or a line break, and remove rows that aren't data.",
+                )
+            text = row[column] if column < len(row) else ""
+            if len(names) > 1 and len(text) < 100 and config.text_field in text and _trimmed(row) == names:
+                tally["repeated_headers"] += 1
+            else:
+                yield text
+            line = header.index + 2 + rows.line_num
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise records.too_large(f"{file.name}, line {line}") from None
+        problem = "a quote is never closed" if "end of data" in str(error) else "a quoted cell has a stray quote"
+        raise records.malformed(f"{file.name}, line {line}", problem, _QUOTING_REMEDY) from None
+
+
+def _find_header(top: list[str], field: str, name: str) -> _Header:
+    stated = _SEP_LINE.fullmatch(top[0])
+    delimiters = stated[1] if stated else _DELIMITERS
+    candidates = [
+        _Header(index, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+        for index, line in enumerate(top)
+        if index or not stated
+        for delimiter in delimiters
+    ]
+    for header in candidates:
+        names = _trimmed(header.cells)
+        if field not in names:
+            continue
+        above = [row for row in candidates if row.index < header.index and row.delimiter == header.delimiter]
+        # Below a row as wide as itself, it is data that happens to hold the word.
+        if any(len(_trimmed(row.cells)) >= max(len(names), 2) for row in above):
+            break
+        if names.count(field) > 1:
+            raise records.malformed(f"{name}, line {header.index + 1}", f"two columns are named `{field}`")
+        widest = max((row for row in candidates if row.index == header.index), key=lambda row: len(row.cells))
+        if len(header.cells) > 1 or len(widest.cells) == 1:
+            return header if len(header.cells) > 1 else _Header(header.index, _NO_DELIMITER, names)
+    raise records.wrong_field(name, field, filter(None, _likely_header(candidates)))
+
+
+def _likely_header(candidates: list[_Header]) -> list[str]:
+    """Of the rows near the top, the first whose width the next row shares."""
+    rows = {(row.index, row.delimiter): _trimmed(row.cells) for row in candidates}
+    for (index, delimiter), names in rows.items():
+        if index < 10 and 1 < len(names) == len(rows.get((index + 1, delimiter), [])):
+            return names
+    first = next((index for (index, _), names in rows.items() if names), None)
+    return max((names for (index, _), names in rows.items() if index == first), key=len, default=[])
+
+
+def _trimmed(cells: Iterable[str]) -> list[str]:
+    """Without the padding that spreadsheets and people add."""
+    trimmed = [cell.removeprefix(BOM).strip() for cell in cells]
+    while trimmed and not trimmed[-1]:
+        trimmed.pop()
+    return trimmed

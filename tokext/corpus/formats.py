@@ -1,0 +1,63 @@
+"""The table of formats, and the format of each file."""
+
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import PurePosixPath
+
+from tokext.config.corpus import CorpusConfig
+from tokext.corpus import compression
+from tokext.corpus.csv_format import read_csv
+from tokext.corpus.files import DataFile, Listing
+from tokext.corpus.json_format import read_json
+from tokext.corpus.parquet_format import read_parquet
+from tokext.corpus.records import Tally
+from tokext.corpus.text_format import read_text
+from tokext.errors import TokextError
+
+logger = logging.getLogger(__name__)
+
+Reader = Callable[[DataFile, CorpusConfig, Tally], Iterator[str]]
+
+# A key is both an extension and, for the usual ones, a value of `format`.
+_READERS: dict[str, Reader] = {
+    **dict.fromkeys(["jsonl", "json", "ndjson", "jsonlines", "jl"], read_json),
+    **dict.fromkeys(["parquet", "parq", "pq"], read_parquet),
+    **dict.fromkeys(["text", "txt"], read_text),
+    **dict.fromkeys(["csv", "tsv", "tab"], read_csv),
+}
+
+
+def choose_readers(listing: Listing, config: CorpusConfig) -> list[Reader]:
+    """A reader for each file. A file that might or might not be a shard stops the run."""
+    plain_names = {file.name: _without_compression(file.name) for file in listing.files}
+    if twin := next((name for name, plain in plain_names.items() if plain != name and plain in plain_names), None):
+        logger.warning("Both %s and %s are read. If one is a copy, set `glob`.", plain_names[twin], twin)
+    if config.format:
+        return [_READERS[config.format]] * len(listing.files)
+    readers = [_by_extension(file) for file in listing.files]
+    # Nothing else tells notes from text shards. A stray of another format fails for want of the text field.
+    if listing.whole_folder and read_text in readers and len(set(readers)) > 1:
+        text = listing.files[readers.index(read_text)]
+        other = next(file for file, reader in zip(listing.files, readers, strict=True) if reader is not read_text)
+        raise TokextError(
+            "mixed_corpus_formats",
+            f"{text.name} is plain text and {other.name} is not, so one of them may not belong to the corpus",
+            "Set `glob` to the files that you mean, or to `**/*` for all.",
+        )
+    return readers
+
+
+def _without_compression(name: str) -> str:
+    suffix = PurePosixPath(name).suffix
+    return name.removesuffix(suffix) if suffix.lower() in compression.SUFFIXES else name
+
+
+def _by_extension(file: DataFile) -> Reader:
+    extension = PurePosixPath(_without_compression(file.name)).suffix.lower().removeprefix(".")
+    if extension not in _READERS:
+        raise TokextError(
+            "unknown_corpus_format",
+            f"the extension of {file.name} names no format that tokext reads",
+            "Set `format` to jsonl, parquet, text, csv or tsv; or, if the file isn't data, leave it out with `glob`.",
+        )
+    return _READERS[extension]

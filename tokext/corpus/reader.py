@@ -1,0 +1,107 @@
+"""The documents of a corpus, from any source, with an account of all that was left out."""
+
+import logging
+from collections.abc import Generator, Iterator
+from functools import partial
+from typing import Any
+
+from tokext.config.corpus import CorpusConfig
+from tokext.corpus.files import list_corpus
+from tokext.corpus.formats import choose_readers
+from tokext.corpus.hf_datasets import HfSource
+from tokext.corpus.records import Shard, Tally, without_credentials
+from tokext.corpus.sampling import select
+from tokext.errors import TokextError
+
+logger = logging.getLogger(__name__)
+
+_REASONS = {
+    "blank": "blank records dropped",
+    "null": "null texts dropped",
+    "missing_field": "records without the text field dropped",
+    "title_rows": "rows above a header dropped",
+    "repeated_headers": "repeated headers dropped",
+    "lone_surrogates": "documents with a lone surrogate replaced",
+    "truncated": "documents cut to max_doc_chars",
+    "skipped": "documents passed over for skip_docs",
+    "empty_files": "files with no documents",
+    "ignored_files": "stray files ignored",
+}
+
+
+class Corpus:
+    """Streams the same raw documents on each iteration. Building one finds the files but reads none."""
+
+    def __init__(self, config: CorpusConfig, default_cap: int = 0) -> None:
+        self.config = config
+        self._cap = config.doc_cap(default_cap)
+        self._dataset = None if config.path else HfSource(config)
+        self.label = self._dataset.label if self._dataset else without_credentials(str(config.path))
+        self._shards: list[Shard] = []
+        self._ignored: list[str] = []
+        if config.path:
+            listing = list_corpus(config.path, config.glob)
+            readers = choose_readers(listing, config)
+            self._shards = [partial(read, file, config) for read, file in zip(readers, listing.files, strict=True)]
+            self._ignored = listing.ignored
+        self._tally = Tally()
+        self._shard_tallies: dict[int, Tally] = {}
+        self._warned = False
+
+    @property
+    def stats(self) -> dict[str, Any]:
+        """Counts for the latest iteration, as far as it has gone."""
+        total = Tally(files=len(self._shards), files_read=len(self._shard_tallies), ignored_files=len(self._ignored))
+        for tally in (self._tally, *self._shard_tallies.values()):
+            total.update(tally)
+        return {key: total[key] for key in ("docs", "files", "files_read", *_REASONS)}
+
+    def __iter__(self) -> Iterator[str]:
+        if self._dataset and not self._shards:
+            self._shards = self._dataset.shards()
+        tally = self._tally = Tally()
+        self._shard_tallies = {}
+        open_shard = partial(self._documents, self._shard_tallies)
+        limit = self.config.max_doc_chars
+        try:
+            for text in select(open_shard, len(self._shards), self.config.skip_docs, self._cap, self.config.diversify):
+                if text is None:
+                    tally["skipped"] += 1
+                    continue
+                if limit and len(text) > limit:
+                    tally["truncated"] += 1
+                    text = text[:limit]
+                tally["docs"] += 1
+                yield text
+        except GeneratorExit:
+            self._warn()
+            raise
+        if not tally["docs"]:
+            remedy = "Lower `skip_docs`." if tally["skipped"] else "Check the source and `text_field`."
+            drops = self._drops()
+            raise TokextError("empty_corpus", f"{self.label} has no documents{drops and f' ({drops})'}", remedy)
+        self._warn()
+
+    def _documents(self, tallies: dict[int, Tally], index: int) -> Generator[str, None, None]:
+        # A shard that is opened again is read further than before, so its new tally takes the place of the old.
+        tally = tallies[index] = Tally()
+        empty = True
+        for text in self._shards[index](tally):
+            if not text or text.isspace():
+                tally["blank"] += 1
+            else:
+                empty = False
+                yield text
+        tally["empty_files"] += empty
+
+    def _drops(self) -> str:
+        stats = self.stats
+        drops = "; ".join(f"{reason}: {stats[key]:,}" for key, reason in _REASONS.items() if stats[key])
+        if self._ignored:
+            drops += f" ({', '.join(self._ignored[:5])}{', …' if len(self._ignored) > 5 else ''})"
+        return drops
+
+    def _warn(self) -> None:
+        if not self._warned and (drops := self._drops()):
+            self._warned = True
+            logger.warning("%s: documents read: %s; %s", self.label, f"{self._tally['docs']:,}", drops)

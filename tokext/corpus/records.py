@@ -1,0 +1,107 @@
+"""What every format shares: the text inside a record, the size limit, and errors that say where."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from tokext.errors import TokextError, did_you_mean
+
+MAX_DOCUMENT_SIZE = 64 * 2**20
+# Writers such as Spark leave out null fields, so one record without the field doesn't make it the wrong one.
+_RECORDS_TO_FIND_FIELD = 1000
+_ABSENT = object()
+
+Tally = Counter[str]
+# Reads one shard from its start, and counts in the tally what it drops or alters.
+Shard = Callable[[Tally], Iterator[str]]
+
+
+def without_credentials(text: str) -> str:
+    """`text` with no user, password or query (where signed links keep their secret) in any URL that it holds."""
+    return re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", re.sub(r"(?<=://)[^/\s]*@", "", text))
+
+
+def malformed(where: str, cause: str, remedy: str = "Mend the file there.") -> TokextError:
+    return TokextError("malformed_corpus", f"{where}: {cause}", remedy)
+
+
+def too_large(where: str) -> TokextError:
+    return TokextError(
+        "document_too_large",
+        f"{where}: a record is over {MAX_DOCUMENT_SIZE // 2**20} MiB",
+        "Split it into documents, or close the quote that is open there.",
+    )
+
+
+def wrong_field(where: str, field: str, columns: Iterable[str]) -> TokextError:
+    names = list(dict.fromkeys(columns))
+    listed = ", ".join(name[:60] for name in names[:50]) + (", …" if len(names) > 50 else "")
+    return TokextError(
+        "wrong_text_field",
+        f"{where} has no text in `{field}`. Its columns: {listed or '(none)'}",
+        f"{did_you_mean(field, names)}Set `text_field` to the column that holds the text.",
+    )
+
+
+def texts_in(records: Iterable[tuple[int, Any]], field: str, name: str, unit: str, tally: Tally) -> Iterator[str]:
+    """The texts of numbered records; `unit` is what the numbers count in the shard called `name`."""
+    found = False
+    columns: dict[str, None] = {}
+    for number, record in records:
+        value = record.get(field) if type(record) is dict else record
+        if type(value) is not str:
+            value = _lookup(record, field) if isinstance(record, dict) else record
+            if value is _ABSENT or (isinstance(value, dict) and not found):
+                tally["missing_field"] += 1
+                if not found:
+                    columns.update(dict.fromkeys(_columns(record)))
+                    if tally["missing_field"] >= _RECORDS_TO_FIND_FIELD:
+                        break
+                continue
+            value = _as_text(value, field, f"{name}, {unit} {number}")
+        found = True
+        if value is None:
+            tally["null"] += 1
+        elif len(value) > MAX_DOCUMENT_SIZE:
+            raise too_large(f"{name}, {unit} {number}")
+        else:
+            yield value
+    if tally["missing_field"] and not found:
+        raise wrong_field(name, field, columns)
+
+
+def _lookup(record: Any, field: str) -> Any:
+    """A key that has dots in its own name comes before a nested one."""
+    if not isinstance(record, dict):
+        return None if record is None else _ABSENT
+    if field in record:
+        return record[field]
+    outer = max((key for key in record if field.startswith(f"{key}.")), key=len, default=None)
+    return _ABSENT if outer is None else _lookup(record[outer], field[len(outer) + 1 :])
+
+
+def _columns(record: dict[str, Any], depth: int = 4) -> Iterator[str]:
+    for key, value in record.items():
+        if isinstance(value, dict) and value and depth:
+            yield from (f"{key}.{inner}" for inner in _columns(value, depth - 1))
+        else:
+            yield key
+
+
+def _as_text(value: Any, field: str, where: str) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, float) and math.isnan(value):  # how pandas spells null
+        return None
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            raise TokextError("invalid_encoding", f"{where}: `{field}` is not UTF-8", "Store it as UTF-8.") from None
+    raise TokextError(
+        "non_text_value",
+        f"{where}: found {type(value).__name__} {repr(value)[:60]} where the text of `{field}` should be",
+        "Mend the record, or set `text_field` to a column of strings.",
+    )

@@ -1,0 +1,56 @@
+"""Which documents `skip_docs` and a cap select.
+
+Documents have one rank order, whatever the cap: shard after shard, or with `diversify` in turns (the first of each
+shard, then the second of each, and so on). A selection is a range of ranks, so ranges that don't meet share nothing.
+"""
+
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
+from itertools import islice
+
+Open = Callable[[int], Generator[str, None, None]]
+
+
+def select(open_shard: Open, shard_count: int, skip: int, cap: int, diversify: bool) -> Iterator[str | None]:
+    """None for each document that is skipped, and then up to `cap` documents (0 is all)."""
+    if diversify and shard_count > 1:
+        turns = _Turns(open_shard, shard_count)
+        yield from (None for _ in turns.take(skip))
+        yield from turns.take(cap or None)
+    else:
+        documents = (document for index in range(shard_count) for document in open_shard(index))
+        yield from (None for _ in islice(documents, skip))
+        yield from islice(documents, cap or None)
+
+
+class _Turns:
+    """Gives what reading in turns would give, but a shard's whole share at once, so only one shard is ever open.
+
+    Where shards run out, the others are opened again for what is still owed.
+    """
+
+    def __init__(self, open_shard: Open, shard_count: int) -> None:
+        self._open_shard = open_shard
+        self._taken = dict.fromkeys(range(shard_count), 0)  # of the shards that haven't run out
+
+    def take(self, count: int | None) -> Iterator[str]:
+        while self._taken and count != 0:
+            for index, share in self._shares(count):
+                start = self._taken[index]
+                stop = None if share is None else start + share
+                with closing(self._open_shard(index)) as documents:
+                    for document in islice(documents, start, stop):
+                        self._taken[index] += 1
+                        yield document
+                if count is not None:
+                    count -= self._taken[index] - start
+                if self._taken[index] != stop:
+                    del self._taken[index]
+
+    def _shares(self, count: int | None) -> list[tuple[int, int | None]]:
+        if count is None:
+            return [(index, None) for index in self._taken]
+        each, extra = divmod(count, len(self._taken))
+        # Shards that are a document behind have the next turns.
+        next_turns = set(sorted(self._taken, key=self._taken.__getitem__)[:extra])
+        return [(index, share) for index in self._taken if (share := each + (index in next_turns))]
