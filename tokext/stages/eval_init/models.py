@@ -1,0 +1,154 @@
+"""Checking a checkpoint without loading it, choosing where it runs, and loading it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from transformers import AutoConfig, AutoModelForCausalLM
+
+from tokext.config.eval_init import ScoringOptions
+from tokext.errors import TokextError, first_line
+from tokext.hub import fetch_model, local_folder
+from tokext.outputs import read_json
+from tokext.tokenizer.load import LoadedTokenizer
+
+logger = logging.getLogger(__name__)
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length", "n_ctx")
+
+
+@dataclass(frozen=True)
+class Placement:
+    device: str
+    dtype: str
+
+    @property
+    def on_gpu(self) -> bool:
+        return self.device.startswith("cuda")
+
+
+def choose_placement(options: ScoringOptions) -> Placement:
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    device = options.device if options.device != "auto" else "cuda" if gpus else "cpu"
+    kind, _, index = device.partition(":")
+    if (kind == "cuda" and int(index or 0) >= gpus) or (kind == "mps" and not torch.backends.mps.is_available()):
+        raise TokextError("device_unavailable", f"torch finds no device `{device}`", "Set `device=auto`.")
+    if options.dtype != "auto":
+        return Placement(device, options.dtype)
+    has_bfloat16 = kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return Placement(device, "bfloat16" if has_bfloat16 else "float32")
+
+
+@dataclass(frozen=True)
+class CheckedModel:
+    model_id: str
+    tokenizer: LoadedTokenizer
+    start_id: int
+    """The token from which a document's first token is predicted."""
+    context: int | None
+    load_options: dict[str, Any]
+
+    def load(self, placement: Placement) -> Any:
+        logger.info("Loading %s in %s on %s.", self.model_id, placement.dtype, placement.device)
+        with _load_errors(self.model_id):
+            model, report = AutoModelForCausalLM.from_pretrained(
+                **self.load_options,
+                dtype=getattr(torch, placement.dtype),
+                device_map={"cpu": None, "cuda": "auto"}.get(placement.device, placement.device),
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # so that they are reported below, by name
+            )
+        # transformers fills both kinds with random values, and only logs it.
+        if missing := sorted(report["missing_keys"]):
+            raise TokextError(
+                "missing_weights",
+                f"{self.model_id} lacks {len(missing)} of the model's tensors, such as {missing[0]}",
+                "Use a whole checkpoint of a causal language model.",
+            )
+        if mismatched := sorted(report["mismatched_keys"]):
+            name, stored, expected = mismatched[0]
+            raise TokextError(
+                "weight_shape_mismatch",
+                f"{name} in {self.model_id} has shape {tuple(stored)}, but its config.json implies {tuple(expected)}",
+                "Restore the config.json that goes with these weights.",
+            )
+        return model.eval()
+
+
+def check_model(
+    model_id: str, tokenizer: LoadedTokenizer, revision: str | None, trust_remote_code: bool
+) -> CheckedModel:
+    """All that can be checked without loading the weights. A Hub model is downloaded."""
+    folder = fetch_model(model_id, revision)
+    _check_weight_files(model_id, folder)
+    is_local = local_folder(model_id) is not None
+    options: dict[str, Any] = {
+        "pretrained_model_name_or_path": str(folder) if is_local else model_id,
+        "revision": None if is_local else folder.name,
+        "trust_remote_code": trust_remote_code,
+    }
+    with _load_errors(model_id):
+        config = AutoConfig.from_pretrained(**options).get_text_config()
+    ids = max(tokenizer.hf.get_vocab().values()) + 1
+    if (rows := getattr(config, "vocab_size", ids)) < ids:
+        raise TokextError(
+            "row_count_mismatch",
+            f"{model_id} has {rows} embedding rows, but its tokenizer has {ids} ids",
+            "Resize the model with `tokext init_embeddings`.",
+        )
+    context = next((size for key in _CONTEXT_KEYS if isinstance(size := getattr(config, key, None), int)), 0)
+    return CheckedModel(model_id, tokenizer, _start_id(model_id, tokenizer), context if context > 0 else None, options)
+
+
+def _check_weight_files(model_id: str, folder: Path) -> None:
+    for name in ("model.safetensors", "pytorch_model.bin"):
+        index = folder / f"{name}.index.json"
+        if (folder / name).exists() or index.exists():
+            break
+    else:
+        raise TokextError(
+            "missing_weights", f"{model_id} holds no weights", "Give a checkpoint, such as `init_embeddings` writes."
+        )
+    with _load_errors(model_id):
+        for file in [name] if (folder / name).exists() else sorted(set(read_json(index)["weight_map"].values())):
+            if not (folder / file).exists():
+                raise TokextError("missing_weights", f"{model_id} lacks {file}", "Copy the whole checkpoint.")
+            if file.endswith(".safetensors"):
+                safe_open(folder / file, "pt")  # refuses a file that is cut short
+
+
+def _start_id(model_id: str, tokenizer: LoadedTokenizer) -> int:
+    for id_ in (tokenizer.hf.bos_token_id, tokenizer.hf.eos_token_id):
+        if id_ is not None:
+            return int(id_)
+    raise TokextError(
+        "missing_start_token",
+        f"the tokenizer of {model_id} has no BOS or EOS token to predict a document's first token from",
+        "Set `bos_token` or `eos_token` in its tokenizer_config.json.",
+    )
+
+
+@contextmanager
+def _load_errors(model_id: str) -> Iterator[None]:
+    try:
+        yield
+    except TokextError:
+        raise
+    except (torch.OutOfMemoryError, MemoryError):
+        raise TokextError(
+            "oom_during_scoring",
+            f"{model_id} doesn't fit in memory",
+            "Use `dtype=bfloat16`, or `device=cuda` with more GPUs visible.",
+        ) from None
+    except Exception as error:  # safetensors and remote code raise types of their own
+        remedy = "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else ""
+        raise TokextError(
+            "unreadable_model",
+            f"transformers can't load {model_id} ({first_line(error)})",
+            remedy or "Check that it is a causal language model, and that its files are whole.",
+        ) from None

@@ -1,0 +1,158 @@
+"""The stage itself: check everything, then score one model at a time."""
+
+import gc
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tokext.artifacts import BpbReport, BpbResult, Documents
+from tokext.config.eval_init import ALL, EvalInitConfig, ScoringOptions
+from tokext.corpus.reader import Corpus
+from tokext.errors import TokextError
+from tokext.outputs import check_report_path, write_report
+from tokext.stages.eval_init.logits import SlicedLoss
+from tokext.stages.eval_init.models import CheckedModel, Placement, check_model, choose_placement
+from tokext.stages.eval_init.scoring import summarize, total_nats
+from tokext.stages.eval_init.windows import EncodedText, encode_text
+from tokext.tokenizer.chunking import raw_encoder
+from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+
+REFERENCE_LABEL = "base_model (reference)"
+
+
+def eval_init(config: EvalInitConfig) -> BpbReport:
+    """Score each model on the same text, and write the report to `config.output_json` if that is set."""
+    check_report_path(config.output_json)
+    placement = choose_placement(config)
+    corpus = Corpus(config.corpus_block(), default_cap=max(config.max_docs, 0))
+    sources = {REFERENCE_LABEL: (config.base_model, config.revision)} if config.base_model else {}
+    for label, model_id in zip(unique_labels(config.models), config.models, strict=True):
+        sources[label] = (model_id, None if config.base_model else config.revision)
+    tokenizers = {label: load_tokenizer(*source, config.trust_remote_code) for label, source in sources.items()}
+    # Before the weights, which may be a long download.
+    texts = _read(corpus, config.max_docs, config.max_tokens, tokenizers.values())
+    models = {
+        label: check_model(model_id, tokenizers[label], revision, config.trust_remote_code)
+        for label, (model_id, revision) in sources.items()
+    }
+    encoded = {label: _encode(model, texts, config.max_tokens, corpus.label) for label, model in models.items()}
+    options = _fit_window(config, models.values())
+    results = {label: _score(model, label, [encoded[label]], options, placement)[0] for label, model in models.items()}
+    report = _report(corpus.label, dict(corpus.stats), results, options, placement, config.max_tokens)
+    if config.output_json:
+        write_report(config.output_json, report.model_dump(mode="json"))
+    return report
+
+
+def score_model(
+    model_id: str,
+    label: str,
+    texts: Mapping[str, Documents],
+    options: ScoringOptions,
+    *,
+    revision: str | None,
+    trust_remote_code: bool,
+) -> dict[str, BpbReport]:
+    """Load a model once, and report on each named set of documents."""
+    placement = choose_placement(options)
+    model = check_model(model_id, load_tokenizer(model_id, revision, trust_remote_code), revision, trust_remote_code)
+    options = _fit_window(options, [model])
+    sources = {
+        name: str(docs.source.get("path") or docs.source.get("hf_dataset") or name) for name, docs in texts.items()
+    }
+    encoded = [_encode(model, _read(docs.texts, options.max_docs), ALL, sources[name]) for name, docs in texts.items()]
+    return {
+        name: _report(sources[name], {}, {label: result}, options, placement, ALL)
+        for name, result in zip(texts, _score(model, label, encoded, options, placement), strict=True)
+    }
+
+
+def unique_labels(model_ids: Sequence[str]) -> list[str]:
+    """Each folder's name, with as many of its parents as tell it from the others, and a number if none do."""
+    paths = [Path(os.path.abspath(Path(model_id).expanduser())).parts for model_id in model_ids]  # noqa: PTH100
+    labels: list[str] = []
+    for path in paths:
+        depth = 1
+        while any(other != path and other[-depth:] == path[-depth:] for other in paths):
+            depth += 1
+        label = name = Path(*path[-depth:]).as_posix()
+        number = 1
+        while label in (REFERENCE_LABEL, *labels):
+            number += 1
+            label = f"{name} ({number})"
+        labels.append(label)
+    return labels
+
+
+def _read(
+    corpus: Iterable[str], max_docs: int, max_tokens: int = ALL, tokenizers: Iterable[LoadedTokenizer] = ()
+) -> list[str]:
+    """No more documents than the caps let any model score: the source may be far larger than memory."""
+    documents = islice(corpus, max_docs if max_docs > 0 else None)
+    if max_tokens <= 0:
+        return list(documents)
+    encoders = [raw_encoder(tokenizer) for tokenizer in tokenizers]
+    texts, totals = [], [0] * len(encoders)
+    for text in documents:
+        texts.append(text)
+        totals = [total + len(encode([text])[0]) for total, encode in zip(totals, encoders, strict=True)]
+        if min(totals) >= max_tokens:
+            break
+    return texts
+
+
+def _encode(model: CheckedModel, texts: Sequence[str], max_tokens: int, source: str) -> EncodedText:
+    if not any(texts):
+        raise TokextError("empty_corpus", f"{source} holds no text to score", "Check the corpus and its filters.")
+    encoded = encode_text(model.tokenizer, texts, model.start_id, max_tokens)
+    if not encoded.num_tokens:
+        remedy = "Raise `max_tokens`." if max_tokens > 0 else "Check that it has the right tokenizer."
+        raise TokextError("no_tokens", f"{model.model_id} has no tokens of {source} to score", remedy)
+    return encoded
+
+
+def _fit_window(options: ScoringOptions, models: Iterable[CheckedModel]) -> ScoringOptions:
+    """One window for all the models, since more context alone lowers the loss."""
+    length = min([options.max_length, *(model.context for model in models if model.context)])
+    return options.model_copy(update={"max_length": length, "stride": min(options.stride, length)})
+
+
+def _score(
+    model: CheckedModel, label: str, texts: Sequence[EncodedText], options: ScoringOptions, placement: Placement
+) -> list[BpbResult]:
+    loss = SlicedLoss(model.load(placement))
+    results = []
+    for text in texts:
+        windows = text.windows(options.max_length, options.stride)
+        results.append(summarize(total_nats(loss, windows, options.batch_size, placement.on_gpu, label), text))
+    # A model holds reference cycles, and the next one is placed by how much memory the GPUs report as free.
+    del loss
+    gc.collect()
+    if placement.on_gpu:
+        torch.cuda.empty_cache()
+    return results
+
+
+def _report(
+    source: str,
+    stats: dict[str, Any],
+    results: dict[str, BpbResult],
+    options: ScoringOptions,
+    placement: Placement,
+    max_tokens: int,
+) -> BpbReport:
+    return BpbReport(
+        data_file=source,
+        max_docs=options.max_docs or ALL,
+        max_tokens=max_tokens or ALL,
+        max_length=options.max_length,
+        stride=options.stride,
+        dtype=placement.dtype,
+        device=placement.device,
+        corpus_stats=stats,
+        results=results,
+    )

@@ -1,0 +1,88 @@
+"""From documents to the windows that a model reads."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokext.errors import TokextError
+from tokext.tokenizer.chunking import raw_copy, raw_encoder
+from tokext.tokenizer.load import LoadedTokenizer
+
+_DOCS_PER_BATCH = 64
+
+
+@dataclass(frozen=True)
+class Window:
+    """The model reads `ids[:-1]`, and is scored on the last `scored` of `ids`."""
+
+    ids: NDArray[np.int32]
+    scored: int
+
+    @property
+    def length(self) -> int:
+        return len(self.ids) - 1
+
+
+@dataclass(frozen=True)
+class EncodedText:
+    documents: list[NDArray[np.int32]]
+    """Each starts with the token that its first token is predicted from."""
+    num_tokens: int
+    num_bytes: int
+
+    def windows(self, length: int, stride: int) -> Iterator[Window]:
+        """Windows that score each token once. With `length` 4 and `stride` 2, and `^` for BOS:
+
+        ^ a b c  scores a b c d
+        b c d e  scores e f
+        c d e f  scores g, the last token, with a full window
+        """
+        for ids in self.documents:
+            done, total = 0, len(ids) - 1
+            while done < total:
+                end = min(done + min(stride, length) if done else length, total)
+                yield Window(ids[max(end - length, 0) : end + 1], end - done)
+                done = end
+
+
+def encode_text(tokenizer: LoadedTokenizer, texts: Sequence[str], start_id: int, max_tokens: int) -> EncodedText:
+    """Encode `texts`, up to `max_tokens` if that is positive, and count the bytes that those tokens stand for."""
+    documents = []
+    num_tokens = num_bytes = 0
+    for text, ids in _encoded(tokenizer, texts):
+        is_last = 0 < max_tokens <= num_tokens + len(ids)
+        if is_last and num_tokens + len(ids) > max_tokens:
+            text, ids = _opening(tokenizer, text, max_tokens - num_tokens)
+        if text:
+            documents.append(np.array([start_id, *ids], dtype=np.int32))
+            num_tokens += len(ids)
+            num_bytes += len(text.encode())
+        if is_last:
+            break
+    return EncodedText(documents, num_tokens, num_bytes)
+
+
+def _encoded(tokenizer: LoadedTokenizer, texts: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
+    encode = raw_encoder(tokenizer)
+    for start in range(0, len(texts), _DOCS_PER_BATCH):
+        batch = list(texts[start : start + _DOCS_PER_BATCH])
+        yield from zip(batch, encode(batch), strict=True)
+
+
+def _opening(tokenizer: LoadedTokenizer, text: str, limit: int) -> tuple[str, list[int]]:
+    """The most tokens, up to `limit`, that end on a whole character, and the text that they cover."""
+    if not hasattr(tokenizer.hf, "backend_tokenizer"):
+        raise TokextError(
+            "token_cap_unsupported",
+            f"{type(tokenizer.hf).__name__} doesn't tell which bytes each token covers",
+            "Use `max_docs` in place of `max_tokens`.",
+        )
+    backend = raw_copy(tokenizer.hf.backend_tokenizer)
+    backend.post_processor = None  # it may trim spaces off the offsets
+    encoding = backend.encode(text, add_special_tokens=False)
+    offsets = encoding.offsets
+    while limit and offsets[limit][0] < offsets[limit - 1][1]:
+        limit -= 1
+    return text[: offsets[limit][0]] if limit else "", encoding.ids[:limit]

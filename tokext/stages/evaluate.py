@@ -1,0 +1,92 @@
+"""Fertility: how many tokens a tokenizer spends on a corpus."""
+
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tqdm import tqdm
+
+from tokext.artifacts import Documents, FertilityMetrics, FertilityReport, FertilityTotals
+from tokext.config.evaluate import BATCH_SIZE, MAX_DISTINCT_CHUNKS, EvaluateConfig
+from tokext.corpus.reader import Corpus
+from tokext.errors import TokextError
+from tokext.languages import lacks_spaces
+from tokext.outputs import check_report_path, write_report
+from tokext.tokenizer.chunking import count_tokens
+from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+
+# The script is judged on the openings of the first documents.
+_SAMPLE_DOCS = 200
+_SAMPLE_CHARS = 500
+
+
+def evaluate(config: EvaluateConfig) -> FertilityReport:
+    """Measure a tokenizer on a corpus, and write the report to `config.output` if that is set."""
+    check_report_path(config.output)
+    corpus = Corpus(config.corpus)
+    report = _measure(
+        load_tokenizer(config.tokenizer, config.revision, config.trust_remote_code),
+        corpus,
+        config.corpus.as_configured(),
+        name=config.tokenizer,
+        label=config.label or config.tokenizer,
+        batch_size=config.batch_size,
+        max_chunks=config.max_distinct_chunks,
+    )
+    report = report.model_copy(update={"corpus_stats": dict(corpus.stats)})
+    if config.output:
+        write_report(config.output, report.model_dump(mode="json"))
+    return report
+
+
+def measure_fertility(tokenizer: LoadedTokenizer, documents: Documents, *, name: str, label: str) -> FertilityReport:
+    """Measure a loaded tokenizer on text in memory. `name` becomes the report's `tokenizer`."""
+    return _measure(tokenizer, documents.texts, documents.source, name=name, label=label)
+
+
+def _measure(
+    tokenizer: LoadedTokenizer,
+    texts: Iterable[str],
+    source: dict[str, Any],
+    *,
+    name: str,
+    label: str,
+    batch_size: int = BATCH_SIZE,
+    max_chunks: int = MAX_DISTINCT_CHUNKS,
+) -> FertilityReport:
+    started = time.perf_counter()
+    docs = chars = 0
+    sample = []
+
+    def watched() -> Iterator[str]:
+        nonlocal docs, chars
+        for text in tqdm(texts, desc=f"Fertility of {label}", unit=" docs", disable=None, leave=False):
+            docs += 1
+            chars += len(text)
+            if docs <= _SAMPLE_DOCS:
+                sample.append(text[:_SAMPLE_CHARS])
+            yield text
+
+    tally = count_tokens(tokenizer, watched(), batch_size, max_chunks)
+    if not tally.words:
+        raise TokextError("empty_corpus", "the text to measure on holds no words", "Check the corpus and its filters.")
+    if not tally.tokens:
+        raise TokextError("no_tokens", f"{name} makes no tokens of the text", "Check that it is the right tokenizer.")
+    vocab_size = len(tokenizer.hf)
+    return FertilityReport(
+        label=label,
+        tokenizer=name,
+        vocab_size=vocab_size,
+        fix_mistral_regex=tokenizer.fix_mistral_regex,
+        eval_corpus=source,
+        headline_metric="chars_per_token" if lacks_spaces("\n".join(sample)) else "fertility",
+        totals=FertilityTotals(docs=docs, words=tally.words, tokens=tally.tokens, chars=chars),
+        metrics=FertilityMetrics(
+            fertility=tally.tokens / tally.words,
+            chars_per_token=chars / tally.tokens,
+            unique_tokens_used=len(tally.used_ids),
+            vocab_coverage=len(tally.used_ids) / vocab_size,
+        ),
+        corpus_stats={},
+        elapsed_sec=round(time.perf_counter() - started, 3),
+    )
