@@ -96,6 +96,9 @@ def write_model(
             torch.nn.init.normal_(bias)  # zeros would hide a row in the wrong place
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     _copy_tokenizer(tokenizer, Path(tokenizer_folder), folder)
+    if architecture == "qwen2" and tokenizer.pad_token is None:
+        # Qwen2Tokenizer would add a pad token of its own, for which the model has no row.
+        edit_json(folder / "tokenizer_config.json", pad_token=tokenizer.eos_token)
     if architecture == "remote_code":
         (folder / "modeling_tiny.py").write_text(_REMOTE_CODE)
         auto_map = {"AutoConfig": "modeling_tiny.TinyConfig", "AutoModelForCausalLM": "modeling_tiny.TinyForCausalLM"}

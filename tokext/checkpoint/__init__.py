@@ -1,0 +1,1 @@
+"""Hugging Face checkpoints as files: their tensors, their configs, and which parts of both follow the vocabulary."""

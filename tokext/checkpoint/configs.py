@@ -1,0 +1,141 @@
+"""The keys of a model's JSON configs that hold token ids or the vocabulary's size."""
+
+import logging
+import re
+from collections.abc import Collection, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+from tokext.checkpoint.row_plan import RowPlan
+from tokext.errors import TokextError
+
+logger = logging.getLogger(__name__)
+
+CONFIG = "config.json"
+CONFIG_FILES = (CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json")
+
+Json = dict[str, Any]
+KeyPath = tuple[Any, ...]
+
+_ID_KEY = re.compile(
+    r"(.*_)?(token_(id|ids|index)|(bos|eos|pad|unk|sep|cls|mask|eod)_(id|ids|index)|(start|end|patch|newline)_id)"
+    r"|padding_idx|force_words_ids|forced_decoder_ids"
+)
+# An entry of these only steers sampling away from a token or towards it, so it can go when the token goes.
+_STEERING_KEYS = ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias")
+# These hold pairs, of which one member is not an id.
+_ID_POSITION = {"sequence_bias": 0, "forced_decoder_ids": 1}
+_NOT_TEXT_ID = re.compile(r"codec|codebook|layer")
+_SIZE_KEY = re.compile(r"(.*_)?vocab(ulary)?_size(_per_layer_input)?|n_vocab|embedding_size")
+_TRUE_SIZE_KEY = re.compile(r"(unpadded|true|actual|effective)_vocab_size")
+OTHER_MODALITY = re.compile(r"audio|speech|vision|visual|image|video|codec|codebook|^type_")
+
+
+@dataclass(frozen=True)
+class TokenIdKey:
+    path: KeyPath
+    """The keys that lead to the value."""
+    position: tuple[int, ...]
+    """Where the id is inside the value, if that is a list."""
+    id: int
+
+    def __str__(self) -> str:
+        return ".".join(self.path) + "".join(f"[{index}]" for index in self.position)
+
+
+def entries(config: Json, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
+    """Every key and value, those of nested configs included."""
+    for key, value in config.items():
+        yield (*path, key), value
+        if isinstance(value, dict):
+            yield from entries(value, (*path, key))
+
+
+def with_defaults(config: Json, defaults: Json) -> Json:
+    """`config` and the keys that it leaves to its class. No nested config is added: that would change how it loads."""
+    merged = {key: value for key, value in defaults.items() if not isinstance(value, dict)} | config
+    nested = [key for key, value in config.items() if isinstance(value, dict) and isinstance(defaults.get(key), dict)]
+    return merged | {key: with_defaults(config[key], defaults[key]) for key in nested}
+
+
+def edited(config: Json, changes: Mapping[KeyPath, Any]) -> Json:
+    config = deepcopy(config)
+    for path, value in changes.items():
+        _value_at(config, path[:-1])[path[-1]] = value
+    return config
+
+
+def size_keys(config: Json) -> dict[KeyPath, int]:
+    """The keys that may state the size of the text vocabulary."""
+    return {
+        path: value
+        for path, value in entries(config)
+        if _SIZE_KEY.fullmatch(str(path[-1])) and type(value) is int and not any(map(OTHER_MODALITY.search, path))
+    }
+
+
+def size_changes(config: Json, base_rows: int, plan: RowPlan) -> dict[KeyPath, int]:
+    changes = {}
+    for path, value in size_keys(config).items():
+        if _TRUE_SIZE_KEY.fullmatch(path[-1]) or value == plan.base_vocab_size != base_rows:
+            changes[path] = plan.vocab_size
+        elif value == base_rows:
+            changes[path] = plan.padded_vocab_size
+    return changes
+
+
+def token_id_keys(config: Json, vocab_sizes: Collection[int], path: KeyPath = ()) -> Iterator[TokenIdKey]:
+    """Every token id. A nested config whose `vocab_size` is not in `vocab_sizes` counts in some other vocabulary."""
+    for key, value in config.items():
+        if key in _STEERING_KEYS or (_ID_KEY.fullmatch(key) and not _NOT_TEXT_ID.search(key)):
+            for position, id_ in _integers(value):
+                if key not in _ID_POSITION or position[1:2] == (_ID_POSITION[key],):
+                    yield TokenIdKey((*path, key), position, id_)
+        elif isinstance(value, dict) and value.get("vocab_size") in (None, *vocab_sizes):
+            yield from token_id_keys(value, vocab_sizes, (*path, key))
+
+
+def id_changes(config: Json, file: str, base_rows: int, plan: RowPlan, moved: Mapping[int, int]) -> dict[KeyPath, Any]:
+    """The new value of each key whose ids change. `moved` has the new id of each base token that still exists."""
+    updated = deepcopy(config)
+    dropped: dict[KeyPath, set[int]] = {}
+    keys = [key for key in token_id_keys(config, (base_rows, plan.base_vocab_size)) if key.id >= 0]
+    for key in keys:
+        if key.id in moved:
+            place = key.path + key.position
+            _value_at(updated, place[:-1])[place[-1]] = moved[key.id]
+        elif key.path[-1] in _STEERING_KEYS and key.position:
+            dropped.setdefault(key.path, set()).add(key.position[0])
+        elif key.id < plan.base_vocab_size:
+            raise TokextError(
+                "token_id_removed",
+                f"`{key}` in {file} is {key.id}, a token that `replace` removed",
+                "Extend with `method=add`, or take the id out of the base's config.",
+            )
+        elif key.id < max(base_rows, plan.padded_vocab_size):
+            raise TokextError(
+                "reserved_token_ids",
+                f"`{key}` in {file} is {key.id}, past the base tokenizer's last id, where new rows go",
+                "Give that id a token in the base's tokenizer and extend again, or correct the base's config.",
+            )
+        else:
+            logger.warning("`%s` in %s is %d, which names no token before or after. It is kept.", key, file, key.id)
+    for path, indices in dropped.items():
+        logger.warning("Dropping %d entries of `%s` in %s, whose tokens are gone.", len(indices), ".".join(path), file)
+        kept = [entry for index, entry in enumerate(_value_at(updated, path)) if index not in indices]
+        _value_at(updated, path[:-1])[path[-1]] = kept or None  # `generate` refuses an empty list
+    paths = dict.fromkeys(key.path for key in keys)
+    return {path: _value_at(updated, path) for path in paths if _value_at(updated, path) != _value_at(config, path)}
+
+
+def _integers(value: Any, position: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], int]]:
+    if type(value) is int:
+        yield position, value
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _integers(item, (*position, index))
+
+
+def _value_at(config: Any, path: KeyPath) -> Any:
+    return _value_at(config[path[0]], path[1:]) if path else config

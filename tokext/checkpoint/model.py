@@ -1,0 +1,121 @@
+"""A checkpoint folder, opened without loading its weights."""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from tokext.artifacts import ID_REMAP, INIT_SUMMARY, REMOVED_TOKENS, SUMMARY
+from tokext.checkpoint.configs import CONFIG, CONFIG_FILES, OTHER_MODALITY, Json, entries, with_defaults
+from tokext.checkpoint.layout import Layout, find_layout
+from tokext.checkpoint.row_plan import row_count_mismatch
+from tokext.checkpoint.skeleton import Skeleton, build_skeleton
+from tokext.checkpoint.weights import Weights
+from tokext.errors import TokextError
+from tokext.outputs import MANIFEST, read_json
+from tokext.tokenizer.save import OTHER_VOCABULARY_FILES, TOKENIZER_FILES
+
+_WEIGHT_SUFFIXES = "safetensors bin pt pth ckpt h5 msgpack ot onnx onnx_data gguf tflite nemo npz distcp"
+_NOT_CARRIED = (
+    ".*",
+    *(f"*.{suffix}" for suffix in _WEIGHT_SUFFIXES.split()),
+    "*.index.json",
+    # These describe weights in other formats, or the run that trained the base.
+    *("params.json", "trainer_state.json", "*.sha256", "checklist.chk"),
+    *(*CONFIG_FILES, *TOKENIZER_FILES, *OTHER_VOCABULARY_FILES),
+    *(MANIFEST, SUMMARY, INIT_SUMMARY, ID_REMAP, REMOVED_TOKENS),
+)
+_QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
+_QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+_QUANTIZED_TENSOR = re.compile(r".*\.(qweight|qzeros|weight_packed|weight_scale\w*|SCB|absmax)")
+# Keys by which a model computes with the numeric value of an id.
+_ID_RANGE_KEY = re.compile(r"vocab_offset|vocabulary_map|additional_vocab_size|e?ngram_vocab_size\w*")
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    folder: Path
+    configs: dict[str, Json]
+    """The folder's JSON configs as they are written, by file name."""
+    config: Json
+    """`config.json`, with the defaults of its class where that is known."""
+    weights: Weights
+    skeleton: Skeleton | None
+    layout: Layout
+
+    def companion_files(self) -> list[Path]:
+        """The files that stay true when the vocabulary changes: the model's code, its licence and the like."""
+        files = sorted(path for path in self.folder.iterdir() if path.is_file())
+        return [path for path in files if not any(fnmatch(path.name, pattern) for pattern in _NOT_CARRIED)]
+
+
+def open_model(folder: Path, trust_remote_code: bool = False) -> StoredModel:
+    if (folder / "adapter_config.json").exists():
+        raise TokextError(
+            "adapter_model", f"{folder} holds an adapter", "Merge it into its base (`merge_and_unload`), and save that."
+        )
+    if not (folder / CONFIG).exists():
+        raise TokextError("missing_weights", f"{folder} holds no {CONFIG}", "Give a model in Hugging Face format.")
+    configs = {name: _read_config(folder / name) for name in CONFIG_FILES if (folder / name).exists()}
+    stated = configs[CONFIG]
+    _check_config(folder, stated)
+    weights = Weights(folder)
+    for tensor in weights.tensors.values():
+        if _QUANTIZED_TENSOR.fullmatch(tensor.name) or (tensor.dtype.is_floating_point and tensor.dtype.itemsize == 1):
+            raise _quantized(f"it holds {tensor.name}")
+        if ".lora_A." in tensor.name:
+            raise TokextError("adapter_model", f"{tensor.name} belongs to an adapter", "Merge it into its base first.")
+    skeleton = build_skeleton(folder, trust_remote_code)
+    config = with_defaults(stated, skeleton.model.config.to_dict()) if skeleton else stated
+    return StoredModel(folder, configs, config, weights, skeleton, find_layout(weights, stated, config, skeleton))
+
+
+def check_resizable(model: StoredModel, vocab_size: int) -> None:
+    """Refuse a model in which new ids can't simply follow the `vocab_size` ids of its tokenizer."""
+    rows = model.layout.rows
+    if rows < vocab_size:
+        raise row_count_mismatch(f"the model has {rows:,} rows, but its tokenizer has {vocab_size:,} tokens")
+    for path, value in entries(model.config):
+        key = str(path[-1])
+        is_size = type(value) is int and re.search("(vocab|codebook)_size", key) is not None
+        in_spare_rows = is_size and any(map(OTHER_MODALITY.search, path)) and 16 < value <= rows - vocab_size
+        partial_table = is_size and key == "vocab_size_per_layer_input" and value != rows
+        if value and (_ID_RANGE_KEY.fullmatch(key) or in_spare_rows or partial_table):
+            raise TokextError(
+                "reserved_token_ids",
+                f"`{'.'.join(path)}` in {CONFIG} gives ranges of ids a meaning, which new tokens would disturb",
+                "Extend the text-only model that this one was built from.",
+            )
+    for name in model.layout.tensors:
+        if not model.weights.tensors[name].dtype.is_floating_point:
+            raise TokextError(
+                "unsupported_model",
+                f"{name} is a table of integers indexed by token, so rows for new tokens can't be derived",
+                "Use another base model.",
+            )
+
+
+def _read_config(path: Path) -> Json:
+    config = read_json(path)
+    if not isinstance(config, dict):
+        raise TokextError("unreadable_file", f"{path} is not a JSON object", "Restore the file.")
+    return config
+
+
+def _check_config(folder: Path, config: Json) -> None:
+    signs = [f"`{path[-1]}` is set" for path, value in entries(config) if path[-1] in _QUANTIZATION_KEYS and value]
+    signs += [f"it has a {name}" for name in _QUANTIZATION_FILES if (folder / name).exists()]
+    if signs:
+        raise _quantized(signs[0])
+    if config.get("is_encoder_decoder"):
+        raise TokextError("unsupported_model", "the model is an encoder-decoder", "Give a causal language model.")
+    if config.get("transformers_weights"):
+        raise TokextError(
+            "unsupported_model", f"{CONFIG} names a weights file of its own", "Load the model and save it again."
+        )
+
+
+def _quantized(sign: str) -> TokextError:
+    return TokextError(
+        "quantized_model", f"the model is quantized: {sign}", "Extend the unquantized model, and quantize afterwards."
+    )

@@ -1,0 +1,85 @@
+"""Where each row of the resized model comes from. One plan serves `add`, `replace` and `expand`."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from tokext.artifacts import ID_REMAP, SUMMARY, IdRemap
+from tokext.errors import TokextError
+from tokext.outputs import check_format, read_json
+from tokext.tokenizer.bpe import Bpe
+
+Arm = Literal["add", "replace"]
+NEW = -1
+
+
+@dataclass(frozen=True)
+class RowPlan:
+    sources: list[int]
+    """For each id of the extended tokenizer, the base's id of that token, or `NEW`."""
+    base_vocab_size: int
+    padded_vocab_size: int
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.sources)
+
+    @cached_property
+    def new_ids(self) -> list[int]:
+        return [id_ for id_, source in enumerate(self.sources) if source == NEW]
+
+    @cached_property
+    def survivors(self) -> dict[int, int]:
+        """Old id to new id."""
+        return {source: id_ for id_, source in enumerate(self.sources) if source != NEW}
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """A tokenizer folder's `summary.json`; empty if the tool that made the folder wrote none."""
+    summary = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
+    if not isinstance(summary, dict):
+        raise TokextError("unreadable_file", f"{folder / SUMMARY} is not a JSON object", "Restore or remove the file.")
+    check_format(summary, folder / SUMMARY)
+    return summary
+
+
+def choose_arm(folder: Path, asked: Arm | None) -> Arm:
+    has_remap = (folder / ID_REMAP).exists()
+    found: Arm = "replace" if has_remap or read_summary(folder).get("method") == "replace" else "add"
+    if asked == "add" and found == "replace":
+        raise TokextError(
+            "replace_tokenizer_rejected",
+            f"{folder} was made by `replace`, which renumbers tokens, but `arm` is `add`",
+            "Set `arm=replace`, or leave it unset.",
+        )
+    if "replace" in (asked, found) and not has_remap:
+        remedy = (
+            "Restore the file." if found == "replace" else "For `add` or `expand`, set `arm=add` or leave it unset."
+        )
+        raise TokextError("missing_id_remap", f"the `replace` arm needs {folder / ID_REMAP}", remedy)
+    return found
+
+
+def plan_rows(base: Bpe, extended: Bpe, remap: IdRemap | None, pad_to_multiple_of: int = 1) -> RowPlan:
+    """Every surviving token is compared, since two bases can have the same size."""
+    new_ids = {id_: id_ for id_ in range(len(base))} if remap is None else remap.new_ids
+    if not new_ids:
+        raise row_count_mismatch(f"{ID_REMAP} keeps none of the model's tokens")
+    sources = [NEW] * len(extended)
+    for old, new in new_ids.items():
+        if not 0 <= old < len(base):
+            raise row_count_mismatch(f"{ID_REMAP} moves id {old}, but the model's tokenizer has {len(base):,} tokens")
+        if not 0 <= new < len(extended) or extended.tokens[new] != base.tokens[old]:
+            found = repr(extended.tokens[new]) if 0 <= new < len(extended) else "nothing"
+            raise row_count_mismatch(
+                f"the model's token {old} is {base.tokens[old]!r}, but the extended tokenizer has {found} at {new}"
+            )
+        sources[new] = old
+    return RowPlan(sources, len(base), len(extended) + -len(extended) % pad_to_multiple_of)
+
+
+def row_count_mismatch(cause: str) -> TokextError:
+    return TokextError(
+        "row_count_mismatch", cause, "Give the model, and the revision, whose own tokenizer was extended."
+    )

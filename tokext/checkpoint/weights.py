@@ -1,0 +1,166 @@
+"""A checkpoint's tensors, listed from the files' headers and read one at a time."""
+
+import json
+import math
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tokext.errors import TokextError, first_line
+from tokext.outputs import read_json
+
+SAFETENSORS = "model.safetensors"
+INDEX_SUFFIX = ".index.json"
+DTYPES = {
+    "F64": torch.float64,
+    "F32": torch.float32,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "C64": torch.complex64,
+    "I64": torch.int64,
+    "I32": torch.int32,
+    "I16": torch.int16,
+    "I8": torch.int8,
+    "U64": torch.uint64,
+    "U32": torch.uint32,
+    "U16": torch.uint16,
+    "U8": torch.uint8,
+    "BOOL": torch.bool,
+}
+_MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
+_MAX_MAPPED_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    name: str
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    file: Path
+    offset: int | None
+    """Where its bytes start in a safetensors file; None in a pickle."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+class Weights:
+    """The weights that transformers would load from `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.tensors: dict[str, StoredTensor] = {}
+        self._pickle = _PickleReader()
+        self.files, index = _find_files(folder)
+        self.index_metadata: dict[str, Any] = index.get("metadata") or {}
+        for file in self.files:
+            for tensor in self._list(file):
+                if self.tensors.setdefault(tensor.name, tensor) is not tensor:
+                    raise _unreadable(file, f"{tensor.name} is also in {self.tensors[tensor.name].file.name}")
+        if missing := sorted(index.get("weight_map", {}).keys() - self.tensors.keys()):
+            raise _unreadable(folder, f"the index lists {missing[0]}, which no shard holds")
+
+    def read(self, name: str) -> torch.Tensor:
+        stored = self.tensors[name]
+        if stored.offset is None:
+            return self._pickle.read(stored)
+        # Not through safetensors, whose private mapping of a file larger than memory can be refused.
+        tensor = torch.empty(stored.shape, dtype=stored.dtype)
+        with stored.file.open("rb") as source:
+            source.seek(stored.offset)
+            if source.readinto(raw_bytes(tensor)) != stored.nbytes:
+                raise _unreadable(stored.file, "it is cut short")
+        return tensor
+
+    def same_values(self, first: str, second: str) -> bool:
+        if self.tensors[first].shape != self.tensors[second].shape:
+            return False
+        return torch.equal(self.read(first), self.read(second))
+
+    def _list(self, file: Path) -> list[StoredTensor]:
+        try:
+            return _list_safetensors(file) if file.suffix == ".safetensors" else self._pickle.list(file)
+        except Exception as error:  # a damaged pickle can raise anything
+            raise _unreadable(file, first_line(error)) from None
+
+
+def raw_bytes(tensor: torch.Tensor) -> memoryview:
+    """The tensor's bytes in storage order. They are shared with it if it is contiguous."""
+    return tensor.contiguous().reshape(-1).view(torch.uint8).numpy().data
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _find_files(folder: Path) -> tuple[list[Path], dict[str, Any]]:
+    for name in (SAFETENSORS, "pytorch_model.bin"):
+        if (folder / name).exists():
+            return [folder / name], {}
+        if (path := folder / (name + INDEX_SUFFIX)).exists():
+            index = read_json(path)
+            if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
+                raise _unreadable(path, "it has no `weight_map`")
+            return [folder / shard for shard in sorted(set(index["weight_map"].values()))], index
+    raise TokextError(
+        "missing_weights",
+        f"{folder} holds no {SAFETENSORS} or pytorch_model.bin, whole or sharded",
+        "Give a model in Hugging Face format.",
+    )
+
+
+def _list_safetensors(file: Path) -> list[StoredTensor]:
+    size = file.stat().st_size
+    with file.open("rb") as source:
+        header_bytes = int.from_bytes(source.read(8), "little")
+        if not 0 < header_bytes <= min(size, _MAX_HEADER_BYTES):
+            raise ValueError("it has no safetensors header; it may be a Git LFS pointer")
+        header = json.loads(source.read(header_bytes))
+    header.pop("__metadata__", None)
+    tensors = []
+    for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
+        if entry["dtype"] not in DTYPES:
+            raise ValueError(f"{name} has the unknown dtype {entry['dtype']}")
+        start, end = (8 + header_bytes + offset for offset in entry["data_offsets"])
+        tensors.append(StoredTensor(name, DTYPES[entry["dtype"]], tuple(entry["shape"]), file, start))
+        if end > size or end - start != tensors[-1].nbytes:
+            raise ValueError(f"{name} is cut short")
+    return tensors
+
+
+class _PickleReader:
+    """Holds one file at a time, and maps it afresh now and then, since pages that were read stay resident."""
+
+    def __init__(self) -> None:
+        self._file: Path | None = None
+        self._state: dict[str, torch.Tensor] = {}
+        self._mapped = False
+        self._bytes_read = 0
+
+    def list(self, file: Path) -> list[StoredTensor]:
+        state = self._open(file)
+        return [StoredTensor(name, tensor.dtype, tuple(tensor.shape), file, None) for name, tensor in state.items()]
+
+    def read(self, stored: StoredTensor) -> torch.Tensor:
+        tensor = self._open(stored.file)[stored.name].detach()
+        self._bytes_read += stored.nbytes
+        if self._mapped and self._bytes_read > _MAX_MAPPED_BYTES:
+            self._file, self._state = None, {}
+        return tensor
+
+    def _open(self, file: Path) -> dict[str, torch.Tensor]:
+        if file != self._file:
+            self._file, self._state, self._bytes_read = None, {}, 0
+            self._mapped = zipfile.is_zipfile(file)  # files from before torch 1.6 can only be read whole
+            self._state = torch.load(file, map_location="cpu", weights_only=True, mmap=self._mapped)
+            self._file = file
+        return self._state
+
+
+def _unreadable(path: Path, problem: str) -> TokextError:
+    return TokextError("unreadable_weights", f"can't read {path}: {problem}", "Download or save the model again.")

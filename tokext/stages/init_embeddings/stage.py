@@ -1,0 +1,140 @@
+"""The stage: check the inputs against each other, then write the checkpoint."""
+
+import logging
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint
+from tokext.checkpoint.configs import CONFIG
+from tokext.checkpoint.model import check_resizable, open_model
+from tokext.checkpoint.row_plan import RowPlan, choose_arm, plan_rows, read_summary, row_count_mismatch
+from tokext.checkpoint.weights import dtype_name
+from tokext.checkpoint.writer import write_weights
+from tokext.config.init_embeddings import InitEmbeddingsConfig
+from tokext.errors import TokextError
+from tokext.hub import fetch_model, local_folder
+from tokext.languages import Language, resolve_language
+from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
+from tokext.stages.init_embeddings.engines import ENGINES
+from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
+from tokext.stages.init_embeddings.task import Task
+from tokext.stages.init_embeddings.tensors import TIED_SIDE, Resizer, main_dtype
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.load import load_tokenizer, read_id_remap
+from tokext.tokenizer.save import save_tokenizer
+
+logger = logging.getLogger(__name__)
+
+
+def init_embeddings(config: InitEmbeddingsConfig) -> Checkpoint:
+    """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`."""
+    output = Path(config.output_dir).expanduser().resolve()
+    tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
+    _check_apart(output, {"extended_tokenizer": tokenizer_folder, "base_model": local_folder(config.base_model)})
+    check_replaceable(output, "checkpoint")
+    tokenizer_summary = read_summary(tokenizer_folder)
+    arm = choose_arm(tokenizer_folder, config.arm)
+    language = _language(config.language, tokenizer_summary)
+    extended = load_tokenizer(str(tokenizer_folder), trust_remote_code=config.trust_remote_code)
+
+    model = open_model(fetch_model(config.base_model, config.revision), config.trust_remote_code)
+    base = load_tokenizer(str(model.folder), trust_remote_code=config.trust_remote_code).bpe
+    plan = plan_rows(base, extended.bpe, read_id_remap(tokenizer_folder), config.pad_to_multiple_of)
+    _check_plan(plan, base, tokenizer_summary)
+    check_resizable(model, len(base))
+    tied = model.layout.tied and not config.untie
+    configs = resized_configs(model, plan, base, extended.bpe, tied, config.dtype)
+    names = untied_names(model, configs[CONFIG]) if model.layout.tied and config.untie else None
+
+    task = Task(model, base, language, [extended.bpe.token_bytes(id_) for id_ in plan.new_ids])
+    counts = _count_rows(task, plan)
+    if tied:
+        logger.info("The embeddings are tied, so the one matrix follows the %s side's keys.", TIED_SIDE)
+    options = config.engine_options
+    resizer = Resizer(task, plan, ENGINES[config.method](options, task), options.num_samples)
+    dtype = None if config.dtype == "auto" else getattr(torch, config.dtype)
+    tensors = resizer.output_tensors(dtype, names)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "arm": arm,
+        "method": config.method,
+        "options": options.model_dump(mode="json", exclude={"num_samples"}),
+        "language": language.name,
+        "base_vocab_size": plan.base_vocab_size,
+        "vocab_size": plan.vocab_size,
+        "padded_vocab_size": plan.padded_vocab_size,
+        "new_rows": [plan.new_ids[0], plan.new_ids[-1] + 1],
+        "tied": tied,
+        "dtype": dtype_name(dtype or main_dtype(model)),
+        "vocabulary_tensors": sorted(tensor.name for tensor in tensors if tensor.blocks),
+        **counts,
+    }
+
+    with staged_folder(output, "checkpoint") as folder:
+        for path in [*model.companion_files(), *([tokenizer_folder / ID_REMAP] if arm == "replace" else [])]:
+            shutil.copyfile(path, folder / path.name)
+        for name, content in {**configs, INIT_SUMMARY: summary}.items():
+            write_json(folder / name, content)
+        # Before the weights, which can take minutes, since it may refuse.
+        save_tokenizer(extended.bpe, extended, folder, config.trust_remote_code)
+        write_weights(folder, model.weights, tensors)
+    logger.info("Wrote the checkpoint to %s.", output)
+    return Checkpoint(output)
+
+
+def _tokenizer_folder(path: str) -> Path:
+    folder = Path(path).expanduser()
+    if not folder.is_dir():
+        raise TokextError("missing_tokenizer", f"{path} is not a folder", "Give the folder that `extend` wrote.")
+    return folder
+
+
+def _check_apart(output: Path, inputs: dict[str, Path | None]) -> None:
+    for key, folder in inputs.items():
+        if folder and folder.resolve().is_relative_to(output):
+            raise TokextError(
+                "output_overlaps_input", f"writing {output} would replace `{key}`", "Choose another `output_dir`."
+            )
+
+
+def _language(name: str | None, summary: dict[str, Any]) -> Language:
+    """The tokenizer's overrides hold unless the config names some other language."""
+    recorded = summary.get("language")
+    if name is not None and name.strip().lower() != recorded:
+        return resolve_language(name)
+    script = summary.get("remove_script")
+    if recorded is None and script is None:
+        logger.warning(
+            "Neither the config nor the tokenizer's folder names a language; taking Devanagari as the target."
+        )
+    script = ",".join(script) if isinstance(script, list) else script
+    return resolve_language(recorded, summary.get("script_normalizer"), script)
+
+
+def _check_plan(plan: RowPlan, base: Bpe, summary: dict[str, Any]) -> None:
+    # Token by token, a base with tokens missing from its end, or added to it, can't be told from the right one.
+    if (recorded := summary.get("base_vocab_size", len(base))) != len(base):
+        raise row_count_mismatch(f"the model's tokenizer has {len(base):,} tokens, but one of {recorded} was extended")
+    if not plan.new_ids:
+        raise TokextError(
+            "no_new_tokens",
+            "`extended_tokenizer` has no token that the model's own tokenizer lacks",
+            "Give the folder that `extend` wrote, and the model that it started from.",
+        )
+
+
+def _count_rows(task: Task, plan: RowPlan) -> dict[str, int]:
+    counts = {
+        "new_tokens": len(plan.new_ids),
+        "untrained_rows": task.model.layout.rows - len(task.trained),
+        "target_rows": len(task.target),
+        "tokens_without_trained_piece": sum(not pieces for pieces in task.pieces),
+    }
+    logger.info(
+        "%d new tokens. The base has %d untrained rows and %d in the target script; %d tokens have no trained piece.",
+        *counts.values(),
+    )
+    return counts

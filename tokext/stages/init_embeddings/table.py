@@ -1,0 +1,64 @@
+"""One tensor that is indexed by token id, and the statistics of its trained rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from tokext.checkpoint.layout import Side
+
+# Rows that training never touched decay towards zero: Pythia's are 0.05% of the median, and its next smallest 50%.
+NEGLIGIBLE_NORM = 0.01
+_BLOCK_VALUES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Table:
+    rows: torch.Tensor
+    """The base's values in their stored dtype, with one row per id. A bias is one column."""
+    side: Side
+    trained: torch.Tensor
+    """The ids that statistics may use."""
+    target: torch.Tensor
+    """Those of them that are in the target script."""
+
+    @property
+    def width(self) -> int:
+        return self.rows.shape[1]
+
+    @cached_property
+    def mean(self) -> torch.Tensor:
+        return self.mean_of(self.trained)
+
+    def mean_of(self, ids: torch.Tensor) -> torch.Tensor:
+        return torch.stack([block.sum(0) for block in self.blocks(ids)]).sum(0) / len(ids)
+
+    def blocks(self, ids: torch.Tensor) -> Iterator[torch.Tensor]:
+        """The rows in float32, a few at a time: a whole copy would triple the memory."""
+        return (self.rows.index_select(0, part).float() for part in ids.split(block_rows(self.width)))
+
+    def correct_norms(self, new_rows: torch.Tensor, prefer_target: bool) -> torch.Tensor:
+        """Rescale `new_rows`, in place, to the median norm of the base's rows."""
+        if self.width == 1:  # a bias has no direction to keep
+            return new_rows
+        ids = self.target if prefer_target and len(self.target) else self.trained
+        median = _median(torch.cat([block.norm(dim=1) for block in self.blocks(ids)]))
+        norms = new_rows.norm(dim=1, keepdim=True)
+        return new_rows.mul_(torch.where(norms > 0, median / norms, 1.0))
+
+
+def block_rows(width: int) -> int:
+    return max(1, _BLOCK_VALUES // width)
+
+
+def looks_trained(rows: torch.Tensor) -> torch.Tensor:
+    """Whether each row is finite, and has more than a negligible norm."""
+    norms = torch.cat([block.float().norm(dim=1) for block in rows.split(block_rows(rows.shape[1]))])
+    usable = norms.isfinite() & (norms > 0)
+    return usable & (norms > NEGLIGIBLE_NORM * _median(norms[usable])) if usable.any() else usable
+
+
+def _median(values: torch.Tensor) -> float:
+    return float(np.median(values.numpy()))  # torch's takes the lower of the middle two

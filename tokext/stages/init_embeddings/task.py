@@ -1,0 +1,64 @@
+"""What an engine is told. Nothing here says how the tokenizer was extended, or where a new row will go."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import torch
+
+from tokext.checkpoint.layout import Side
+from tokext.checkpoint.model import StoredModel
+from tokext.errors import TokextError
+from tokext.languages import Language
+from tokext.stages.init_embeddings.table import Table, looks_trained
+from tokext.tokenizer.bpe import Bpe
+
+
+@dataclass(frozen=True)
+class Task:
+    model: StoredModel
+    base: Bpe
+    language: Language
+    texts: list[bytes]
+    """The new tokens, in the order of their rows."""
+
+    @cached_property
+    def trained(self) -> torch.Tensor:
+        """The base's ids whose rows were trained.
+
+        A token that fails on either side is left out on both: an unseen token's input row decays to nothing, while
+        its output row keeps a large norm from being pushed away at every step.
+        """
+        layout = self.model.layout
+        matrices = {layout.input} if layout.tied else {layout.input, layout.output}
+        verdicts = torch.stack([looks_trained(self._rows(name)[: len(self.base)]) for name in matrices]).all(0)
+        if not verdicts.any():
+            raise TokextError("untrained_model", "no embedding row has a usable norm", "Check the base's weights.")
+        return verdicts.nonzero().flatten()
+
+    @cached_property
+    def target(self) -> torch.Tensor:
+        """The trained ids that are in the target script."""
+        ids = [id_ for id_ in self.trained.tolist() if self.language.is_residual(self.base.token_bytes(id_))]
+        return torch.tensor(ids, dtype=torch.long)
+
+    @cached_property
+    def pieces(self) -> list[list[int]]:
+        """For each new token, the trained ids in the base's split of it. There may be none."""
+        trained = set(self.trained.tolist())
+        return [[id_ for id_ in split if id_ in trained] for split in self.base.pieces(self.texts)]
+
+    def table(self, name: str, side: Side) -> Table:
+        trained, target = self.trained, self.target  # first, so that only one matrix is in memory at a time
+        return Table(self._rows(name), side, trained, target)
+
+    def _rows(self, name: str) -> torch.Tensor:
+        layout = self.model.layout
+        return self.model.weights.read(name).movedim(layout.tensors[name].axis, 0).reshape(layout.rows, -1)
+
+
+class Engine(Protocol):
+    """Built from its block of the config and a `Task`, before anything is written."""
+
+    def new_rows(self, table: Table) -> torch.Tensor:
+        """One float32 row for each new token."""
