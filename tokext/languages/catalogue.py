@@ -157,7 +157,9 @@ def _checked(entry: Any, kinds: dict[str, type]) -> dict[str, Any]:
 
 
 def _script(catalogue: Catalogue, name: str, entry: dict[str, Any]) -> Script:
-    values = {key: _class_body(key, value) if isinstance(value, str) else value for key, value in entry.items()}
+    values: dict[str, Any] = {
+        key: _class_body(key, value) if isinstance(value, str) else value for key, value in entry.items()
+    }
     script = replace(catalogue.scripts.get(name) or unicode_script(name) or Script(name, ""), **values)
     if not script.characters:
         raise _invalid("no `characters` are given", "List the characters that make a token residual.")
@@ -178,7 +180,9 @@ def _class_body(key: str, given: str) -> str:
 
 
 def _profile(catalogue: Catalogue, name: str, entry: dict[str, Any]) -> Profile:
-    values = {key: tuple(map(_name, value)) if isinstance(value, list) else value for key, value in entry.items()}
+    values: dict[str, Any] = {
+        key: tuple(map(_name, value)) if isinstance(value, list) else value for key, value in entry.items()
+    }
     profile = replace(catalogue.profiles.get(name) or Profile(name, ""), **values)
     if not profile.remove_script:
         raise _invalid("no `remove_script` is given", "Name the language's script.")
