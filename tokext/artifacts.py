@@ -134,3 +134,26 @@ class CheckReport(Report):
     subject: str
     passed: bool
     checks: list[Check]
+
+
+class RunReport(Report):
+    """How a pipeline run ended."""
+
+    model_name: str
+    version: str
+    new_version: bool
+    aliases: list[str]
+    checkpoint_uri: str
+    tracking_uri: str
+    mlflow_run_id: str
+    headline_metric: Literal["fertility", "chars_per_token"]
+    metrics: dict[str, float]
+    gates: CheckReport
+    warnings: list[str]
+
+
+class Fingerprint(Report):
+    """An input from outside the pipeline: a digest of its contents, and the keys that find exactly those again."""
+
+    digest: str
+    pinned: dict[str, Any]

@@ -63,7 +63,7 @@ def _explain(root: type[Config], detail: ErrorDetails) -> TokextError:
     return TokextError(name, f"`{key}` can't be {detail['input']!r}", f"{problem.removeprefix('Value error, ')}.")
 
 
-def _blocks(model: type[Config]) -> dict[str, type[Config]]:
+def blocks(model: type[Config]) -> dict[str, type[Config]]:
     return {
         name: kind
         for name, field in model.model_fields.items()
@@ -73,9 +73,9 @@ def _blocks(model: type[Config]) -> dict[str, type[Config]]:
 
 
 def _block_at(model: type[Config], path: list[str]) -> type[Config]:
-    return _block_at(_blocks(model)[path[0]], path[1:]) if path else model
+    return _block_at(blocks(model)[path[0]], path[1:]) if path else model
 
 
 def _dotted_keys(model: type[Config]) -> list[str]:
-    nested = [f"{name}.{key}" for name, block in _blocks(model).items() for key in _dotted_keys(block)]
+    nested = [f"{name}.{key}" for name, block in blocks(model).items() for key in _dotted_keys(block)]
     return sorted([*model.model_fields, *nested], key=lambda key: key.count("."))

@@ -8,7 +8,7 @@ from tokext.config.base import Config
 from tokext.errors import TokextError
 
 TRAINING_DOC_CAP = 1_000_000
-RETENTION_DOC_CAP = 10_000
+SCORING_DOC_CAP = 10_000
 
 
 class CorpusConfig(Config):
@@ -60,3 +60,6 @@ class CorpusConfig(Config):
     def doc_cap(self, default: int = 0) -> int:
         """The most documents to read; 0 is all."""
         return next((cap for cap in (self.samples, self.num_docs) if cap is not None), default)
+
+
+ENGLISH_SAMPLE = CorpusConfig(path="sample:english")

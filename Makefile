@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.installed
+
+export ZENML_ANALYTICS_OPT_IN := false
+export MLFLOW_DISABLE_TELEMETRY := true
+
+.PHONY: run test lint docs setup
+
+run: $(READY)
+	$(BIN)/zenml pipeline run extend_and_eval $(if $(CONFIG),-c "$(CONFIG)")
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+# mypy reads the source as a wheel lays it out, with the three ZenML folders inside the package.
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed
+	cp -R tokext extend_and_eval.py build/typed && cp -R materializers pipelines steps build/typed/tokext
+	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache .
+
+docs: $(READY)
+	$(BIN)/python -m tokext.cli.reference > docs/config.md
+
+setup: $(READY)
+
+# pip installs torch, so that its own settings choose the build; uv is far faster for the rest.
+$(READY): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "tokext needs Python 3.11 or later: set PYTHON=.")'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt uv torch
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode --constraint constraints.txt \
+		--config-settings editable_mode=compat --editable '.[dev]'
+	touch $@

@@ -1,0 +1,66 @@
+"""What our materializers share: versioned JSON files, and a page that describes the artifact."""
+
+import gzip
+import html
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+from tabulate import tabulate
+from zenml.enums import VisualizationType
+from zenml.materializers.base_materializer import BaseMaterializer
+
+from tokext.materializers.sources import pin_source
+from tokext.outputs import FORMAT_VERSION, check_format
+from tokext.redact import redact
+
+Table = tuple[str, Iterable[Sequence[Any]]]
+"""A heading, and rows."""
+
+PREVIEW_ROWS = 50
+_PAGE = """<!doctype html><meta charset="utf-8">
+<style>body {{ font-family: sans-serif }} td {{ padding: 2px 12px; white-space: pre-wrap; unicode-bidi: plaintext }}</style>
+{}"""
+
+
+class TokextMaterializer(BaseMaterializer):
+    SKIP_REGISTRATION: ClassVar[bool] = True
+
+    def __init_subclass__(cls) -> None:
+        for recorded in (cls, *cls.ASSOCIATED_TYPES):
+            pin_source(recorded)
+
+    def facts(self, data: Any) -> dict[str, Any]:
+        """The artifact's metadata, which also opens its page."""
+        raise NotImplementedError
+
+    def previews(self, data: Any) -> list[Table]:
+        return []
+
+    def extract_metadata(self, data: Any) -> dict[str, Any]:
+        facts = self.facts(data).items()
+        return {key: redact(value) if isinstance(value, str) else value for key, value in facts if value is not None}
+
+    def save_visualizations(self, data: Any) -> dict[str, VisualizationType]:
+        tables = [(type(data).__name__, self.extract_metadata(data).items()), *self.previews(data)]
+        # tabulate's `html` format escapes the cells, which hold corpus text.
+        body = "".join(
+            f"<h3>{html.escape(title)}</h3>{tabulate(list(rows), tablefmt='html', disable_numparse=True)}"
+            for title, rows in tables
+        )
+        uri = f"{self.uri}/visualization.html"
+        with self.artifact_store.open(uri, "wb") as file:
+            file.write(_PAGE.format(body).encode())
+        return {uri: VisualizationType.HTML}
+
+    def write_json(self, name: str, data: dict[str, Any]) -> None:
+        payload = json.dumps({"format_version": FORMAT_VERSION, **data}, ensure_ascii=False).encode()
+        with self.artifact_store.open(f"{self.uri}/{name}", "wb") as file:
+            file.write(gzip.compress(payload, compresslevel=1) if name.endswith(".gz") else payload)
+
+    def read_json(self, name: str) -> dict[str, Any]:
+        with self.artifact_store.open(f"{self.uri}/{name}", "rb") as file:
+            payload = file.read()
+        data: dict[str, Any] = json.loads(gzip.decompress(payload) if name.endswith(".gz") else payload)
+        check_format(data, self.uri)
+        return data

@@ -1,0 +1,76 @@
+"""Tokenizer and checkpoint folders, stored as plain files: no archive, and on a local store no copy."""
+
+import shutil
+from itertools import islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+from tokenizers import Tokenizer
+from zenml.enums import ArtifactType
+from zenml.utils import io_utils
+
+from tokext.artifacts import SUMMARY, Checkpoint, ExtendedTokenizer
+from tokext.digests import folder_digest, json_digest
+from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
+from tokext.outputs import MANIFEST, check_format, list_files, read_json
+
+FILES = "files"
+
+
+class FolderMaterializer(TokextMaterializer):
+    SKIP_REGISTRATION: ClassVar[bool] = True
+
+    def local_folder(self) -> Path:
+        """Where the files are on a local store; else a scratch path that lasts as long as the step."""
+        if not io_utils.is_remote(self.uri):
+            return Path(self.uri) / FILES
+        with self.get_temporary_directory(delete_at_exit=False) as scratch:
+            return Path(scratch) / FILES
+
+    def save(self, data: ExtendedTokenizer | Checkpoint) -> None:
+        if io_utils.is_remote(self.uri):
+            io_utils.copy_dir(str(data.path), f"{self.uri}/{FILES}")
+        elif data.path.resolve() != self.local_folder().resolve():
+            shutil.copytree(data.path, self.local_folder())
+
+    def load(self, data_type: type[Any]) -> Any:
+        folder = self.local_folder()
+        if io_utils.is_remote(self.uri):
+            io_utils.copy_dir(f"{self.uri}/{FILES}", str(folder))
+        check_format(read_json(folder / MANIFEST), self.uri)
+        return data_type(folder)
+
+
+class TokenizerMaterializer(FolderMaterializer):
+    ASSOCIATED_TYPES = (ExtendedTokenizer,)
+    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.MODEL
+
+    def facts(self, data: ExtendedTokenizer) -> dict[str, Any]:
+        summary = data.summary
+        keys = ("model_id", "method", "language", "base_vocab_size", "final_vocab_size", "tokens_spliced", "removed")
+        return {key: summary.get(key) for key in keys} | {"pretokenizer": summary["pretokenizer"]["decision"]}
+
+    def previews(self, data: ExtendedTokenizer) -> list[Table]:
+        end, count = data.summary["final_vocab_size"], data.summary["tokens_spliced"]
+        tokenizer = Tokenizer.from_file(str(data.path / "tokenizer.json"))
+        ids = islice(range(end - count, end), PREVIEW_ROWS)
+        return [("First new tokens", [(id_, f"“{tokenizer.decode([id_])}”") for id_ in ids])]
+
+    def compute_content_hash(self, data: ExtendedTokenizer) -> str:
+        # Later steps read the language from the summary, whose timings differ from run to run.
+        language = [data.summary[key] for key in ("language", "script_normalizer", "remove_script")]
+        return json_digest([folder_digest(data.path, set(list_files(data.path)) - {SUMMARY}), language])
+
+
+class CheckpointMaterializer(FolderMaterializer):
+    ASSOCIATED_TYPES = (Checkpoint,)
+    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.MODEL
+
+    def facts(self, data: Checkpoint) -> dict[str, Any]:
+        return {key: value for key, value in data.summary.items() if not isinstance(value, dict)}
+
+    def previews(self, data: Checkpoint) -> list[Table]:
+        return [("Files", [(name, f"{(data.path / name).stat().st_size:,} bytes") for name in list_files(data.path)])]
+
+    def compute_content_hash(self, data: Checkpoint) -> str:
+        return folder_digest(data.path)

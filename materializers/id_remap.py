@@ -1,0 +1,31 @@
+"""The map from the base's ids to the extended tokenizer's."""
+
+from itertools import islice
+from typing import Any
+
+from zenml.enums import ArtifactType
+
+from tokext.artifacts import IdRemap
+from tokext.digests import json_digest
+from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
+
+
+class IdRemapMaterializer(TokextMaterializer):
+    ASSOCIATED_TYPES = (IdRemap,)
+    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA
+
+    def save(self, data: IdRemap) -> None:
+        self.write_json("id_remap.json.gz", {"new_ids": data.new_ids})
+
+    def load(self, data_type: type[Any]) -> IdRemap:
+        return IdRemap({int(old): new for old, new in self.read_json("id_remap.json.gz")["new_ids"].items()})
+
+    def facts(self, data: IdRemap) -> dict[str, Any]:
+        return {"survivors": len(data.new_ids), "moved": sum(old != new for old, new in data.new_ids.items())}
+
+    def previews(self, data: IdRemap) -> list[Table]:
+        moved = ((old, "→", new) for old, new in data.new_ids.items() if old != new)
+        return [("First ids that moved", islice(moved, PREVIEW_ROWS))]
+
+    def compute_content_hash(self, data: IdRemap) -> str:
+        return json_digest(data.new_ids)

@@ -1,0 +1,33 @@
+"""Reports, and the fingerprints of inputs."""
+
+from typing import Any
+
+from zenml.enums import ArtifactType
+
+from tokext.artifacts import BpbReport, CheckReport, FertilityReport, Fingerprint, Report, RunReport
+from tokext.materializers.base import Table, TokextMaterializer
+from tokext.nested import flatten
+
+
+class ReportMaterializer(TokextMaterializer):
+    ASSOCIATED_TYPES = (BpbReport, CheckReport, FertilityReport, Fingerprint, RunReport)
+    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA_ANALYSIS
+
+    def save(self, data: Report) -> None:
+        self.write_json("report.json", data.model_dump(mode="json"))
+
+    def load(self, data_type: type[Any]) -> Any:
+        return data_type.model_validate(self.read_json("report.json"))
+
+    def facts(self, data: Report) -> dict[str, Any]:
+        return {key: value for key, value in flatten(data.model_dump(mode="json")) if not key.endswith("checks")}
+
+    def previews(self, data: Report) -> list[Table]:
+        report = data.gates if isinstance(data, RunReport) else data
+        if not isinstance(report, CheckReport):
+            return []
+        return [("Checks", [(check.name, check.status, check.detail) for check in report.checks])]
+
+    def compute_content_hash(self, data: Report) -> str | None:
+        """An input that is fingerprinted again with the same digest keeps the steps after it cached."""
+        return data.digest if isinstance(data, Fingerprint) else None

@@ -1,0 +1,16 @@
+"""Stable import paths for what ZenML records."""
+
+from typing import Any, TypeVar
+
+from zenml.config.source import Source, SourceType
+from zenml.utils.source_utils import ZENML_SOURCE_ATTRIBUTE_NAME
+
+Named = TypeVar("Named", bound=Any)
+
+
+def pin_source(target: Named) -> Named:
+    """Have ZenML record `tokext.steps.x`. In a checkout it would go by file path and record `steps.x`, which
+    no installed copy can load, and which may be the user's own package."""
+    source = Source(module=target.__module__, attribute=target.__name__, type=SourceType.UNKNOWN)
+    setattr(target, ZENML_SOURCE_ATTRIBUTE_NAME, source)
+    return target

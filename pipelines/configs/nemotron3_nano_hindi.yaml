@@ -1,0 +1,21 @@
+# Nemotron 3 Nano for Hindi. The base is about 60 GB: scoring it needs a GPU, and the run as much disk again.
+parameters:
+  model_id: nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-Base-BF16
+  language: hindi
+  corpus:
+    hf_dataset: ai4bharat/sangraha
+    hf_name: verified
+    hf_split: hin
+    samples: 1000000
+  retention_corpus:
+    hf_dataset: wikimedia/wikipedia
+    hf_name: 20231101.en
+    samples: 1000
+  extend:
+    method: add
+    extension_size: 30000
+    target_script_only: true
+  init_embeddings:
+    method: subword
+  eval_init:
+    max_docs: 500

@@ -1,0 +1,21 @@
+# Nemotron 3 Nano for Vietnamese. The base is about 60 GB: scoring it needs a GPU, and the run as much disk again.
+parameters:
+  model_id: nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B-Base-BF16
+  language: vietnamese
+  corpus:
+    hf_dataset: HuggingFaceFW/fineweb-2
+    hf_name: vie_Latn
+    hf_split: train
+    samples: 1000000
+  retention_corpus:
+    hf_dataset: wikimedia/wikipedia
+    hf_name: 20231101.en
+    samples: 1000
+  extend:
+    method: add
+    extension_size: 30000
+    target_script_only: true
+  init_embeddings:
+    method: subword
+  eval_init:
+    max_docs: 500

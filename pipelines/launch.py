@@ -1,0 +1,105 @@
+"""Making a ZenML pipeline behave like our commands: strict config files, named errors, a closing table."""
+
+import logging
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import click
+import yaml
+from zenml.client import Client
+from zenml.config.pipeline_run_configuration import PipelineRunConfiguration
+from zenml.models import PipelineRunResponse
+from zenml.pipelines.pipeline_definition import Pipeline
+
+from tokext.artifacts import RunReport
+from tokext.cli.tables import describe_run
+from tokext.config.pipeline import PipelineConfig, read_pipeline_file
+from tokext.corpus.reader import Corpus
+from tokext.errors import TokextError, did_you_mean
+from tokext.hub import local_folder
+
+
+class TokextPipeline(Pipeline):
+    def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Pipeline:  # type: ignore[override]
+        """ZenML passes over keys that it doesn't know, so a typo would run the demo. Read the file strictly first."""
+        if config_path:
+            with _errors_as_messages():
+                parameters, zenml_keys = read_pipeline_file(config_path)
+                config_path = write_run_file(PipelineConfig.parse(parameters), zenml_keys)
+        return super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
+        with _errors_as_messages():
+            run = super().__call__(*args, **kwargs)
+            if run is not None and run.status.is_finished and not run.status.is_successful:
+                raise _failure_of(run)  # remote orchestrators raise nothing themselves
+        if run is not None and _under_zenml_command():
+            from zenml_cli import clean_output
+
+            clean_output(describe(run))
+        return run
+
+
+def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
+    known = list(PipelineRunConfiguration.model_fields)
+    for key in sorted(zenml_keys.keys() - known):
+        hint = "Move it under `parameters`." if key in PipelineConfig.model_fields else did_you_mean(key, known)
+        raise TokextError("unknown_key", f"`{key}` is not one of ZenML's keys", hint.strip() or "Remove it.")
+    with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=_scratch().name, delete=False) as file:
+        yaml.safe_dump({**zenml_keys, "parameters": config.as_configured()}, file)
+    return file.name
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """Lasts as long as the process, because ZenML reads a run's file again at each launch."""
+    return tempfile.TemporaryDirectory(prefix="tokext-")
+
+
+def check_inputs(config: PipelineConfig) -> None:
+    """Refuse a mistyped path before any step starts. On a cluster only the pods can tell."""
+    if Client().active_stack.orchestrator.config.is_local:
+        local_folder(config.model_id)
+        for corpus in filter(None, (config.corpus, config.eval_corpus, config.retention_corpus)):
+            Corpus(corpus)
+
+
+def describe(run: PipelineRunResponse) -> str:
+    return describe_run(run_report(run)) if run.status.is_finished else f"Submitted run {run.name}."
+
+
+def run_report(run: PipelineRunResponse) -> RunReport:
+    report: RunReport = run.steps["gate_and_register"].output.load()
+    return report
+
+
+def _failure_of(run: PipelineRunResponse) -> TokextError:
+    failed = ", ".join(name for name, step in run.steps.items() if step.status.is_failed) or "its orchestrator"
+    return TokextError("pipeline_failed", f"run {run.name} failed in {failed}", "Read its logs in ZenML.")
+
+
+def _under_zenml_command() -> bool:
+    return "zenml_cli" in sys.modules and click.get_current_context(silent=True) is not None
+
+
+def _is_not_a_users_error(record: logging.LogRecord) -> bool:
+    return not (record.exc_info and isinstance(record.exc_info[1], TokextError))
+
+
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    orchestrator_log = logging.getLogger("zenml.orchestrators.local.local_orchestrator")
+    orchestrator_log.addFilter(_is_not_a_users_error)
+    try:
+        yield
+    except TokextError as error:
+        if not _under_zenml_command():
+            raise
+        print(error, file=sys.stderr)
+        raise SystemExit(1) from None
+    finally:
+        orchestrator_log.removeFilter(_is_not_a_users_error)

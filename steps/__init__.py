@@ -1,0 +1,1 @@
+"""ZenML steps: keys and artifacts in, a library call, typed artifacts out."""

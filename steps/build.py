@@ -1,0 +1,61 @@
+"""Steps that make the tokenizer and the checkpoint."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from zenml import get_step_context
+
+import tokext
+from tokext.artifacts import Checkpoint, CheckReport, Documents, ExtendedTokenizer, Fingerprint, IdRemap, WordCounts
+from tokext.config.extend import ExtendConfig
+from tokext.config.init_embeddings import InitEmbeddingsConfig
+from tokext.config.verify import VerifyConfig
+from tokext.errors import TokextError
+from tokext.materializers.folders import FolderMaterializer
+from tokext.steps.definition import Keys, cached_step
+from tokext.tokenizer.load import load_tokenizer, read_id_remap
+
+
+@cached_step
+def extend_tokenizer(
+    base: Fingerprint, word_counts: WordCounts, retention_text: Documents, keys: Keys
+) -> tuple[Annotated[ExtendedTokenizer, "tokenizer"], Annotated[IdRemap, "id_remap"]]:
+    from tokext.stages.extend import extend_from_counts  # a run that is served from the cache needn't import the stages
+
+    started = time.perf_counter()
+    config = ExtendConfig.parse(keys | base.pinned)
+    loaded = load_tokenizer(**base.pinned)
+    tokenizer = extend_from_counts(config, loaded, word_counts, retention_text, _output_folder("tokenizer"), started)
+    return tokenizer, read_id_remap(tokenizer.path) or IdRemap({id_: id_ for id_ in range(len(loaded.bpe))})
+
+
+@cached_step
+def init_embeddings(base: Fingerprint, tokenizer: ExtendedTokenizer, keys: Keys) -> Annotated[Checkpoint, "checkpoint"]:
+    folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
+    return tokext.init_embeddings(InitEmbeddingsConfig.parse(keys | _base_keys(base, "base_model") | folders))
+
+
+@cached_step
+def verify_checkpoint(
+    base: Fingerprint, checkpoint: Checkpoint, retention_text: Documents, pad_to_multiple_of: int
+) -> Annotated[CheckReport, "verification"]:
+    from tokext.stages.verify import audit
+
+    keys = {"path": checkpoint.path, "pad_to_multiple_of": pad_to_multiple_of}
+    report = audit(VerifyConfig.parse(keys | _base_keys(base, "base")), retention_text)
+    if faults := [f"{check.name} ({check.detail})" for check in report.checks if check.status == "fail"]:
+        raise TokextError(
+            "verification_failed",
+            f"the checkpoint fails {'; '.join(faults)}",
+            "Nothing was registered. Report this to tokext's maintainers, with the base's name.",
+        )
+    return report
+
+
+def _base_keys(base: Fingerprint, model_key: str) -> Keys:
+    return {model_key if key == "model_id" else key: value for key, value in base.pinned.items()}
+
+
+def _output_folder(output: str) -> Path:
+    return FolderMaterializer(get_step_context().get_output_artifact_uri(output)).local_folder()

@@ -1,0 +1,68 @@
+"""What ZenML's cache doesn't see by itself: our code, and artifacts whose files are gone."""
+
+import logging
+import os
+import uuid
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from zenml import log_metadata
+from zenml.client import Client
+from zenml.enums import ExecutionStatus
+from zenml.io import fileio
+from zenml.models import StepRunResponse
+from zenml.utils.pagination_utils import depaginate
+
+from tokext.digests import file_digest, json_digest
+from tokext.materializers.sources import pin_source
+
+logger = logging.getLogger(__name__)
+
+CODE_KEY = "tokext_code"
+_PACKAGES = ("tokext", "tokext.materializers", "tokext.steps")
+_LIBRARIES = ("tokenizers", "torch", "transformers")
+
+
+@pin_source
+def code_digest() -> str:
+    files = {}
+    for package in _PACKAGES:
+        root = Path(import_module(package).__path__[0])
+        for path in [*root.rglob("*.py"), *root.rglob("*.toml")]:
+            files[f"{package.replace('.', '/')}/{path.relative_to(root)}"] = file_digest(path)
+    if profiles := os.environ.get("TOKEXT_LANGUAGES"):
+        files["profiles"] = file_digest(Path(profiles).expanduser())
+    return json_digest([files, [version(library) for library in _LIBRARIES]])
+
+
+@pin_source
+def never_the_same() -> str:
+    return uuid.uuid4().hex
+
+
+def expire_steps_without_files() -> None:
+    """Take our earlier steps out of the cache if their outputs were deleted from the active store."""
+    client = Client()
+    store_id = client.active_stack.artifact_store.id
+    # Steps of other code can't be hit anyway, which keeps this list short.
+    query = {"status": ExecutionStatus.COMPLETED.value, "run_metadata": f"{CODE_KEY}:{code_digest()}"}
+    for step_run in depaginate(client.list_run_steps, cache_expired=False, hydrate=True, **query):
+        if _lost_files(step_run, store_id):
+            logger.info("The output of an earlier `%s` is gone, so it leaves the cache.", step_run.name)
+            client.update_step_run(step_run.id, cache_expires_at=step_run.created)
+
+
+@pin_source
+def mark_as_cacheable() -> None:
+    log_metadata({CODE_KEY: code_digest()})
+
+
+def _lost_files(step_run: StepRunResponse, store_id: uuid.UUID) -> bool:
+    outputs = step_run.regular_outputs.values()
+    uris = [artifact.uri for artifact in outputs if artifact.artifact_store_id == store_id]
+    return len(outputs) < len(step_run.config.outputs) or not all(map(_has_payload, uris))
+
+
+def _has_payload(uri: str) -> bool:
+    return fileio.exists(uri) and bool(set(fileio.listdir(uri)) - {"visualization.html"})

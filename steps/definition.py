@@ -1,0 +1,39 @@
+"""The decorators that make our steps."""
+
+from collections.abc import Callable
+from typing import Any
+
+from zenml import get_step_context, step
+from zenml.config import CachePolicy
+from zenml.steps import BaseStep
+
+# Importing a materializer registers it for its types.
+from tokext.materializers import folders, id_remap, reports, texts  # noqa: F401
+from tokext.materializers.sources import pin_source
+from tokext.redact import redact
+from tokext.registry.store import connect
+from tokext.steps.caching import code_digest, mark_as_cacheable, never_the_same
+
+MLFLOW_RUN_KEY = "mlflow_run_id"
+Keys = dict[str, Any]
+"""A config block, as configured. ZenML would fill a model's defaults in, and lose which keys the user set."""
+
+
+def cached_step(function: Callable[..., Any]) -> BaseStep:
+    policy = CachePolicy(cache_func=code_digest)
+    return step(pin_source(function), cache_policy=policy, on_success=mark_as_cacheable, on_failure=fail_mlflow_run)
+
+
+def uncached_step(function: Callable[..., Any]) -> BaseStep:
+    # `enable_cache: true` in a run's YAML overrules the flag, and would hide changed inputs; the key stops that.
+    policy = CachePolicy(cache_func=never_the_same)
+    return step(pin_source(function), enable_cache=False, cache_policy=policy, on_failure=fail_mlflow_run)
+
+
+@pin_source
+def fail_mlflow_run(exception: BaseException) -> None:
+    context = get_step_context()
+    if run_id := context.pipeline_run.run_metadata.get(MLFLOW_RUN_KEY):
+        with connect() as client:
+            client.set_tag(str(run_id), "tokext.error", redact(f"{context.step_name}: {exception}")[:1000])
+            client.set_terminated(str(run_id), "FAILED")

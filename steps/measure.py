@@ -1,0 +1,48 @@
+"""Steps that measure the base and the result on the same text."""
+
+from typing import Annotated
+
+from tokext.artifacts import BpbReport, Checkpoint, Documents, ExtendedTokenizer, FertilityReport, Fingerprint
+from tokext.config.eval_init import ScoringOptions
+from tokext.steps.definition import Keys, cached_step
+from tokext.tokenizer.load import load_tokenizer
+
+
+@cached_step
+def evaluate_base(base: Fingerprint, text: Documents) -> Annotated[FertilityReport, "base_fertility"]:
+    from tokext.stages.evaluate import measure_fertility
+
+    return measure_fertility(load_tokenizer(**base.pinned), text, name=base.pinned["model_id"], label="base")
+
+
+@cached_step
+def evaluate_tokenizer(
+    tokenizer: ExtendedTokenizer, text: Documents, label: str
+) -> Annotated[FertilityReport, "fertility"]:
+    from tokext.stages.evaluate import measure_fertility
+
+    return measure_fertility(load_tokenizer(str(tokenizer.path)), text, name=str(tokenizer.path), label=label)
+
+
+@cached_step
+def score_base(
+    base: Fingerprint, target: Documents, retention: Documents, keys: Keys
+) -> tuple[Annotated[BpbReport, "base_target_bpb"], Annotated[BpbReport, "base_retention_bpb"]]:
+    from tokext.stages.eval_init import REFERENCE_LABEL
+
+    return _score(base.pinned, REFERENCE_LABEL, target, retention, keys)
+
+
+@cached_step
+def score_checkpoint(
+    base: Fingerprint, checkpoint: Checkpoint, target: Documents, retention: Documents, label: str, keys: Keys
+) -> tuple[Annotated[BpbReport, "target_bpb"], Annotated[BpbReport, "retention_bpb"]]:
+    return _score(base.pinned | {"model_id": str(checkpoint.path), "revision": None}, label, target, retention, keys)
+
+
+def _score(model: Keys, label: str, target: Documents, retention: Documents, keys: Keys) -> tuple[BpbReport, BpbReport]:
+    from tokext.stages.eval_init import score_model
+
+    texts = {"target": target, "retention": retention}
+    reports = score_model(label=label, texts=texts, options=ScoringOptions.parse(keys), **model)
+    return reports["target"], reports["retention"]

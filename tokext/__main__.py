@@ -1,0 +1,3 @@
+from tokext.cli.main import main
+
+raise SystemExit(main())

@@ -1,0 +1,120 @@
+"""What each command does with its keys. Heavy imports wait until the config has been accepted."""
+
+import json
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import tokext
+from tokext.cli import tables
+from tokext.config.base import Config
+from tokext.config.eval_init import EvalInitConfig
+from tokext.config.evaluate import EvaluateConfig
+from tokext.config.extend import ExtendConfig
+from tokext.config.handoff import HandoffConfig
+from tokext.config.init_embeddings import InitEmbeddingsConfig
+from tokext.config.pipeline import PipelineConfig
+from tokext.config.verify import VerifyConfig
+from tokext.languages import profiles
+
+
+@dataclass(frozen=True)
+class Outcome:
+    text: str
+    data: Any
+    """What `--json` prints."""
+    exit_code: int = 0
+
+    def render(self, as_json: bool) -> str:
+        return json.dumps(self.data, indent=2, ensure_ascii=False) if as_json else self.text
+
+
+@dataclass(frozen=True)
+class Command:
+    summary: str
+    config: type[Config]
+    run: Callable[..., Outcome]
+    positional: str | None = None
+    """The key that a first argument without `=` sets."""
+
+
+def _extend(config: ExtendConfig) -> Outcome:
+    config.target_language(config.language)
+    summary = tokext.extend(config).summary
+    keys = ("method", "base_vocab_size", "removed", "tokens_requested", "tokens_spliced", "final_vocab_size")
+    facts = {
+        **{key: summary.get(key) for key in keys},
+        "pretokenizer": summary["pretokenizer"]["decision"],
+        "retention": "{lines_changed:,} of {lines:,} lines changed ids".format_map(summary["retention"]),
+        "output": summary["output"],
+    }
+    return Outcome(tables.describe_facts(facts), summary)
+
+
+def _init_embeddings(config: InitEmbeddingsConfig) -> Outcome:
+    checkpoint = tokext.init_embeddings(config)
+    summary = checkpoint.summary | {"output": str(checkpoint.path)}
+    keys = ("arm", "method", "vocab_size", "padded_vocab_size", "tied", "dtype", "output")
+    return Outcome(tables.describe_facts({key: summary[key] for key in keys}), summary)
+
+
+def _evaluate(config: EvaluateConfig) -> Outcome:
+    report = tokext.evaluate(config)
+    return Outcome(tables.describe_fertility(report), report.model_dump())
+
+
+def _eval_init(config: EvalInitConfig) -> Outcome:
+    from tokext.stages.eval_init import REFERENCE_LABEL
+
+    report = tokext.eval_init(config)
+    return Outcome(tables.describe_bpb(report, REFERENCE_LABEL), report.model_dump())
+
+
+def _verify(config: VerifyConfig) -> Outcome:
+    report = tokext.verify(config)
+    faults = sum(check.status == "fail" for check in report.checks)
+    verdict = f"{faults} of {len(report.checks)} checks failed." if faults else "No fault found."
+    return Outcome(f"{tables.describe_checks(report)}\n\n{verdict}", report.model_dump(), exit_code=int(faults > 0))
+
+
+def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
+    with redirect_stdout(sys.stderr):  # ZenML logs to stdout
+        from zenml.client import Client
+        from zenml.utils.source_utils import set_custom_source_root
+
+        from tokext.pipelines import launch
+        from tokext.pipelines.extend_and_eval import extend_and_eval
+
+        if not Client.find_repository():
+            set_custom_source_root(str(Path.cwd()))  # as `zenml pipeline run` does
+        run = extend_and_eval.with_options(config_path=launch.write_run_file(config, zenml_keys))()
+        if run is None:
+            return Outcome("Scheduled.", {})
+        return Outcome(launch.describe(run), launch.run_report(run).model_dump() if run.status.is_finished else {})
+
+
+def _handoff(config: HandoffConfig) -> Outcome:
+    with redirect_stdout(sys.stderr):
+        from tokext.registry.handoff import handoff
+
+        manifest = handoff(config)
+    return Outcome(manifest["hf_model_path"], manifest)
+
+
+def _languages(_: Config) -> Outcome:
+    return Outcome(tables.describe_languages(), {name: asdict(p) for name, p in profiles().items()})
+
+
+COMMANDS = {
+    "run": Command("Run the extend_and_eval pipeline.", PipelineConfig, _run),
+    "extend": Command("Extend a base's tokenizer for a language.", ExtendConfig, _extend),
+    "init_embeddings": Command("Resize a model to an extended tokenizer.", InitEmbeddingsConfig, _init_embeddings),
+    "evaluate": Command("Measure a tokenizer's fertility.", EvaluateConfig, _evaluate),
+    "eval_init": Command("Measure models' bits per byte.", EvalInitConfig, _eval_init),
+    "verify": Command("Audit a tokenizer or checkpoint against its base.", VerifyConfig, _verify, "path"),
+    "handoff": Command("Fetch a registered version, and print its folder.", HandoffConfig, _handoff, "model"),
+    "languages": Command("List the language profiles.", Config, _languages),
+}

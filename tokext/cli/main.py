@@ -1,0 +1,82 @@
+"""Arguments in, a result on stdout; or a named error on stderr."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from tokext.cli.commands import COMMANDS, Outcome
+from tokext.cli.reference import keys_help
+from tokext.config.pipeline import PipelineConfig, read_pipeline_file
+from tokext.config.reader import apply_overrides, read_yaml
+from tokext.errors import TokextError, did_you_mean
+
+# 1 is `verify`'s verdict, which scripts must be able to tell from a failure to check at all.
+_EXIT_ERROR = 2
+_EXIT_INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print(_overview())
+        return 0
+    if arguments[0] == "--version":
+        print(version("tokext"))
+        return 0
+    try:
+        name = arguments[0].replace("-", "_")
+        options = _parser(name).parse_intermixed_args(arguments[1:])
+        _log_to_stderr(name)
+        outcome = _execute(name, options.config, options.overrides)
+    except TokextError as error:
+        print(error, file=sys.stderr)
+        return _EXIT_ERROR
+    except KeyboardInterrupt:
+        return _EXIT_INTERRUPTED
+    print(outcome.render(options.json))
+    return outcome.exit_code
+
+
+def _execute(name: str, config_file: str | None, overrides: list[str]) -> Outcome:
+    command = COMMANDS[name]
+    if command.positional and overrides and "=" not in overrides[0].split("/")[0]:
+        overrides = [f"{command.positional}={overrides[0]}", *overrides[1:]]
+    if command.config is PipelineConfig:
+        keys, zenml_keys = read_pipeline_file(config_file) if config_file else ({}, {})
+        return command.run(command.config.parse(apply_overrides(keys, overrides)), zenml_keys)
+    return command.run(command.config.parse(apply_overrides(read_yaml(config_file) if config_file else {}, overrides)))
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<17}{command.summary}" for name, command in COMMANDS.items())
+    usage = "usage: tokext COMMAND [-c FILE.yaml] [--json] [key=value ...]"
+    return f"{usage}\n\ncommands:\n{commands}\n\n`tokext COMMAND --help` lists a command's keys."
+
+
+def _parser(name: str) -> argparse.ArgumentParser:
+    if name not in COMMANDS:
+        raise TokextError("unknown_command", f"`{name}` is not a command", f"{did_you_mean(name, COMMANDS)}See --help.")
+    command = COMMANDS[name]
+    first = f" {command.positional.upper()}" if command.positional else ""
+    parser = argparse.ArgumentParser(
+        prog=f"tokext {name}",
+        usage=f"%(prog)s{first} [-c FILE.yaml] [--json] [key=value ...]",
+        description=command.summary,
+        epilog=keys_help(command.config),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("-c", "--config", metavar="FILE.yaml", help="keys to start from")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="keys that beat the file's; dotted if nested")
+    return parser
+
+
+def _log_to_stderr(name: str) -> None:
+    logger = logging.getLogger("tokext")
+    logger.setLevel(logging.INFO)
+    if name not in ("run", "handoff"):  # ZenML brings a handler of its own
+        handler = logging.StreamHandler(sys.stderr)
+        handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
+        logger.handlers = [handler]

@@ -1,0 +1,91 @@
+"""Results as text for a terminal."""
+
+import shlex
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from tabulate import tabulate
+
+from tokext.artifacts import BpbReport, CheckReport, FertilityReport, RunReport
+from tokext.languages import profiles
+
+_WIDTH = 100
+_COMPRESSION = {"fertility": "Tokens per word", "chars_per_token": "Characters per token"}
+
+
+def describe_facts(facts: Mapping[str, Any]) -> str:
+    rows = [(key, f"{value:,}" if type(value) is int else value) for key, value in facts.items() if value is not None]
+    return tabulate(rows, tablefmt="plain", disable_numparse=True)
+
+
+def _compression_metrics(headline: str) -> list[str]:
+    return sorted(_COMPRESSION, key=lambda metric: metric != headline)
+
+
+def describe_fertility(report: FertilityReport) -> str:
+    metrics = report.metrics.model_dump()
+    return describe_facts(
+        {
+            "Tokenizer": report.label,
+            **{_COMPRESSION[key]: f"{metrics[key]:.4f}" for key in _compression_metrics(report.headline_metric)},
+            "Vocabulary used": f"{report.metrics.unique_tokens_used:,} of {report.vocab_size:,}",
+            **{name.capitalize(): total for name, total in report.totals.model_dump().items()},
+        }
+    )
+
+
+def describe_bpb(report: BpbReport, reference_label: str) -> str:
+    base = report.results.get(reference_label)
+    rows = [
+        {
+            "Model": label,
+            "BPB": f"{result.bpb:.4f}",
+            **({"Δ BPB": f"{result.bpb - base.bpb:+.4f} ({result.bpb / base.bpb - 1:+.1%})"} if base else {}),
+            "Loss": f"{result.loss:.4f}",
+            "Perplexity": f"{result.perplexity:.2f}",
+            "Tokens": f"{result.num_tokens:,}",
+            "Bytes": f"{result.num_bytes:,}",
+        }
+        for label, result in report.results.items()
+    ]
+    note = "Loss and perplexity are per token, so they don't compare across tokenizers. Compare BPB."
+    return f"{tabulate(rows, 'keys', disable_numparse=True)}\n\n{note}"
+
+
+def describe_checks(report: CheckReport, heading: str = "Check") -> str:
+    rows = [(c.name, c.status.upper() if c.status == "fail" else c.status, c.detail) for c in report.checks]
+    return tabulate(rows, (heading, "Result", "Detail"), maxcolwidths=[None, None, 80], disable_numparse=True)
+
+
+def describe_languages() -> str:
+    rows = [(p.name, " ".join(p.codes), p.remove_script, p.script_normalizer) for _, p in sorted(profiles().items())]
+    return tabulate(rows, ("Language", "Codes", "Script", "Normalizer"))
+
+
+def describe_run(report: RunReport) -> str:
+    names = {key: _COMPRESSION[key] for key in _compression_metrics(report.headline_metric)}
+    names |= {"target_bpb": "Bits per byte, target", "retention_bpb": "Bits per byte, retention"}
+    pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
+    rows = [(name, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}") for name, (old, new) in pairs.items()]
+    alias = "ready" if "ready" in report.aliases else "candidate"
+    age = "new" if report.new_version else "already registered"
+    changed = "{retention_lines_changed:,.0f} of {retention_lines:,.0f} lines changed ids".format_map(report.metrics)
+    serves_itself = report.tracking_uri.startswith("http")
+    mlflow_ui = f"mlflow ui --backend-store-uri {shlex.quote(report.tracking_uri)}"
+    facts = {
+        "Retention": changed,
+        "Version": f"{report.model_name} {report.version} ({age}); aliases: {', '.join(report.aliases)}",
+        "Gates": None if report.gates.passed else "failed, so `ready` did not move",
+        "Checkpoint": report.checkpoint_uri,
+        "Hand-off": f"tokext handoff models:/{report.model_name}@{alias}",
+        "ZenML UI": "zenml login --local",
+        "MLflow UI": report.tracking_uri if serves_itself else mlflow_ui,
+    }
+    sections = [
+        tabulate(rows, ("", "Base", "Extended", "Change"), disable_numparse=True, colalign=["left", *["right"] * 3]),
+        describe_checks(report.gates, "Gate"),
+        *(textwrap.fill(f"Note: {warning}", _WIDTH) for warning in report.warnings),
+        describe_facts(facts),
+    ]
+    return "\n\n".join(sections)

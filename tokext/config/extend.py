@@ -1,0 +1,33 @@
+"""Keys of `tokext extend`."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from tokext.config.base import Config, LoadsModel
+from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
+from tokext.languages import Language, resolve_language
+
+
+class ExtendOptions(Config):
+    method: Literal["add", "replace", "expand"] = Field("add", description="How the new tokens enter the vocabulary.")
+    extension_size: PositiveInt = Field(30_000, description="The budget: how many tokens to add.")
+    script_normalizer: str | None = Field(None, description="Clean-up of the training text. Beats the profile.")
+    remove_script: str | None = Field(None, description="The target scripts, as a comma list. Beats the profile.")
+    pretokenizer: Literal["auto", "keep", "repair"] = Field(
+        "auto", description="What to do with a split pattern that cuts the target script's words."
+    )
+    target_script_only: bool = Field(False, description="Learn only tokens that are in the target language.")
+    max_distinct_words: int = Field(10_000_000, ge=2, description="Beyond this many, the rarest words are dropped.")
+    batch_size: PositiveInt = Field(1000, description="Documents counted between checks on memory.")
+
+    def target_language(self, language: str | None) -> Language:
+        return resolve_language(language, self.script_normalizer, self.remove_script)
+
+
+class ExtendConfig(ExtendOptions, LoadsModel):
+    model_id: str = Field(min_length=1, description="The base: a Hub id or a folder.")
+    language: str | None = Field(None, description="A profile's name or ISO code. Unset: Devanagari defaults.")
+    corpus: CorpusConfig = Field(description="The text to learn from.")
+    retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text whose ids ought not to change.")
+    output_dir: str = Field("output/tokenizer", min_length=1, description="The result goes in `output_dir/<method>`.")

@@ -1,0 +1,10 @@
+"""Keys of `tokext handoff`."""
+
+from pydantic import Field
+
+from tokext.config.base import Config
+
+
+class HandoffConfig(Config):
+    model: str = Field(description="`models:/NAME@ALIAS` or `models:/NAME/VERSION`: the command's first argument.")
+    output_dir: str | None = Field(None, description="Where to put it. Unset: `$TOKEXT_HOME/handoff/NAME/VERSION`.")

@@ -1,0 +1,112 @@
+"""Keys of the `extend_and_eval` pipeline."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+
+from tokext.config.base import Config, LoadsModel
+from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
+from tokext.config.eval_init import ScoringOptions
+from tokext.config.extend import ExtendOptions
+from tokext.config.init_embeddings import InitOptions
+from tokext.config.reader import read_yaml
+from tokext.errors import TokextError
+
+_DEMO_BUDGET = 400
+
+
+def _number_or_off(value: Any) -> float | str:
+    if value is False or str(value).lower() in ("off", "false", "no"):
+        return "off"
+    try:
+        if (number := float(str(value))) >= 0:
+            return number
+    except ValueError:
+        pass
+    raise ValueError("It should be a number that is not negative, or `off`")
+
+
+Limit = Annotated[float | Literal["off"], BeforeValidator(_number_or_off)]
+
+
+class GatesConfig(Config):
+    budget_delivered: bool = Field(True, description="`tokens_spliced` must equal `extension_size`.")
+    min_token_reduction: Limit = Field(0.05, description="The share by which held-out tokens must fall, or `off`.")
+    max_retention_bpb_ratio: Limit = Field(1.01, description="Retention BPB over the base's, at most; or `off`.")
+    max_target_bpb_ratio: Limit = Field(2.0, description="Target BPB over the base's, at most; or `off`.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_means_off(cls, data: Any) -> Any:
+        return (
+            {key: "off" if value is None else value for key, value in data.items()} if isinstance(data, dict) else data
+        )
+
+
+class HoldoutConfig(Config):
+    fraction: float = Field(0.1, gt=0, lt=1, description="The share of documents to hold out, without `eval_corpus`.")
+    max_docs: PositiveInt = Field(1000, description="Hold out no more than this many.")
+
+
+class EvaluateOptions(Config):
+    label: str = Field("extended", description="The result's label in the reports.")
+
+
+class RegistryConfig(Config):
+    name: str | None = Field(
+        None, pattern=r"^\w[\w.-]*$", description="The registered model. Unset: made from the base and the language."
+    )
+    experiment: str = Field("tokext", min_length=1, description="The MLflow experiment.")
+
+
+class PipelineConfig(LoadsModel):
+    model_id: str = Field("HuggingFaceTB/SmolLM2-135M", min_length=1, description="The base: a Hub id or a folder.")
+    language: str | None = Field(None, description="A profile's name or ISO code. Unset: Devanagari defaults.")
+    corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
+    eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: see `holdout`.")
+    retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text on which the model must stay as good.")
+    holdout: HoldoutConfig = Field(default_factory=HoldoutConfig, description="How evaluation text is held out.")
+    extend: ExtendOptions = Field(default_factory=ExtendOptions, description="The keys of `extend`.")
+    init_embeddings: InitOptions = Field(default_factory=InitOptions, description="The keys of `init_embeddings`.")
+    evaluate: EvaluateOptions = Field(default_factory=EvaluateOptions, description="The keys of `evaluate`.")
+    eval_init: ScoringOptions = Field(default_factory=ScoringOptions, description="The keys of `eval_init`.")
+    gates: GatesConfig = Field(default_factory=GatesConfig, description="What a version needs to become `ready`.")
+    registry: RegistryConfig = Field(default_factory=RegistryConfig, description="Names in MLflow.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _demo_without_a_corpus(cls, data: Any) -> Any:
+        """Only for Hindi: any other language must not be trained on the sample because a key was forgotten."""
+        if not isinstance(data, Mapping) or "corpus" in data or data.get("language") not in (None, "hindi"):
+            return data
+        extend = data.get("extend") or {}
+        extend = {"extension_size": _DEMO_BUDGET, **extend} if isinstance(extend, Mapping) else extend
+        return {**data, "language": "hindi", "corpus": {"path": "sample:hindi"}, "extend": extend}
+
+    @model_validator(mode="after")
+    def _language_is_known(self) -> Self:
+        self.extend.target_language(self.language)
+        return self
+
+    @property
+    def registered_name(self) -> str:
+        if self.registry.name:
+            return self.registry.name
+        folder = Path(self.model_id).expanduser()
+        base = folder.resolve().name if folder.is_dir() else self.model_id
+        language = self.extend.target_language(self.language)
+        return re.sub(r"[^\w.-]+", "-", f"{base}-{language.name}").strip("-.")
+
+
+def read_pipeline_file(path: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Our keys, and ZenML's. A file without `parameters:` holds only ours."""
+    data = read_yaml(path)
+    if "parameters" not in data:
+        return data, {}
+    if not isinstance(data["parameters"] or {}, dict):
+        raise TokextError("invalid_config_file", f"`parameters` in {path} holds no keys", "Indent the keys under it.")
+    zenml_keys = {key: value for key, value in read_yaml(path, typed=True).items() if key != "parameters"}
+    return data["parameters"] or {}, zenml_keys

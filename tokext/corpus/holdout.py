@@ -1,0 +1,55 @@
+"""Keeping evaluation text out of training."""
+
+import hashlib
+import heapq
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+
+def _position(text: str) -> float:
+    """Where a text falls in [0, 1). Copies that differ only in whitespace fall together."""
+    digest = hashlib.blake2b("".join(text.split()).encode(), digest_size=8).digest()
+    return int.from_bytes(digest) / 2**64
+
+
+class Holdout:
+    """Holds out the documents with the lowest hashes, so the choice depends on neither their order nor their files."""
+
+    overlap = 0
+
+    def __init__(self, fraction: float, max_docs: int) -> None:
+        self._fraction = fraction
+        self._max_docs = max_docs
+        self._copies: dict[float, Counter[str]] = {}
+        self._highest_first: list[float] = []
+
+    def training_documents(self, documents: Iterable[str]) -> Iterator[str]:
+        for text in documents:
+            position = _position(text)
+            if position >= self._fraction:
+                yield text
+                continue
+            if position not in self._copies:
+                self._copies[position] = Counter()
+                heapq.heappush(self._highest_first, -position)
+            self._copies[position][text] += 1
+            if len(self._copies) > self._max_docs:
+                yield from self._copies.pop(-heapq.heappop(self._highest_first)).elements()
+
+    @property
+    def texts(self) -> list[str]:
+        return [min(copies) for _, copies in sorted(self._copies.items())]
+
+
+class Overlap:
+    """Counts the documents of a user's evaluation set that also occur in the training text."""
+
+    def __init__(self, texts: list[str]) -> None:
+        self.texts = texts
+        self._unseen = Counter(map(_position, texts))
+        self.overlap = 0
+
+    def training_documents(self, documents: Iterable[str]) -> Iterator[str]:
+        for text in documents:
+            self.overlap += self._unseen.pop(_position(text), 0)
+            yield text

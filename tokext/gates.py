@@ -1,0 +1,50 @@
+"""The figures of a run, and whether they earn its checkpoint the alias `ready`."""
+
+import operator
+from collections.abc import Callable, Mapping
+
+from tokext.artifacts import BpbReport, Check, CheckReport, FertilityReport
+from tokext.config.pipeline import GatesConfig
+
+
+def compare_fertility(base: FertilityReport, extended: FertilityReport) -> dict[str, float]:
+    return {
+        "base_fertility": base.metrics.fertility,
+        "fertility": extended.metrics.fertility,
+        "base_chars_per_token": base.metrics.chars_per_token,
+        "chars_per_token": extended.metrics.chars_per_token,
+        "token_reduction": 1 - extended.totals.tokens / base.totals.tokens,
+    }
+
+
+def compare_bpb(text: str, base: BpbReport, extended: BpbReport) -> dict[str, float]:
+    (before,), (after,) = base.results.values(), extended.results.values()
+    return {f"base_{text}_bpb": before.bpb, f"{text}_bpb": after.bpb, f"{text}_bpb_ratio": after.bpb / before.bpb}
+
+
+def check_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> CheckReport:
+    budget = metrics["tokens_requested"] if gates.budget_delivered else "off"
+    checks = [
+        _gate("budget_delivered", metrics["tokens_spliced"], operator.ge, budget, "{:,.0f} of {:,.0f} tokens"),
+        _gate(
+            "min_token_reduction",
+            metrics["token_reduction"],
+            operator.ge,
+            gates.min_token_reduction,
+            "{:.1%} fewer tokens; needs {:.1%}",
+        ),
+        *(
+            _gate(f"max_{ratio}", metrics[ratio], operator.le, limit, "{:.4f}× the base's; allows {:g}×")
+            for ratio, limit in (
+                ("retention_bpb_ratio", gates.max_retention_bpb_ratio),
+                ("target_bpb_ratio", gates.max_target_bpb_ratio),
+            )
+        ),
+    ]
+    return CheckReport(subject="gates", passed=all(check.status != "fail" for check in checks), checks=checks)
+
+
+def _gate(name: str, value: float, holds: Callable[[float, float], bool], limit: float | str, detail: str) -> Check:
+    if isinstance(limit, str):
+        return Check(name=name, status="skip", detail="turned off")
+    return Check(name=name, status="pass" if holds(value, limit) else "fail", detail=detail.format(value, limit))

@@ -1,0 +1,37 @@
+"""Stopping with a named error before the kernel kills the process."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tokext.errors import TokextError
+
+_RESERVE_BYTES = 256 * 2**20
+_CGROUP = Path("/sys/fs/cgroup")
+# Limit, usage, statistics, and the statistic that counts reclaimable file cache: cgroup v2, then v1.
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "memory.stat", "inactive_file"),
+    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
+)
+
+
+def available_bytes(cgroup: Path = _CGROUP) -> int:
+    """Free memory, within the container's limit if there is one: psutil sees only the host."""
+    available = int(psutil.virtual_memory().available)
+    for limit, usage, statistics, cache in _CGROUP_FILES:
+        with suppress(OSError, ValueError, KeyError):  # no such cgroup, or a limit of "max"
+            reclaimable = int(dict(line.split() for line in (cgroup / statistics).read_text().splitlines())[cache])
+            used = int((cgroup / usage).read_text()) - reclaimable
+            available = min(available, int((cgroup / limit).read_text()) - used)
+    return available
+
+
+def require_memory(needed_bytes: int, purpose: str) -> None:
+    available = available_bytes()
+    if needed_bytes + _RESERVE_BYTES > available:
+        raise TokextError(
+            "oom_during_training",
+            f"{purpose} needs {(needed_bytes + _RESERVE_BYTES) / 2**30:.1f} GiB more, and {available / 2**30:.1f} is free",
+            "Lower `corpus.samples`, `corpus.max_doc_chars` or `max_distinct_words`, or use a larger machine.",
+        )

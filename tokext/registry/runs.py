@@ -1,0 +1,58 @@
+"""One MLflow run for each pipeline run."""
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+from mlflow.exceptions import MlflowException
+
+from tokext.nested import flatten
+from tokext.redact import redact
+from tokext.registry.store import artifact_location
+
+_MAX_PARAM_CHARS = 6000
+
+
+def open_run(client: MlflowClient, experiment: str, name: str, parameters: Mapping[str, Any], zenml_run_id: str) -> str:
+    experiment_id = _experiment_id(client, experiment)
+    # A retried step finds the run that its first attempt opened.
+    found = client.search_runs([experiment_id], f"tags.`zenml.run_id` = '{zenml_run_id}'")
+    run = found[0] if found else client.create_run(experiment_id, run_name=name, tags={"zenml.run_id": zenml_run_id})
+    params = [Param(key, redact(str(value))[:_MAX_PARAM_CHARS]) for key, value in flatten(parameters)]
+    client.log_batch(run.info.run_id, params=params)
+    return str(run.info.run_id)
+
+
+def log_results(client: MlflowClient, run_id: str, metrics: Mapping[str, float], tags: Mapping[str, str]) -> None:
+    now = int(time.time() * 1000)
+    client.log_batch(
+        run_id,
+        metrics=[Metric(key, value, now, 0) for key, value in metrics.items()],
+        tags=[RunTag(key, value) for key, value in tags.items()],
+    )
+
+
+def log_report(client: MlflowClient, run_id: str, name: str, report: Mapping[str, Any]) -> None:
+    client.log_text(run_id, json.dumps(_redacted(report), indent=2, ensure_ascii=False), f"reports/{name}.json")
+
+
+def _experiment_id(client: MlflowClient, name: str) -> str:
+    if existing := client.get_experiment_by_name(name):
+        return str(existing.experiment_id)
+    try:
+        return str(client.create_experiment(name, artifact_location(client.tracking_uri)))
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":  # else a concurrent run has just made it
+            raise
+        return _experiment_id(client, name)
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _redacted(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_redacted(item) for item in value]
+    return redact(value) if isinstance(value, str) else value

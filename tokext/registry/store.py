@@ -1,0 +1,62 @@
+"""Which MLflow store to use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import mlflow
+from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
+from sqlalchemy.exc import SQLAlchemyError
+from zenml.client import Client
+
+from tokext.errors import TokextError, first_line
+from tokext.redact import redact
+
+_SQLITE = "sqlite:///"
+
+
+def home() -> Path:
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return Path(os.environ.get("TOKEXT_HOME") or f"{data}/tokext").expanduser().resolve()
+
+
+def tracking_uri() -> str:
+    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+        return uri
+    tracker = Client().active_stack.experiment_tracker
+    if tracker is not None and tracker.flavor == "mlflow":
+        tracker.configure_mlflow()  # type: ignore[attr-defined]  # puts its credentials where MLflow looks
+        # Left in place, the address would outrank the tracker of any stack that is activated later.
+        uri = mlflow.get_tracking_uri()
+        mlflow.set_tracking_uri(None)
+        os.environ.pop("MLFLOW_TRACKING_URI", None)
+        return uri
+    home().mkdir(parents=True, exist_ok=True)
+    return f"{_SQLITE}{home() / 'mlflow.db'}"
+
+
+def artifact_location(uri: str) -> str | None:
+    """Beside a SQLite file, since MLflow's default is the working directory. A server has its own."""
+    if not uri.startswith(_SQLITE):
+        return None
+    return (Path(uri.removeprefix(_SQLITE)).resolve().parent / "mlartifacts").as_uri()
+
+
+@contextmanager
+def connect() -> Iterator[MlflowClient]:
+    uri = tracking_uri()
+    try:
+        yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
+    except (MlflowException, SQLAlchemyError) as error:
+        raise TokextError(
+            "mlflow_error",
+            redact(f"MLflow at {uri} failed: {first_line(error)}"),
+            "Check MLFLOW_TRACKING_URI, or the stack's experiment tracker.",
+        ) from None
+
+
+def is_missing(error: MlflowException) -> bool:
+    # An unknown alias is reported as an invalid parameter.
+    return error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")

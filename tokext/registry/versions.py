@@ -1,0 +1,75 @@
+"""Registering checkpoints, each once."""
+
+import os
+import shutil
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from urllib.parse import urlparse
+
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from tokext.digests import folder_digest
+from tokext.errors import TokextError
+from tokext.outputs import FORMAT_VERSION
+from tokext.registry.store import is_missing
+
+DIGEST_TAG = "tokext.checkpoint_digest"
+FORMAT_TAG = "tokext.format_version"
+_ARTIFACT = "checkpoint"
+
+
+def local_path(uri: str) -> Path | None:
+    return Path(local_file_uri_to_path(uri)) if urlparse(uri).scheme in ("", "file") else None
+
+
+def register(
+    client: MlflowClient, name: str, run_id: str, digest: str, fetch: Callable[[], Path], lineage: Mapping[str, str]
+) -> tuple[ModelVersion, bool]:
+    """The version that holds the checkpoint, and whether it is new. `fetch` is called only for a new one."""
+    try:
+        client.create_registered_model(name)
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_ALREADY_EXISTS":
+            raise
+    for version in client.search_model_versions(f"name = '{name}' and tags.`{DIGEST_TAG}` = '{digest}'"):
+        if _still_stored(client, version):
+            return version, False
+    folder = fetch()
+    if folder_digest(folder) != digest:
+        raise TokextError(
+            "checkpoint_corrupt",
+            f"the files in {folder} have changed since they were verified",
+            "Delete that folder and run the pipeline again.",
+        )
+    # MLflow keeps files of its own, so that the version outlives the pruning of ZenML's artifacts.
+    source = f"{client.get_run(run_id).info.artifact_uri}/{_ARTIFACT}"
+    if destination := local_path(source):
+        shutil.rmtree(destination, ignore_errors=True)  # left by an earlier attempt of this run
+        shutil.copytree(folder, destination, copy_function=_link_weights)
+    else:
+        client.log_artifacts(run_id, str(folder), _ARTIFACT)
+    tags = {**lineage, DIGEST_TAG: digest, FORMAT_TAG: str(FORMAT_VERSION)}
+    return client.create_model_version(name, source, run_id=run_id, tags=tags), True
+
+
+def _still_stored(client: MlflowClient, version: ModelVersion) -> bool:
+    try:
+        return bool(version.run_id and client.list_artifacts(version.run_id, _ARTIFACT))
+    except MlflowException as error:
+        if is_missing(error):
+            return False
+        raise
+
+
+def _link_weights(source: str, destination: str) -> None:
+    """A hard link saves a second copy of the weights. The small files, which people edit, are copied."""
+    if source.endswith(".safetensors"):
+        try:
+            os.link(source, destination)
+        except OSError:  # another file system
+            shutil.copyfile(source, destination)
+    else:
+        shutil.copyfile(source, destination)

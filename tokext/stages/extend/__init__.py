@@ -1,0 +1,118 @@
+"""Extend a base's BPE tokenizer for a language."""
+
+import heapq
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tokext.artifacts import ID_REMAP, REMOVED_TOKENS, SUMMARY, Documents, ExtendedTokenizer, IdRemap, WordCounts
+from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
+from tokext.config.extend import ExtendConfig
+from tokext.corpus.reader import Corpus
+from tokext.corpus.words import count_words
+from tokext.errors import TokextError
+from tokext.hub import local_folder, read_model_config
+from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
+from tokext.stages.extend.build import Extension, build_extension
+from tokext.stages.extend.pretokenizer import choose_pattern
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.comparison import AWKWARD_TEXTS, changed_texts, corrupted_texts, lines_of
+from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+from tokext.tokenizer.save import loader_keeps_settings, save_tokenizer
+
+logger = logging.getLogger(__name__)
+
+_KIND = "tokenizer"
+_PROBE_WORDS = 1000
+
+
+def extend(config: ExtendConfig) -> ExtendedTokenizer:
+    """Learn `extension_size` tokens from the corpus, and write the tokenizer to `output_dir/<method>`."""
+    started = time.perf_counter()
+    language = config.target_language(config.language)
+    folder = Path(config.output_dir).expanduser() / config.method
+    check_replaceable(folder, _KIND)
+    if (base_folder := local_folder(config.model_id)) and base_folder.resolve() == folder.resolve():
+        raise TokextError("output_is_input", f"{folder} is the base itself", "Choose another `output_dir`.")
+    corpus = Corpus(config.corpus, TRAINING_DOC_CAP)
+    retention = Documents(
+        list(Corpus(config.retention_corpus, SCORING_DOC_CAP)), config.retention_corpus.as_configured()
+    )
+    base = load_tokenizer(config.model_id, config.revision, config.trust_remote_code)
+    logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base fails here, before the long read
+    words = count_words(corpus, language.normalize, config.max_distinct_words, config.batch_size)
+    return extend_from_counts(
+        config, base, replace(words, stats=corpus.stats | words.stats), retention, folder, started
+    )
+
+
+def extend_from_counts(
+    config: ExtendConfig, base: LoadedTokenizer, words: WordCounts, retention: Documents, folder: Path, started: float
+) -> ExtendedTokenizer:
+    language = config.target_language(config.language)
+    language.warn_if_foreign(words.counts)
+
+    def survives_loading(bpe: Bpe) -> bool:
+        model_config = read_model_config(config.model_id, config.revision)
+        return model_config is None or loader_keeps_settings(bpe, model_config, config.trust_remote_code)
+
+    patterned, pattern = choose_pattern(base.bpe, words, language, config.pretokenizer, survives_loading)
+    before_training_sec = time.perf_counter() - started
+    extension = build_extension(patterned, words, language, config, config.corpus.min_frequency)
+    _check_round_trip(base.bpe, extension.bpe, words)
+    summary = {
+        "format_version": FORMAT_VERSION,
+        "model_id": config.model_id,
+        "revision": config.revision,
+        "method": config.method,
+        **language.summary_fields(),
+        "extension_size": config.extension_size,
+        "corpus": config.corpus.as_configured(),
+        "base_vocab_size": len(base.bpe),
+        "final_vocab_size": len(extension.bpe),
+        "new_candidates": extension.new_candidates,
+        "tokens_requested": config.extension_size,
+        "tokens_spliced": extension.tokens_spliced,
+        **({"removed": len(base.bpe) - len(extension.remap.new_ids)} if extension.remap else {}),
+        "target_script_only": config.target_script_only,
+        "fix_mistral_regex": base.fix_mistral_regex,
+        "pretokenizer": pattern.model_dump(),
+        "retention": _measure_retention(base.bpe, extension, retention),
+        "corpus_stats": words.stats,
+        "output": str(folder),
+    }
+    with staged_folder(folder, _KIND) as staging:
+        save_tokenizer(extension.bpe, base, staging, config.trust_remote_code)
+        if extension.remap:
+            _write_removals(base.bpe, extension.remap, staging)
+        train, total = before_training_sec + extension.train_sec, time.perf_counter() - started
+        timings = {"train": round(train, 3), "build": round(total - train, 3), "total": round(total, 3)}
+        write_json(staging / SUMMARY, {**summary, "timings_sec": timings})
+    return ExtendedTokenizer(folder)
+
+
+def _check_round_trip(base: Bpe, extended: Bpe, words: WordCounts) -> None:
+    common = heapq.nlargest(_PROBE_WORDS, words.counts, key=words.counts.__getitem__)
+    probes = [*AWKWARD_TEXTS, *(f"{word.strip()}{word}x\n{word.strip()}." for word in common)]
+    if corrupted := corrupted_texts(base.backend, extended.backend, probes):
+        raise TokextError(
+            "round_trip_failed",
+            f"the extended tokenizer would corrupt text that the base preserves, such as {corrupted[0]!r}",
+            "A base that puts a space after every added token can't take `expand`: use `method=add`.",
+        )
+
+
+def _measure_retention(base: Bpe, extension: Extension, retention: Documents) -> dict[str, Any]:
+    lines = lines_of(retention.texts)
+    changed = len(changed_texts(base.backend, extension.bpe.backend, extension.remap, lines))
+    logger.info("%s of %s lines of the retention text changed ids.", f"{changed:,}", f"{len(lines):,}")
+    return {"corpus": retention.source, "lines": len(lines), "lines_changed": changed}
+
+
+def _write_removals(base: Bpe, remap: IdRemap, folder: Path) -> None:
+    write_json(folder / ID_REMAP, remap.new_ids)
+    removed = [token for id_, token in enumerate(base.tokens) if id_ not in remap.new_ids]
+    lines = [token.replace("\n", "\\n").replace("\r", "\\r") + "\n" for token in removed]
+    (folder / REMOVED_TOKENS).write_text("".join(lines), encoding="utf-8")

@@ -1,0 +1,168 @@
+"""Weighted counts of adjacent pairs, kept up to date as pairs are merged. The hot loop of BPE training.
+
+Words are doubly linked lists in one array. Each pair lists the positions where it arose, so a merge costs as much as
+its own occurrences. A pair arises only when the newer of its two symbols does, so those lists never grow afterwards,
+and a pair is found without hashing.
+"""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from tokext.memory import require_memory
+from tokext.stages.extend.segment import Segmentation
+
+Ints = NDArray[np.int64]
+
+_NONE = -1
+# Columns of the table of positions, of pairs, and of occurrences; and entries of `sizes`.
+_BEFORE, _AFTER, _PAIR, _SYMBOL, _WEIGHT = range(5)
+_LEFT, _RIGHT, _COUNT, _FIRST, _LAST = range(5)
+_POSITION, _NEXT = range(2)
+_PAIRS, _OCCURRENCES, _HEAP = range(3)
+_BYTES_PER_POSITION = 200
+
+
+class PairTable:
+    def __init__(self, words: Segmentation, symbol_count: int) -> None:
+        in_a_pair = words.joinable | np.roll(words.joinable, 1)
+        joinable = words.joinable[in_a_pair]
+        size = len(joinable)
+        require_memory(size * _BYTES_PER_POSITION, "training")
+        index = np.arange(size)
+        self._positions = np.empty((size, 5), np.int64)
+        self._positions[:, _BEFORE] = np.where(np.roll(joinable, 1), index - 1, _NONE)
+        self._positions[:, _AFTER] = np.where(joinable, index + 1, _NONE)
+        self._positions[:, _SYMBOL] = symbols = words.ids[in_a_pair].astype(np.int64)
+        self._positions[:, _WEIGHT] = words.weights[in_a_pair]
+        keys, pair_at = np.unique((symbols * symbol_count + np.roll(symbols, -1))[joinable], return_inverse=True)
+        self._positions[:, _PAIR] = _NONE
+        self._positions[joinable, _PAIR] = pair_at
+        # Each merged occurrence removes a position and makes at most two occurrences. Untouched pages cost nothing.
+        self._pairs = np.empty((3 * size, 5), np.int64)
+        self._pairs[: len(keys), _LEFT], self._pairs[: len(keys), _RIGHT] = np.divmod(keys, symbol_count)
+        self._pairs[: len(keys), _COUNT:] = (0, _NONE, _NONE)
+        self._occurrences = np.empty((3 * size, 2), np.int64)
+        self._heap = np.empty((3 * size, 2), np.int64)
+        self._sizes = np.array([len(keys), 0, 0], np.int64)
+        # For the merge in hand: the pair that each symbol forms on the left, and on the right, of the new one.
+        self._neighbours = np.zeros((symbol_count + size, 2), np.int64)
+        _fill(self._positions, self._pairs, self._occurrences, self._heap, self._sizes)
+
+    def pop(self) -> tuple[int, int, int, int] | None:
+        """Take the most frequent pair off the queue: its handle, left symbol, right symbol and count."""
+        pair = _pop(self._pairs, self._heap, self._sizes)
+        return None if pair == _NONE else (pair, *self._pairs[pair, :_FIRST].tolist())
+
+    def merge(self, pair: int, symbol: int) -> None:
+        _merge(self._positions, self._pairs, self._occurrences, self._heap, self._sizes, self._neighbours, pair, symbol)
+
+
+@njit(cache=True)
+def _fill(positions: Ints, pairs: Ints, occurrences: Ints, heap: Ints, sizes: Ints) -> None:
+    for at in range(len(positions)):
+        if positions[at, _PAIR] != _NONE:
+            _record(positions, pairs, occurrences, sizes, at, positions[at, _PAIR])
+    for pair in range(sizes[_PAIRS]):
+        _push(heap, sizes, pairs[pair, _COUNT], pair)
+
+
+@njit(cache=True)
+def _record(positions: Ints, pairs: Ints, occurrences: Ints, sizes: Ints, at: int, pair: int) -> None:
+    """Appends, so that occurrences stay in text order: `a a a` must merge from the left, as the encoder does."""
+    entry = sizes[_OCCURRENCES]
+    sizes[_OCCURRENCES] += 1
+    occurrences[entry, _POSITION], occurrences[entry, _NEXT] = at, _NONE
+    if pairs[pair, _FIRST] == _NONE:
+        pairs[pair, _FIRST] = entry
+    else:
+        occurrences[pairs[pair, _LAST], _NEXT] = entry
+    pairs[pair, _LAST] = entry
+    pairs[pair, _COUNT] += positions[at, _WEIGHT]
+    positions[at, _PAIR] = pair
+
+
+@njit(cache=True)
+def _merge(
+    positions: Ints, pairs: Ints, occurrences: Ints, heap: Ints, sizes: Ints, neighbours: Ints, pair: int, symbol: int
+) -> None:
+    first_new_pair = sizes[_PAIRS]
+    entry = pairs[pair, _FIRST]
+    while entry != _NONE:
+        at, entry = occurrences[entry, _POSITION], occurrences[entry, _NEXT]
+        if positions[at, _PAIR] != pair:  # another merge has taken one of its halves
+            continue
+        before, absorbed = positions[at, _BEFORE], positions[at, _AFTER]
+        after = positions[absorbed, _AFTER]
+        for broken in (before, at, absorbed):
+            if broken != _NONE and positions[broken, _PAIR] != _NONE:
+                pairs[positions[broken, _PAIR], _COUNT] -= positions[broken, _WEIGHT]
+                positions[broken, _PAIR] = _NONE
+        positions[at, _SYMBOL], positions[at, _AFTER] = symbol, after
+        if after != _NONE:
+            positions[after, _BEFORE] = at
+        for side, (left, right) in enumerate(((before, at), (at, after))):
+            if left == _NONE or right == _NONE:
+                continue
+            neighbour = positions[right if side else left, _SYMBOL]
+            if neighbours[neighbour, side] < first_new_pair:
+                new = neighbours[neighbour, side] = sizes[_PAIRS]
+                sizes[_PAIRS] += 1
+                pairs[new, _LEFT], pairs[new, _RIGHT] = positions[left, _SYMBOL], positions[right, _SYMBOL]
+                pairs[new, _COUNT], pairs[new, _FIRST] = 0, _NONE
+            _record(positions, pairs, occurrences, sizes, left, neighbours[neighbour, side])
+    for new in range(first_new_pair, sizes[_PAIRS]):
+        _push(heap, sizes, pairs[new, _COUNT], new)
+
+
+@njit(cache=True)
+def _pop(pairs: Ints, heap: Ints, sizes: Ints) -> int:
+    """Counts only fall, so an entry that is out of date is put back when it comes to the top."""
+    while sizes[_HEAP]:
+        count, pair = heap[0, 0], heap[0, 1]
+        _remove_top(heap, sizes)
+        if count == pairs[pair, _COUNT]:
+            return int(pair)
+        _push(heap, sizes, pairs[pair, _COUNT], pair)
+    return _NONE
+
+
+# Numba's `heapq` needs a typed list, which is slow to pass in from Python; hence a heap of (count, pair) rows.
+
+
+@njit(cache=True)
+def _outranks(count: int, pair: int, other_count: int, other_pair: int) -> bool:
+    """On a tie the older pair wins: its symbols are the more frequent ones."""
+    return count > other_count or (count == other_count and pair < other_pair)
+
+
+@njit(cache=True)
+def _push(heap: Ints, sizes: Ints, count: int, pair: int) -> None:
+    if count == 0:
+        return
+    at = sizes[_HEAP]
+    sizes[_HEAP] += 1
+    while at > 0:
+        parent = (at - 1) // 2
+        if not _outranks(count, pair, heap[parent, 0], heap[parent, 1]):
+            break
+        heap[at, 0], heap[at, 1] = heap[parent, 0], heap[parent, 1]
+        at = parent
+    heap[at, 0], heap[at, 1] = count, pair
+
+
+@njit(cache=True)
+def _remove_top(heap: Ints, sizes: Ints) -> None:
+    sizes[_HEAP] -= 1
+    size = sizes[_HEAP]
+    count, pair = heap[size, 0], heap[size, 1]
+    at = 0
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size and _outranks(heap[child + 1, 0], heap[child + 1, 1], heap[child, 0], heap[child, 1]):
+            child += 1
+        if not _outranks(heap[child, 0], heap[child, 1], count, pair):
+            break
+        heap[at, 0], heap[at, 1] = heap[child, 0], heap[child, 1]
+        at = child
+    heap[at, 0], heap[at, 1] = count, pair

@@ -1,0 +1,84 @@
+"""Deciding whether to repair the base's split pattern."""
+
+import logging
+from collections.abc import Callable
+from typing import Literal
+
+import regex
+
+from tokext.artifacts import Record, WordCounts
+from tokext.errors import TokextError
+from tokext.languages import Language
+from tokext.stages.extend.segment import count_pre_tokens, fertility_floor
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.pattern import repair_pre_tokenizer
+
+logger = logging.getLogger(__name__)
+
+# A changed pattern costs compatibility, so `auto` wants the floor to fall by this share.
+_MIN_GAIN = 0.02
+RUNTIME_WARNING = (
+    "The split pattern differs from the base's. A runtime that picks a built-in pattern instead of reading "
+    "tokenizer.json (llama.cpp does) can miss this and give other ids: compare its ids on target-language text."
+)
+
+
+class PatternDecision(Record):
+    requested: str
+    decision: Literal["kept", "repaired"]
+    reason: str
+    base_floor: float
+    repaired_floor: float | None
+    runtime_warning: str | None
+
+
+def choose_pattern(
+    base: Bpe, words: WordCounts, language: Language, requested: str, survives_loading: Callable[[Bpe], bool]
+) -> tuple[Bpe, PatternDecision]:
+    """`base` with the pattern to train under and to write, and why it has that one."""
+    base_floor = fertility_floor(base, words)
+    repaired_floor = None
+
+    def decide(bpe: Bpe, reason: str, level: int = logging.INFO) -> tuple[Bpe, PatternDecision]:
+        decision: Literal["kept", "repaired"] = "kept" if bpe is base else "repaired"
+        floor = base_floor if bpe is base else repaired_floor
+        logger.log(level, "Split pattern %s: %s. Fertility can't go below %.3f.", decision, reason, floor)
+        return bpe, PatternDecision(
+            requested=requested,
+            decision=decision,
+            reason=reason,
+            base_floor=base_floor,
+            repaired_floor=repaired_floor,
+            runtime_warning=None if bpe is base else RUNTIME_WARNING,
+        )
+
+    def give_up(reason: str) -> tuple[Bpe, PatternDecision]:
+        if requested == "repair":
+            raise TokextError("pretokenizer_not_repairable", reason, "Use `pretokenizer=keep`.")
+        return decide(base, reason, logging.WARNING)
+
+    if not _cuts_at_marks(base, language):
+        return decide(base, "it doesn't cut this language's words, so there is nothing to repair")
+    pre_tokenizer = repair_pre_tokenizer(base.settings["pre_tokenizer"], language.marks_class)
+    repaired = base.with_settings(pre_tokenizer=pre_tokenizer)
+    if pre_tokenizer is None or _cuts_at_marks(repaired, language):
+        return give_up("the pre-tokenizer cuts words at combining marks, but has no pattern that can be edited")
+    repaired_floor = fertility_floor(repaired, words)
+    if requested != "repair" and repaired_floor > (1 - _MIN_GAIN) * base_floor:
+        return decide(base, "it cuts few of this corpus's words")
+    if requested == "keep":
+        reason = f"it cuts words at combining marks; `pretokenizer=auto` would lower the floor to {repaired_floor:.3f}"
+        return decide(base, reason, logging.WARNING)
+    if not survives_loading(repaired):
+        return give_up(
+            "the pattern cuts words at combining marks, but AutoTokenizer drops a repair for this model type"
+        )
+    return decide(repaired, f"the base's cut words at combining marks, for a floor of {base_floor:.3f}")
+
+
+def _cuts_at_marks(bpe: Bpe, language: Language) -> bool:
+    if not language.marks_class:
+        return False
+    mark = regex.sub(r"\P{M}", "", language.marks_class)[0]
+    # No mark composes with this letter, so a normalizer leaves the probe as it is.
+    return count_pre_tokens(bpe, f" q{mark}q") > count_pre_tokens(bpe, " qq")

@@ -1,0 +1,64 @@
+"""Continuing BPE training from where the base left off."""
+
+import heapq
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tokext.artifacts import WordCounts
+from tokext.stages.extend.pair_table import PairTable
+from tokext.stages.extend.segment import Segmentation, segment
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.families import Metaspace
+
+TokenFilter = Callable[[bytes], bool]
+Scored = tuple[int, str]
+"""How many tokens of the corpus a candidate saves, and its spelling."""
+
+
+def learn_candidates(base: Bpe, words: WordCounts, allowed: TokenFilter | None, min_frequency: int) -> Iterator[str]:
+    """Novel tokens in the vocabulary's spelling, best first. Training goes only as far as the caller reads."""
+    characters = [c for c in _unknown_characters(base, words) if allowed is None or allowed(c.encode())]
+    alphabet = base.with_tokens(characters) if characters else base
+    segmentation = segment(alphabet, words)
+    # A character saves at least as much as any pair that holds it, so it always comes before those pairs.
+    scored = heapq.merge(
+        _score_characters(characters, len(base), segmentation, min_frequency),
+        _learn_merges(alphabet, segmentation, allowed, min_frequency),
+        key=lambda candidate: -candidate[0],
+    )
+    return (token for _, token in scored)
+
+
+def _unknown_characters(base: Bpe, words: WordCounts) -> list[str]:
+    if not isinstance(base.family, Metaspace):
+        return []
+    return sorted(c for c in set("".join(words.counts)) if c not in base.ids and not c.isascii())
+
+
+def _score_characters(characters: list[str], first_id: int, words: Segmentation, min_frequency: int) -> list[Scored]:
+    counts = np.zeros(len(characters), np.int64)
+    unknown = words.ids >= first_id
+    np.add.at(counts, words.ids[unknown] - first_id, words.weights[unknown])
+    scored = [
+        (count * (len(character.encode()) - 1), character)
+        for character, count in zip(characters, counts.tolist(), strict=True)
+        if count >= max(min_frequency, 1)
+    ]
+    return sorted(scored, key=lambda candidate: -candidate[0])
+
+
+def _learn_merges(bpe: Bpe, words: Segmentation, allowed: TokenFilter | None, min_frequency: int) -> Iterator[Scored]:
+    table = PairTable(words, len(bpe))
+    symbols = list(bpe.tokens)
+    while best := table.pop():
+        pair, left, right, count = best
+        if count < min_frequency:
+            return
+        token = symbols[left] + symbols[right]
+        # A known spelling is a special token, or one that the base's merges miss. Reviving it would change old rows' use.
+        if token in bpe.ids or (allowed and not allowed(bpe.family.token_bytes(token))):
+            continue
+        table.merge(pair, len(symbols))
+        symbols.append(token)
+        yield count, token

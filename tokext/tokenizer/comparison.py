@@ -1,0 +1,33 @@
+"""How an extended tokenizer treats the same text as its base."""
+
+from collections.abc import Iterable, Sequence
+
+from tokenizers import Tokenizer
+
+from tokext.artifacts import IdRemap
+
+AWKWARD_TEXTS = (
+    *(form.format(word) for word in ("Bác", "ação") for form in ("{}", "a {}", "a\n{}", "x{}x", "a  {} \t b")),
+    "🙂 👩‍👩‍👧 ✓ 𝔘",
+    "def f(x):\n    return x ** 2  # 3.14\r\n",
+)
+
+
+def lines_of(documents: Iterable[str]) -> list[str]:
+    return [line for document in documents for line in document.split("\n") if line.strip()]
+
+
+def encode(tokenizer: Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+    return [encoding.ids for encoding in tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
+
+
+def changed_texts(base: Tokenizer, extended: Tokenizer, remap: IdRemap | None, texts: Sequence[str]) -> list[str]:
+    """The texts whose ids differ, beyond the renumbering that `remap` describes."""
+    before = [[remap.new_ids.get(id_) for id_ in ids] if remap else ids for ids in encode(base, texts)]
+    return [text for text, old, new in zip(texts, before, encode(extended, texts), strict=True) if old != new]
+
+
+def corrupted_texts(base: Tokenizer, extended: Tokenizer, texts: Sequence[str]) -> list[str]:
+    """The texts that survive encoding and decoding under `base`, but not under `extended`."""
+    before, after = (side.decode_batch(encode(side, texts), skip_special_tokens=False) for side in (base, extended))
+    return [text for text, old, new in zip(texts, before, after, strict=True) if old == text != new]

@@ -1,0 +1,61 @@
+"""Splicing new tokens into a merge table so that each one can really be produced.
+
+Say the base has the rule `b c`, and `abc` is to be added. Appending `a b` and `ab c` gives `abc` a path through the
+merge graph, but `b c` fires first and leaves `a bc`, which no rule joins: `abc` is *rank-dead*. The splice asks the
+current table for the token's pieces, gets `a bc`, and appends that rule.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+from tokext.tokenizer.bpe import Bpe, Merge
+
+
+def splice(base: Bpe, candidates: Sequence[str], budget: int) -> Bpe:
+    """Add `candidates` (in the vocabulary's spelling) in order, until `budget` tokens are new, intermediates included."""
+    # A Metaspace base spells an unknown character as byte escapes, which can't merge. It needs a token of its own.
+    characters = sorted(set("".join(candidates)) - base.ids.keys())
+    alphabet = base.with_tokens(characters) if characters else base
+    new_tokens: dict[str, None] = {}
+    new_ranks: dict[Merge, int] = {}
+    for ids in alphabet.merge_only(candidates):
+        new_tokens |= {alphabet.tokens[id_]: None for id_ in ids if id_ >= len(base)}
+        # New rules rank last and make only new tokens, so they act on what the base's rules leave.
+        pieces = _apply([alphabet.tokens[id_] for id_ in ids], new_ranks)
+        while len(pieces) > 1 and len(new_tokens) < budget and (token := pieces[0] + pieces[1]) not in base.ids:
+            new_tokens[token] = None
+            new_ranks[pieces[0], pieces[1]] = len(new_ranks)
+            pieces = _apply(pieces, new_ranks)
+        if len(new_tokens) >= budget:
+            break
+    return base.with_tokens(list(new_tokens)[:budget], list(new_ranks))
+
+
+def _apply(pieces: list[str], ranks: dict[Merge, int]) -> list[str]:
+    while ranked := [(ranks[pair], at) for at, pair in enumerate(pairwise(pieces)) if pair in ranks]:
+        _, at = min(ranked)
+        pieces[at : at + 2] = [pieces[at] + pieces[at + 1]]
+    return pieces
+
+
+def unproducible_ids(bpe: Bpe, ids: Iterable[int]) -> list[int]:
+    """Those of `ids` that their own text doesn't merge into. Added tokens and byte escapes don't come from merges."""
+    ids = [id_ for id_ in ids if id_ not in bpe.added and not bpe.family.is_fallback(bpe.tokens[id_])]
+    encodings = bpe.merge_only([bpe.tokens[id_] for id_ in ids])
+    return [id_ for id_, encoding in zip(ids, encodings, strict=True) if encoding != [id_]]
+
+
+def find_rank_dead_tokens(tokenizer: Any, first_id: int = 0) -> list[str]:
+    """The tokens from `first_id` on that a merge rule makes, but that their own text doesn't merge into.
+
+    `tokenizer` is a `tokenizers.Tokenizer`, or a transformers tokenizer built on one.
+    """
+    bpe = (
+        tokenizer
+        if isinstance(tokenizer, Bpe)
+        else Bpe.from_backend(getattr(tokenizer, "backend_tokenizer", tokenizer))
+    )
+    products = {left + right for left, right in bpe.merges}
+    with_rule = [id_ for id_ in range(first_id, len(bpe)) if bpe.tokens[id_] in products]
+    return [bpe.tokens[id_] for id_ in unproducible_ids(bpe, with_rule)]
