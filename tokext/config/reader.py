@@ -6,13 +6,14 @@ Scalars stay strings until pydantic gives them their type, so YAML's guesses nev
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from tokext.errors import TokextError
+from tokext.errors import TokextError, first_line
 
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _BOMS = {
@@ -21,34 +22,62 @@ _BOMS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+_REMEDIES = {
+    "'\\t'": "Use spaces there, not tabs.",
+    "'`'": "Remove the backticks.",
+    "#x0000": "Save the file as UTF-8.",
+    "escape": "Put a value that has backslashes in single quotes.",
+    "an alias": "Put a value that starts with `*` in quotes.",
+}
+# What editors and web pages put where YAML wants a space. It takes most of them, silently, as part of the key.
+_ODD_SPACE = re.compile(r"^ *(?:- +)*(?:[\w.]+:|-)?([\u00a0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
 
 
-class _StringLoader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+class _TypedLoader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        # Checked here, before `<<` brings in keys that the block may rightly set again.
+        node = super().compose_mapping_node(anchor)
         seen = set()
         for key, _ in node.value:
             if str(key.value) in seen:
                 raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+        return node
 
 
-for _kind in ("bool", "int", "float", "timestamp"):
-    _StringLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", yaml.SafeLoader.construct_yaml_str)
+class _StringLoader(_TypedLoader):
+    pass
+
+
+for _kind in ("bool", "int", "float", "timestamp", "value"):
+    _StringLoader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
 
 
 def read_yaml(path: str, *, typed: bool = False) -> dict[str, Any]:
     """The mapping in a YAML file. `typed` applies YAML's own types, for keys that another tool reads."""
+    text = _read_text(path)
+    if odd := _ODD_SPACE.search(text):
+        line = text.count("\n", 0, odd.end()) + 1
+        cause = f"{path}, line {line}: a {unicodedata.name(odd[1]).lower()} stands where YAML needs a plain space"
+        raise TokextError("invalid_config_file", cause, "Type the space again.")
     try:
-        data = yaml.load(_read_text(path), yaml.SafeLoader if typed else _StringLoader)
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        where = f"{path}, line {mark.line + 1}" if mark else path
-        problem = getattr(error, "problem", None) or str(error).splitlines()[0]
-        raise TokextError("invalid_config_file", f"{where}: {problem}", "Mend the YAML there.") from None
+        data = yaml.load(text, _TypedLoader if typed else _StringLoader)
+    except (yaml.YAMLError, ValueError) as error:  # ValueError: a date such as 2024-13-01
+        raise _explain(error, path, text) from None
     if data is not None and not isinstance(data, dict):
         raise TokextError("invalid_config_file", f"{path} holds no keys", "Write it as `key: value` lines.")
     return data or {}
+
+
+def _explain(error: Exception, path: str, text: str) -> TokextError:
+    where, problem = path, first_line(error)
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        where += f", line {error.problem_mark.line + 1}"
+        problem = ", ".join(filter(None, [error.context, error.problem]))
+    elif isinstance(error, yaml.reader.ReaderError):
+        where += f", line {len(text[: error.position + 1].splitlines())}"
+    remedy = next((remedy for sign, remedy in _REMEDIES.items() if sign in problem), "Mend the YAML there.")
+    return TokextError("invalid_config_file", f"{where}: {problem}", remedy)
 
 
 def _read_text(path: str) -> str:
@@ -60,8 +89,9 @@ def _read_text(path: str) -> str:
     try:
         return raw.decode(encoding)
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise TokextError("invalid_config_file", f"{path}, line {line}: not UTF-8", "Save it as UTF-8.") from None
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = f"{path}, line {line}: not valid {error.encoding.upper()}"
+        raise TokextError("invalid_config_file", cause, "Save it as UTF-8.") from None
 
 
 def apply_overrides(data: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:

@@ -6,12 +6,13 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 import zstandard
 
 from tokext.corpus.files import DataFile, storage_errors
+from tokext.corpus.records import without_credentials
 from tokext.errors import TokextError, first_line
 
 BLOCK_SIZE = 2**18
@@ -20,7 +21,11 @@ SUFFIXES = {".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz"}
 # Small, since one call inflates all that it is given.
 _ZSTD_INPUT_SIZE = 2**12
 _ZSTD_MAGIC = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
-_OPENERS = {rb"\x1f\x8b": gzip.open, rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open, rb"\xfd7zXZ\x00": lzma.open}
+_OPENERS: dict[bytes, Callable[[IO[bytes]], io.BufferedIOBase]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
 
 
 def read_blocks(file: DataFile) -> Iterator[bytes]:
@@ -40,9 +45,8 @@ def read_blocks(file: DataFile) -> Iterator[bytes]:
 
 
 def corrupt(file: DataFile, error: Exception) -> TokextError:
-    return TokextError(
-        "corrupt_data_file", f"{file.name} is cut short or damaged ({first_line(error)})", "Copy or download it again."
-    )
+    cause = f"{file.name} is cut short or damaged ({without_credentials(first_line(error))})"
+    return TokextError("corrupt_data_file", cause, "Copy or download it again.")
 
 
 def _zstd_blocks(stream: IO[bytes]) -> Iterator[bytes]:

@@ -15,7 +15,7 @@ _DELIMITERS = ",;\t|"
 # For a table of one column, whose writer had no reason to quote other people's delimiters.
 _NO_DELIMITER = "\ud800"
 _HEADER_LINES = 50
-_SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]*', re.IGNORECASE)
+_SEP_LINE = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*[\r\n]*', re.IGNORECASE)
 _QUOTING_REMEDY = "Mend the quotes there, or set `quoting` to false if the file doesn't quote its cells."
 
 
@@ -28,17 +28,24 @@ class _Header:
 
 def read_csv(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:
     csv.field_size_limit(max(csv.field_size_limit(), records.MAX_DOCUMENT_SIZE))
-    lines = (line for _, line in numbered_lines(utf8_blocks(file, config.encoding), file.name))
-    top = list(islice(lines, _HEADER_LINES))
-    if not any(line.strip() for line in top):
-        top += islice((line for line in lines if line.strip()), 1)
-        if not any(line.strip() for line in top):
-            tally["blank"] += len(top)
-            return
+    numbered = numbered_lines(utf8_blocks(file, config.encoding), file.name)
+    for start, first in numbered:  # noqa: B007
+        if first.strip():
+            break
+        tally["blank"] += 1
+    else:
+        return
+    lines = (line for _, line in numbered)
+    top = [first, *islice(lines, _HEADER_LINES - 1)]
     header = _find_header(top, config.text_field, file.name)
     tally["title_rows"] += header.index
     names = _trimmed(header.cells)
-    column = names.index(config.text_field)
+    matches = _matching(names, config.text_field)
+    if len(matches) > 1:
+        raise records.malformed(
+            f"{file.name}, line {start + header.index}", f"two columns are named `{config.text_field}`"
+        )
+    column = matches[0]
     rows = csv.reader(
         chain(top[header.index + 1 :], lines),
         delimiter=header.delimiter,
@@ -46,21 +53,21 @@ def read_csv(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iter
         skipinitialspace=f"{header.delimiter} " in top[header.index],
         strict=True,
     )
-    line = header.index + 2
+    line = first_row = start + header.index + 1
     try:
         for row in rows:
             if len(row) != len(names) and (width := len(_trimmed(row))) and not width <= len(names) <= len(row):
                 raise records.malformed(
                     f"{file.name}, line {line}",
-                    f"the row has {len(row)} cells and the header has {len(names)}",
+                    f"the row's width is {len(row)} and the header's is {len(names)}",
                     "Quote texts that hold a delimiter or a line break, and remove rows that aren't data.",
                 )
             text = row[column] if column < len(row) else ""
-            if len(names) > 1 and len(text) < 100 and config.text_field in text and _trimmed(row) == names:
+            if len(names) > 1 and names[column] in text and _trimmed(row) == names:
                 tally["repeated_headers"] += 1
             else:
                 yield text
-            line = header.index + 2 + rows.line_num
+            line = first_row + rows.line_num
     except csv.Error as error:
         if "field limit" in str(error):
             raise records.too_large(f"{file.name}, line {line}") from None
@@ -79,18 +86,22 @@ def _find_header(top: list[str], field: str, name: str) -> _Header:
     ]
     for header in candidates:
         names = _trimmed(header.cells)
-        if field not in names:
+        if not _matching(names, field):
             continue
         above = [row for row in candidates if row.index < header.index and row.delimiter == header.delimiter]
         # Below a row as wide as itself, it is data that happens to hold the word.
         if any(len(_trimmed(row.cells)) >= max(len(names), 2) for row in above):
             break
-        if names.count(field) > 1:
-            raise records.malformed(f"{name}, line {header.index + 1}", f"two columns are named `{field}`")
         widest = max((row for row in candidates if row.index == header.index), key=lambda row: len(row.cells))
         if len(header.cells) > 1 or len(widest.cells) == 1:
             return header if len(header.cells) > 1 else _Header(header.index, _NO_DELIMITER, names)
     raise records.wrong_field(name, field, filter(None, _likely_header(candidates)))
+
+
+def _matching(names: list[str], field: str) -> list[int]:
+    """People retype a spreadsheet's headers, so case counts only where it tells two columns apart."""
+    exact = [index for index, name in enumerate(names) if name == field]
+    return exact or [index for index, name in enumerate(names) if name.casefold() == field.casefold()]
 
 
 def _likely_header(candidates: list[_Header]) -> list[str]:

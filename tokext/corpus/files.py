@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -21,8 +22,8 @@ SAMPLES = Path(__file__).parent.parent / "samples"
 _WILDCARD = re.compile(r"[*?\[]")
 _HIDDEN = (".", "_", "~$")
 _HOUSEKEEPING = re.compile(
-    r"(read_?me|licen[cs]e|copying|notice|changelog|citation|authors|requirements|checksums?|(md5|sha\d+)sums?)"
-    r"([.\-_](\w+\.)?(txt|md|rst)|\.\w{3})?"
+    r"(read[ _]?me|licen[cs]e)([-_ ][^.]*|\.\w\w)?(\.txt)?"
+    r"|(copying|notice|changelog|citation|authors|requirements|checksums?|(md5|sha\d+)sums?)(\.txt)?"
     r"|(dataset_infos?|dataset_dict|dataset-metadata|state|manifest|metadata|tokext)\.json|thumbs\.db|icon\r|.*~",
     re.IGNORECASE | re.DOTALL,
 )
@@ -60,7 +61,9 @@ def is_url(path: str) -> bool:
 
 def absolute(path: str) -> str:
     """The same `path` from any working folder. Links stay, since a link's target may lack the extension."""
-    return path if is_url(path) or path.startswith(SAMPLE_PREFIX) else str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111
+    if is_url(path) or path.startswith(SAMPLE_PREFIX):
+        return path
+    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (pathlib's raises on a name like `~draft`)
 
 
 @contextmanager
@@ -95,13 +98,13 @@ def list_corpus(path: str, glob: str | None = None) -> Listing:
             folder, pattern = _split_pattern(fs, location)
         names = sorted(_matches(fs, folder, pattern or "**"))
 
-    strays = {name for name in names if _is_stray(name, pattern or "")}
+    strays = {found for found in names if _is_stray(found, pattern or "")}
     if len(strays) == len(names):
         passed_over = f", only strays such as {names[0]}" if names else ""
         raise TokextError(
             "missing_data_file", f"{name} has no data files{passed_over}", "Check `path` and `glob`, or name one file."
         )
-    files = [DataFile(fs, f"{folder}/{name}") for name in names if name not in strays]
+    files = [DataFile(fs, f"{folder}/{found}") for found in names if found not in strays]
     return Listing(files, sorted(strays), whole_folder=not pattern)
 
 
@@ -152,7 +155,10 @@ def _is_stray(name: str, pattern: str) -> bool:
     """A pattern that spells out a name or an extension asks for it."""
     path = PurePosixPath(name)
     asked = pattern.split("/")
-    hidden = any(part.startswith(_HIDDEN) and part not in asked for part in path.parts)
+    hidden = any(
+        part.startswith(_HIDDEN) and not any(want.startswith(_HIDDEN) and fnmatchcase(part, want) for want in asked)
+        for part in path.parts
+    )
     housekeeping = _HOUSEKEEPING.fullmatch(path.name) and path.name not in asked
     not_data = _NOT_DATA.search(name) and not pattern.lower().endswith(path.suffix.lower())
     return bool(hidden or housekeeping or not_data)

@@ -25,8 +25,8 @@ class HfSource:
         self.is_builder = name in _BUILDERS
         self.folder = None if self.is_builder else _local_folder(name)
         self.on_hub = not self.is_builder and self.folder is None
-        where = _patterns(config)[:1] or [config.hf_data_dir] if self.is_builder else [config.hf_data_dir]
-        parts = [name.rstrip("/"), config.hf_name or config.hf_config, *where, config.hf_split]
+        files = _patterns(config)[:1] if self.is_builder else []
+        parts = [name.rstrip("/"), config.hf_name or config.hf_config, config.hf_data_dir, *files, config.hf_split]
         self.label = without_credentials("/".join(filter(None, parts)))
         if self.folder:
             config = config.model_copy(update={"hf_dataset": str(self.folder)})
@@ -101,6 +101,7 @@ class HfSource:
 
     @contextmanager
     def _errors(self, name: str | None = None) -> Iterator[None]:
+        from datasets.exceptions import DatasetGenerationError
         from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError, RevisionNotFoundError
 
         try:
@@ -109,7 +110,7 @@ class HfSource:
             raise
         except Exception as error:  # `datasets` passes on the errors of every library under it
             missing = (FileNotFoundError, HFValidationError, RepositoryNotFoundError, RevisionNotFoundError)
-            reason = first_line(error.__cause__ or error if type(error).__name__.endswith("GenerationError") else error)
+            reason = first_line(error.__cause__ or error if isinstance(error, DatasetGenerationError) else error)
             raise TokextError(
                 "missing_data_file" if isinstance(error, missing) else "unreadable_corpus",
                 f"can't read the dataset {name or self.label}: {without_credentials(reason)}",

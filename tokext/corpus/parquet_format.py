@@ -36,9 +36,7 @@ def _rows(file: DataFile, field: str) -> Iterator[dict[str, Any]]:
             where = f"{file.name}, rows {done + 1} to {done + _BATCH_ROWS}"
             raise TokextError("invalid_encoding", f"{where}: a text is not UTF-8", "Store it as UTF-8.") from None
         except (pa.ArrowException, OSError) as error:
-            if type(error) is OSError or isinstance(error, pa.ArrowException):
-                raise corrupt(file, error) from None
-            raise
+            raise corrupt(file, error) from None
 
 
 def _columns(fields: Any) -> Iterator[str]:

@@ -38,10 +38,12 @@ def too_large(where: str) -> TokextError:
 def wrong_field(where: str, field: str, columns: Iterable[str]) -> TokextError:
     names = list(dict.fromkeys(columns))
     listed = ", ".join(name[:60] for name in names[:50]) + (", …" if len(names) > 50 else "")
+    other_case = [name for name in names if name.casefold() == field.casefold()]
+    hint = f"Did you mean `{other_case[0]}`? " if other_case else did_you_mean(field, names)
     return TokextError(
         "wrong_text_field",
         f"{where} has no text in `{field}`. Its columns: {listed or '(none)'}",
-        f"{did_you_mean(field, names)}Set `text_field` to the column that holds the text.",
+        f"{hint}Set `text_field` to the column that holds the text.",
     )
 
 

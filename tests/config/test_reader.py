@@ -1,0 +1,93 @@
+import pytest
+
+from tokext.config.reader import apply_overrides, read_yaml
+from tokext.errors import TokextError
+
+YAML = "# Café\nlanguage: no\nrevision: 0123456\ncorpus:\n  path: données/a\u00a0b\n  glob:\nmodels:\n  - a\n"
+DATA = {"language": "no", "revision": "0123456", "corpus": {"path": "données/a\u00a0b", "glob": None}, "models": ["a"]}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "c.yaml"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_yaml(str(path), **options)
+
+    return read
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_scalars_stay_as_typed_however_the_file_is_saved(read, encoding, line_end):
+    assert read(YAML.replace("\n", line_end).encode(encoding)) == DATA
+
+
+def test_typed_applies_yamls_types(read):
+    assert read("a: 1\nb: true", typed=True) == {"a": 1, "b": True}
+    for text in ("a: 2024-13-01", "a: 1\na: 2"):
+        with pytest.raises(TokextError, match=r"^invalid_config_file"):
+            read(text, typed=True)
+
+
+def test_a_file_of_comments_has_no_keys(read):
+    assert read("# nothing\n") == {}
+
+
+def test_a_merged_key_may_be_set_again(read):
+    data = read("a: &a {k: 1}\nb:\n  c: &c {<<: *a, k: 2}\nd: {<<: *c}\n")
+    assert data["d"] == data["b"]["c"] == {"k": "2"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a: 1\nb: 2\na: 3", "line 3: `a` is set twice"),
+        ("a:\n\tb: 1", "line 2: .* not tabs"),
+        ("a: 1\nb:\u00a02", "line 2: a no-break space"),
+        ("a:\n\u00a0\u00a0b: 1", "line 2: a no-break space"),
+        ("```yaml\na: 1\n```", "line 1: .* backticks"),
+        ('a: 1\npath: "C:\\data"', "line 2: .* single quotes"),
+        ("glob: *.txt", "line 1: .* starts with `\\*`"),
+        ("a: 1\n---\nb: 2", "line 2: expected a single document"),
+        (b"a: 1\nb: caf\xe9", "line 2: not valid UTF-8"),
+        ("a: 1".encode("utf-16-le"), "line 1: .* as UTF-8"),
+        ("- a", "holds no keys"),
+    ],
+)
+def test_a_bad_file_is_refused_by_line_and_cause(read, content, message):
+    with pytest.raises(TokextError, match=rf"^invalid_config_file: .*c\.yaml.*{message}"):
+        read(content)
+
+
+def test_a_missing_file_or_a_folder(tmp_path):
+    for path in (tmp_path / "nope.yaml", tmp_path):
+        with pytest.raises(TokextError, match=r"^missing_config_file"):
+            read_yaml(str(path))
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [
+        ("a.b.c=007", {"a": {"b": {"c": "007"}}}),
+        ("models=[a,b/c]", {"models": ["a", "b/c"]}),
+        ("corpus={path: x}", {"corpus": {"path": "x"}}),
+        ("path=lang=hi/*.txt #1", {"path": "lang=hi/*.txt #1"}),
+        ("language=null", {"language": None}),
+        ("language=", {"language": None}),
+    ],
+)
+def test_override_values(override, expected):
+    assert apply_overrides({}, [override]) == expected
+
+
+def test_overrides_apply_in_order_and_touch_nothing_else(read):
+    data = read("a: &shared {x: 1, y: 2}\nb: *shared")
+    assert apply_overrides(data, ["a.x=3", "a.x=4"]) == {"a": {"x": "4", "y": "2"}, "b": {"x": "1", "y": "2"}}
+    assert data["a"] == {"x": "1", "y": "2"}
+
+
+@pytest.mark.parametrize("override", ["path", "=a", "a..b=1", "a b=1", "models=[a,[b]"])
+def test_a_bad_override(override):
+    with pytest.raises(TokextError, match=r"^invalid_override"):
+        apply_overrides({}, [override])
