@@ -21,15 +21,14 @@ from tokext.corpus.words import count_chunks
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.families import components
 from tokext.tokenizer.load import LoadedTokenizer
-from tokext.tokenizer.pattern import unrepaired
+from tokext.tokenizer.pattern import GPT2_PATTERN, unrepaired
 
 logger = logging.getLogger(__name__)
 
 # In each of these a space can only start a match or follow whitespace, nothing looks behind, and the one lookahead
 # follows whitespace. So no match crosses a cut or sees across one. The same holds for a repair's alternative.
 _SAFE_PATTERNS = {
-    # GPT-2
-    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+",
+    GPT2_PATTERN,
     # Llama 3 and Qwen 2, each also with marks counted as letters
     *(
         rf"{contractions}[^\r\n\p{{L}}\p{{N}}]?{letter}+|{digits}| ?[^\s{word}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"

@@ -86,7 +86,7 @@ class SlicedLoss:
 
     def _head_input(self, inputs: Tensor) -> Any:
         """What the model feeds its head, or None if it doesn't call the head in the usual way."""
-        seen = []
+        seen: list[Any] = []
 
         def stop(_: Any, arguments: tuple[Any, ...]) -> None:
             seen.extend(arguments)

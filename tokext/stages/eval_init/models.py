@@ -56,13 +56,14 @@ class CheckedModel:
     def load(self, placement: Placement) -> Any:
         logger.info("Loading %s in %s on %s.", self.model_id, placement.dtype, placement.device)
         with _load_errors(self.model_id):
-            model, report = AutoModelForCausalLM.from_pretrained(
+            loaded: Any = AutoModelForCausalLM.from_pretrained(
                 **self.load_options,
                 dtype=getattr(torch, placement.dtype),
                 device_map={"cpu": None, "cuda": "auto"}.get(placement.device, placement.device),
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they are reported below, by name
             )
+        model, report = loaded
         # transformers fills both kinds with random values, and only logs it.
         if missing := sorted(report["missing_keys"]):
             raise TokextError(
