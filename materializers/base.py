@@ -12,14 +12,17 @@ from zenml.materializers.base_materializer import BaseMaterializer
 
 from tokext.materializers.sources import pin_source
 from tokext.outputs import FORMAT_VERSION, check_format
-from tokext.redact import redact
+from tokext.redact import redact_values
 
 Table = tuple[str, Iterable[Sequence[Any]]]
 """A heading, and rows."""
 
 PREVIEW_ROWS = 50
 _PAGE = """<!doctype html><meta charset="utf-8">
-<style>body {{ font-family: sans-serif }} td {{ padding: 2px 12px; white-space: pre-wrap; unicode-bidi: plaintext }}</style>
+<style>
+body {{ font-family: sans-serif }}
+td {{ padding: 2px 12px; unicode-bidi: plaintext }}
+</style>
 {}"""
 
 
@@ -38,8 +41,7 @@ class TokextMaterializer(BaseMaterializer):
         return []
 
     def extract_metadata(self, data: Any) -> dict[str, Any]:
-        facts = self.facts(data).items()
-        return {key: redact(value) if isinstance(value, str) else value for key, value in facts if value is not None}
+        return {key: redact_values(value) for key, value in self.facts(data).items() if value is not None}
 
     def save_visualizations(self, data: Any) -> dict[str, VisualizationType]:
         tables = [(type(data).__name__, self.extract_metadata(data).items()), *self.previews(data)]

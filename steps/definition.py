@@ -1,5 +1,6 @@
 """The decorators that make our steps."""
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,9 @@ from tokext.materializers.sources import pin_source
 from tokext.redact import redact
 from tokext.registry.store import connect
 from tokext.steps.caching import code_digest, mark_as_cacheable, never_the_same
+
+# ZenML shows every library's INFO lines, and the Hub's client writes one for each request.
+logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 MLFLOW_RUN_KEY = "mlflow_run_id"
 Keys = dict[str, Any]

@@ -30,19 +30,20 @@ def score_base(
 ) -> tuple[Annotated[BpbReport, "base_target_bpb"], Annotated[BpbReport, "base_retention_bpb"]]:
     from tokext.stages.eval_init import REFERENCE_LABEL
 
-    return _score(base.pinned, REFERENCE_LABEL, target, retention, keys)
+    reports = _score(base.pinned, REFERENCE_LABEL, target, retention, keys)
+    return reports["target"], reports["retention"]
 
 
 @cached_step
 def score_checkpoint(
     base: Fingerprint, checkpoint: Checkpoint, target: Documents, retention: Documents, label: str, keys: Keys
 ) -> tuple[Annotated[BpbReport, "target_bpb"], Annotated[BpbReport, "retention_bpb"]]:
-    return _score(base.pinned | {"model_id": str(checkpoint.path), "revision": None}, label, target, retention, keys)
+    reports = _score(base.pinned | {"model_id": str(checkpoint.path), "revision": None}, label, target, retention, keys)
+    return reports["target"], reports["retention"]
 
 
-def _score(model: Keys, label: str, target: Documents, retention: Documents, keys: Keys) -> tuple[BpbReport, BpbReport]:
+def _score(model: Keys, label: str, target: Documents, retention: Documents, keys: Keys) -> dict[str, BpbReport]:
     from tokext.stages.eval_init import score_model
 
     texts = {"target": target, "retention": retention}
-    reports = score_model(label=label, texts=texts, options=ScoringOptions.parse(keys), **model)
-    return reports["target"], reports["retention"]
+    return score_model(label=label, texts=texts, options=ScoringOptions.parse(keys), **model)

@@ -14,6 +14,7 @@ os.environ.update(
     ZENML_ANALYTICS_OPT_IN="false",
     MLFLOW_DISABLE_TELEMETRY="true",
     HF_HUB_DISABLE_TELEMETRY="1",
+    HF_UPDATE_DOWNLOAD_COUNTS="0",
     DO_NOT_TRACK="1",
     AWS_EC2_METADATA_DISABLED="true",
     ZENML_CONFIG_PATH=f"{_STATE.name}/zenml",

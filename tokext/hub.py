@@ -7,6 +7,7 @@ from typing import Any
 
 from huggingface_hub import HfApi, hf_hub_download, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalEntryNotFoundError
+from huggingface_hub.utils import disable_progress_bars
 
 from tokext.errors import TokextError, first_line
 from tokext.outputs import read_json
@@ -29,7 +30,7 @@ def local_folder(model_id: str) -> Path | None:
 
 def resolve_commit(model_id: str, revision: str | None) -> str:
     """The commit that a Hub revision names now."""
-    with _hub_errors(model_id):
+    with _hub_errors(model_id), disable_progress_bars():
         return Path(snapshot_download(model_id, revision=revision, allow_patterns=["tokenizer_config.json"])).name
 
 

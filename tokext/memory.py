@@ -28,10 +28,10 @@ def available_bytes(cgroup: Path = _CGROUP) -> int:
 
 
 def require_memory(needed_bytes: int, purpose: str) -> None:
-    available = available_bytes()
-    if needed_bytes + _RESERVE_BYTES > available:
+    needed, available = needed_bytes + _RESERVE_BYTES, available_bytes()
+    if needed > available:
         raise TokextError(
             "oom_during_training",
-            f"{purpose} needs {(needed_bytes + _RESERVE_BYTES) / 2**30:.1f} GiB more, and {available / 2**30:.1f} is free",
+            f"{purpose} needs {needed / 2**30:.1f} GiB more, and {available / 2**30:.1f} is free",
             "Lower `corpus.samples`, `corpus.max_doc_chars` or `max_distinct_words`, or use a larger machine.",
         )

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tokext.errors import TokextError, first_line
+from tokext.redact import redact_values
 
 FORMAT_VERSION = 1
 MANIFEST = "tokext.json"
@@ -52,7 +53,7 @@ def check_report_path(path: str | None) -> None:
 def write_report(path: str, report: Any) -> None:
     target = Path(path).expanduser().resolve()
     with _staging_beside(target) as staging:
-        write_json(staging / target.name, report)
+        write_json(staging / target.name, redact_values(report))
         (staging / target.name).replace(target)
 
 

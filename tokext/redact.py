@@ -1,11 +1,21 @@
 """Keeping credentials out of what is shown and stored."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
-_QUERY = re.compile(r"(https?://[^?\s]*)\?\S*")
+_QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
 
 
 def redact(text: str) -> str:
     """`text` without the passwords and signed queries of its URLs."""
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))
+
+
+def redact_values(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {key: redact_values(value) for key, value in data.items()}
+    if isinstance(data, list):
+        return [redact_values(value) for value in data]
+    return redact(data) if isinstance(data, str) else data

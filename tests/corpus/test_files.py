@@ -6,8 +6,8 @@ import pytest
 import zstandard
 
 from tokext.corpus import files
-from tokext.corpus.records import without_credentials
 from tokext.errors import TokextError
+from tokext.redact import redact
 
 STRAYS = [
     *("README", "readme.txt", "README.md", "LICENSE-MIT", "SHA256SUMS", "dataset_info.json", "Thumbs.db", "get.py"),
@@ -114,4 +114,4 @@ def test_bundled_samples(write, corpus, tmp_path, monkeypatch):
     ],
 )
 def test_credentials_are_removed(text, shown):
-    assert without_credentials(text) == shown
+    assert redact(text) == shown

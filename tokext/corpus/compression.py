@@ -12,8 +12,8 @@ from typing import IO
 import zstandard
 
 from tokext.corpus.files import DataFile, storage_errors
-from tokext.corpus.records import without_credentials
 from tokext.errors import TokextError, first_line
+from tokext.redact import redact
 
 BLOCK_SIZE = 2**18
 SUFFIXES = {".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz"}
@@ -45,7 +45,7 @@ def read_blocks(file: DataFile) -> Iterator[bytes]:
 
 
 def corrupt(file: DataFile, error: Exception) -> TokextError:
-    cause = f"{file.name} is cut short or damaged ({without_credentials(first_line(error))})"
+    cause = f"{file.name} is cut short or damaged ({redact(first_line(error))})"
     return TokextError("corrupt_data_file", cause, "Copy or download it again.")
 
 

@@ -13,8 +13,8 @@ from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
-from tokext.corpus.records import without_credentials
 from tokext.errors import TokextError, did_you_mean, first_line
+from tokext.redact import redact
 
 SAMPLE_PREFIX = "sample:"
 SAMPLES = Path(__file__).parent.parent / "samples"
@@ -45,7 +45,7 @@ class DataFile:
     @property
     def name(self) -> str:
         """What to call it in messages."""
-        return self.path if self.is_local else without_credentials(self.fs.unstrip_protocol(self.path))
+        return self.path if self.is_local else redact(self.fs.unstrip_protocol(self.path))
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ def storage_errors(name: str) -> Iterator[None]:
     except Exception as error:  # each store's client has exceptions of its own
         raise TokextError(
             "unreadable_corpus",
-            f"can't read {name}: {without_credentials(first_line(error))}",
+            f"can't read {name}: {redact(first_line(error))}",
             "Check the path and your access to it.",
         ) from None
 
@@ -85,7 +85,7 @@ def storage_errors(name: str) -> Iterator[None]:
 def list_corpus(path: str, glob: str | None = None) -> Listing:
     if path.startswith(SAMPLE_PREFIX):
         return Listing([_sample(path.removeprefix(SAMPLE_PREFIX))], [])
-    name = without_credentials(path)
+    name = redact(path)
     with storage_errors(name):
         fs, location = url_to_fs(path) if is_url(path) else (LocalFileSystem(), absolute(path))
         fs.invalidate_cache()  # fsspec keeps listings for the life of the process, which would hide a new shard

@@ -10,8 +10,9 @@ from typing import Any
 
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import absolute, is_url
-from tokext.corpus.records import Shard, Tally, texts_in, without_credentials, wrong_field
+from tokext.corpus.records import Shard, Tally, texts_in, wrong_field
 from tokext.errors import TokextError, first_line
+from tokext.redact import redact
 
 _BUILDERS = {"arrow", "csv", "json", "pandas", "parquet", "text", "webdataset", "xml"}
 # A dataset that isn't streamed is one table, and equal slices of it serve as shards.
@@ -27,7 +28,7 @@ class HfSource:
         self.on_hub = not self.is_builder and self.folder is None
         files = _patterns(config)[:1] if self.is_builder else []
         parts = [name.rstrip("/"), config.hf_name or config.hf_config, config.hf_data_dir, *files, config.hf_split]
-        self.label = without_credentials("/".join(filter(None, parts)))
+        self.label = redact("/".join(filter(None, parts)))
         if self.folder:
             config = config.model_copy(update={"hf_dataset": str(self.folder)})
         self.config = _with_absolute_files(config) if self.is_builder else config
@@ -113,7 +114,7 @@ class HfSource:
             reason = first_line(error.__cause__ or error if isinstance(error, DatasetGenerationError) else error)
             raise TokextError(
                 "missing_data_file" if isinstance(error, missing) else "unreadable_corpus",
-                f"can't read the dataset {name or self.label}: {without_credentials(reason)}",
+                f"can't read the dataset {name or self.label}: {redact(reason)}",
                 "Check `hf_dataset`, `hf_name`, `hf_split` and `hf_revision`; for a gated dataset, set HF_TOKEN.",
             ) from None
 

@@ -9,9 +9,10 @@ from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import list_corpus
 from tokext.corpus.formats import choose_readers
 from tokext.corpus.hf_datasets import HfSource
-from tokext.corpus.records import Shard, Tally, without_credentials
+from tokext.corpus.records import Shard, Tally
 from tokext.corpus.sampling import select
 from tokext.errors import TokextError
+from tokext.redact import redact
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ class Corpus:
         self.config = config
         self._cap = config.doc_cap(default_cap)
         self._dataset = None if config.path else HfSource(config)
-        self.label = self._dataset.label if self._dataset else without_credentials(str(config.path))
+        self.label = self._dataset.label if self._dataset else redact(str(config.path))
         self._shards: list[Shard] = []
         self._ignored: list[str] = []
         if config.path:

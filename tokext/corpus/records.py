@@ -1,7 +1,6 @@
 """What every format shares: the text inside a record, the size limit, and errors that say where."""
 
 import math
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -16,11 +15,6 @@ _ABSENT = object()
 Tally = Counter[str]
 # Reads one shard from its start, and counts in the tally what it drops or alters.
 Shard = Callable[[Tally], Iterator[str]]
-
-
-def without_credentials(text: str) -> str:
-    """`text` with no user, password or query (where signed links keep their secret) in any URL that it holds."""
-    return re.sub(r"(https?://[^?\s]*)\?[^\s'\"]*", r"\1", re.sub(r"(?<=://)[^/\s]*@", "", text))
 
 
 def malformed(where: str, cause: str, remedy: str = "Mend the file there.") -> TokextError:

@@ -53,7 +53,8 @@ def count_words(
     stats["long_words_cut"] = _cut_long_words(counter)
     counter.pop("", None)
     stats["distinct_words"] = len(counter)
-    return WordCounts(dict(counter), stats)
+    # Ties between merges follow this order, so it mustn't depend on the order of the documents.
+    return WordCounts({word: counter[word] for word in sorted(counter)}, stats)
 
 
 def _cut_long_words(counter: Counter[str]) -> int:

@@ -10,7 +10,7 @@ from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
 from tokext.nested import flatten
-from tokext.redact import redact
+from tokext.redact import redact, redact_values
 from tokext.registry.store import artifact_location
 
 _MAX_PARAM_CHARS = 6000
@@ -36,7 +36,7 @@ def log_results(client: MlflowClient, run_id: str, metrics: Mapping[str, float],
 
 
 def log_report(client: MlflowClient, run_id: str, name: str, report: Mapping[str, Any]) -> None:
-    client.log_text(run_id, json.dumps(_redacted(report), indent=2, ensure_ascii=False), f"reports/{name}.json")
+    client.log_text(run_id, json.dumps(redact_values(report), indent=2, ensure_ascii=False), f"reports/{name}.json")
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:
@@ -48,11 +48,3 @@ def _experiment_id(client: MlflowClient, name: str) -> str:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":  # else a concurrent run has just made it
             raise
         return _experiment_id(client, name)
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _redacted(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_redacted(item) for item in value]
-    return redact(value) if isinstance(value, str) else value

@@ -13,7 +13,7 @@ from tokext.tokenizer.bpe import Bpe, Merge
 
 
 def splice(base: Bpe, candidates: Sequence[str], budget: int) -> Bpe:
-    """Add `candidates` (in the vocabulary's spelling) in order, until `budget` tokens are new, intermediates included."""
+    """Add `candidates` (as the vocabulary spells them) until `budget` tokens are new, intermediates included."""
     # A Metaspace base spells an unknown character as byte escapes, which can't merge. It needs a token of its own.
     characters = sorted(set("".join(candidates)) - base.ids.keys())
     alphabet = base.with_tokens(characters) if characters else base

@@ -42,15 +42,16 @@ def load_tokenizer(model_id: str, revision: str | None = None, trust_remote_code
     source = str(folder or model_id)
     options = {"revision": None if folder else resolve_commit(model_id, revision)}
     tokenizer = auto_tokenizer(source, trust_remote_code, **options)
-    # transformers sets the attribute only on bases that need the fix. A stored `false` marks a final pattern.
-    if getattr(tokenizer, "fix_mistral_regex", None) is False and not _pattern_is_final(tokenizer):
+    # A stored `false` marks a pattern as final.
+    if _mistral_fix_applied(tokenizer) is False and tokenizer.init_kwargs.get("fix_mistral_regex") is not False:
         logger.info("Applying transformers' fix_mistral_regex correction to %s.", model_id)
         tokenizer = auto_tokenizer(source, trust_remote_code, fix_mistral_regex=True, **options)
-    return LoadedTokenizer(tokenizer, getattr(tokenizer, "fix_mistral_regex", None) is True)
+    return LoadedTokenizer(tokenizer, _mistral_fix_applied(tokenizer) is True)
 
 
-def _pattern_is_final(tokenizer: Any) -> bool:
-    return tokenizer.init_kwargs.get("fix_mistral_regex") is False
+def _mistral_fix_applied(tokenizer: Any) -> bool | None:
+    """None where the base doesn't need it: transformers marks the backends of only those that do."""
+    return getattr(getattr(tokenizer, "backend_tokenizer", None), "fix_mistral_regex", None)
 
 
 def auto_tokenizer(source: str, trust_remote_code: bool, **options: Any) -> Any:

@@ -15,6 +15,7 @@ from tokext.corpus.words import count_words
 from tokext.errors import TokextError
 from tokext.hub import local_folder, read_model_config
 from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
+from tokext.redact import redact_values
 from tokext.stages.extend.build import Extension, build_extension
 from tokext.stages.extend.pretokenizer import choose_pattern
 from tokext.tokenizer.bpe import Bpe
@@ -89,7 +90,7 @@ def extend_from_counts(
             _write_removals(base.bpe, extension.remap, staging)
         train, total = before_training_sec + extension.train_sec, time.perf_counter() - started
         timings = {"train": round(train, 3), "build": round(total - train, 3), "total": round(total, 3)}
-        write_json(staging / SUMMARY, {**summary, "timings_sec": timings})
+        write_json(staging / SUMMARY, redact_values({**summary, "timings_sec": timings}))
     return ExtendedTokenizer(folder)
 
 

@@ -56,7 +56,7 @@ def _learn_merges(bpe: Bpe, words: Segmentation, allowed: TokenFilter | None, mi
         if count < min_frequency:
             return
         token = symbols[left] + symbols[right]
-        # A known spelling is a special token, or one that the base's merges miss. Reviving it would change old rows' use.
+        # A known spelling belongs to a special token, or to one that the base never learned to predict here.
         if token in bpe.ids or (allowed and not allowed(bpe.family.token_bytes(token))):
             continue
         table.merge(pair, len(symbols))

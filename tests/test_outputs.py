@@ -1,0 +1,48 @@
+import pytest
+
+from tokext import TokextError, outputs
+from tokext.outputs import staged_folder
+
+
+def write(folder, text, kind="tokenizer", name="a.txt"):
+    with staged_folder(folder, kind) as staging:
+        (staging / name).write_text(text)
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_rerun_replaces_our_own_output_whole(tmp_path, monkeypatch, can_exchange):
+    if not can_exchange:
+        monkeypatch.setattr(outputs, "_exchange", lambda first, second: False)
+    write(tmp_path / "out", "old")
+    write(tmp_path / "out", "new", name="b.txt")
+    assert outputs.list_files(tmp_path) == ["out/b.txt", "out/tokext.json"]
+
+
+def test_files_that_are_not_ours_are_never_replaced(tmp_path):
+    write(tmp_path / "out", "old")
+    with pytest.raises(TokextError, match="output_dir_not_empty"):
+        write(tmp_path / "out", "new", kind="checkpoint")
+    (tmp_path / "out" / "notes.md").write_text("mine")
+    with pytest.raises(TokextError, match=r"output_dir_not_empty.*notes\.md"):
+        write(tmp_path / "out", "new")
+    assert (tmp_path / "out" / "a.txt").read_text() == "old"
+
+
+def test_a_failure_leaves_no_folder_behind(tmp_path):
+    with pytest.raises(ZeroDivisionError), staged_folder(tmp_path / "new" / "out", "tokenizer") as staging:
+        (staging / "a.txt").write_text(str(1 / 0))
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_concurrent_writers_work_is_not_taken_for_leftovers(tmp_path):
+    with staged_folder(tmp_path / "out", "tokenizer") as staging:
+        (staging / "a.txt").write_text("slow")
+        write(tmp_path / "out", "quick")
+    assert (tmp_path / "out" / "a.txt").read_text() == "slow"
+
+
+def test_a_newer_format_is_refused(tmp_path):
+    write(tmp_path / "out", "old")
+    outputs.write_json(tmp_path / "out" / "tokext.json", {"format_version": outputs.FORMAT_VERSION + 1})
+    with pytest.raises(TokextError, match="newer_format"):
+        write(tmp_path / "out", "new")
