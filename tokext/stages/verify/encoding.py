@@ -1,0 +1,75 @@
+"""Checks that put text through the tokenizers."""
+
+from tokenizers import Tokenizer
+
+from tokext.artifacts import IdRemap
+from tokext.stages.verify.findings import Finding, failed, passed, quoted, skipped
+from tokext.stages.verify.tokenizer_pair import TOKENIZER_JSON, TokenizerPair
+from tokext.tokenizer.bpe import raw_backend
+from tokext.tokenizer.comparison import changed_texts, corrupted_texts, encode
+
+# First in a line, after a space, after a newline, inside a word, and amid whitespace that stripping would eat.
+_POSITIONS = ("{} b", "a {}", "a\n{}", "x{}x", "a  {} \t b")
+
+
+def loader_agreement(pair: TokenizerPair) -> Finding:
+    if pair.spec is None:
+        return skipped(f"there is no {TOKENIZER_JSON}")
+    file = raw_backend(Tokenizer.from_file(str(pair.folder / TOKENIZER_JSON)))
+    added = [f"a {entry['content']} b" for entry in pair.extended.added.values() if entry["special"]]
+    texts = [*pair.probes, *added, *pair.new_texts.values()]
+    both = zip(texts, _framed(file, texts), _framed(pair.extended.backend, texts), strict=True)
+    differing = [text for text, written, loaded in both if written != loaded]
+    if not differing:
+        return passed(f"AutoTokenizer and {TOKENIZER_JSON} give the same ids for {len(texts):,} texts")
+    own = _not_inherited(pair, file, differing)
+    if not own:
+        return passed(f"the two differ on {len(differing):,} texts, just as the base's do")
+    loader = "with `fix_mistral_regex`" if pair.loaded.fix_mistral_regex else f"as {type(pair.loaded.hf).__name__}"
+    return failed(
+        f"AutoTokenizer ({loader}) and {TOKENIZER_JSON} give different ids for {len(own):,} texts, "
+        f"such as {quoted(own[0])}"
+    )
+
+
+def _framed(backend: Tokenizer, texts: list[str]) -> list[list[int]]:
+    return [encoding.ids for encoding in backend.encode_batch_fast(texts)]
+
+
+def _not_inherited(pair: TokenizerPair, file: Tokenizer, texts: list[str]) -> list[str]:
+    """Without the texts that each way of loading encodes exactly as it does for the base."""
+    if pair.base_file is None:
+        return texts
+    base_file = raw_backend(Tokenizer.from_str(pair.base_file.to_str()))
+    survivors = pair.lineage.survivors
+    own = {
+        text
+        for base, extended in ((base_file, file), (pair.base.backend, pair.extended.backend))
+        for text, before, after in zip(texts, _framed(base, texts), _framed(extended, texts), strict=True)
+        if [survivors.get(id_) for id_ in before] != after
+    }
+    return [text for text in texts if text in own]
+
+
+def round_trip(pair: TokenizerPair) -> Finding:
+    base, extended = pair.base, pair.extended
+    old = {entry["content"] for entry in base.added.values()}
+    literals = [entry["content"] for entry in extended.added.values() if not entry["special"]]
+    placed = [form.format(literal) for literal in literals if literal not in old for form in _POSITIONS]
+    texts = [*pair.probes, *placed, *(f"a {text}" for text in pair.new_texts.values())]
+    # The base is asked only about the few texts that don't come back.
+    decoded = extended.backend.decode_batch(encode(extended.backend, texts), skip_special_tokens=False)
+    altered = {text: after for text, after in zip(texts, decoded, strict=True) if text != after}
+    if corrupted := corrupted_texts(base.backend, extended.backend, list(altered)):
+        text = min(corrupted, key=len)
+        return failed(f"{len(corrupted):,} texts are corrupted: {quoted(text)} decodes as {quoted(altered[text])}")
+    return passed(f"of {len(texts):,} texts, each that the base preserves is preserved")
+
+
+def retention_ids(pair: TokenizerPair) -> Finding:
+    """A measurement: new tokens are free to change how other text is encoded."""
+    lines = pair.retention_lines
+    if not lines:
+        return skipped("there is no retention text")
+    changed = changed_texts(pair.base.backend, pair.extended.backend, IdRemap(pair.lineage.survivors), lines)
+    return passed(f"{len(changed):,} of {len(lines):,} lines changed ids (for information)")

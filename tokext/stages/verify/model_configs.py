@@ -1,0 +1,102 @@
+"""Checks of the sizes and token ids in a checkpoint's JSON configs."""
+
+from collections.abc import Iterator
+
+from tokext.checkpoint.configs import CONFIG, Json, KeyPath, size_changes, size_keys, token_id_keys
+from tokext.checkpoint.model import StoredModel, check_resizable
+from tokext.checkpoint.row_plan import NEW, RowPlan
+from tokext.errors import TokextError
+from tokext.stages.verify.findings import Finding, failed, judged, passed, quoted, skipped
+from tokext.stages.verify.model_pair import NO_BASE_WEIGHTS, ModelPair
+from tokext.stages.verify.tokenizer_pair import TokenizerPair
+
+_GENERATION = "generation_config.json"
+_ROLE_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
+
+
+def config_sizes(pair: ModelPair) -> Finding:
+    base_size = len(pair.tokenizers.base)
+    base_rows = pair.base.layout.rows if pair.base else base_size
+    plan = RowPlan([NEW] * pair.vocab_size, base_size, pair.rows)
+    resized = pair.vocab_size != base_size or (pair.base is not None and pair.rows != base_rows)
+    faults = []
+    for file, config in _configs(pair.model).items():
+        # A key follows the vocabulary if it did in the base. Failing that, a stale value gives it away.
+        reference = _configs(pair.base).get(file, config) if pair.base else config
+        stated, before = size_keys(config), size_keys(reference)
+        for path, expected in size_changes(reference, base_rows, plan).items():
+            if stated.get(path, expected) != expected and (resized or stated[path] != before[path]):
+                faults.append(f"`{'.'.join(path)}` in {file} is {stated[path]:,}, not {expected:,}")
+    return judged(faults, f"the stated sizes agree with {pair.rows:,} rows and {pair.vocab_size:,} tokens")
+
+
+def config_ids(pair: ModelPair) -> Finding:
+    tokenizers = pair.tokenizers
+    sizes = [pair.rows, pair.vocab_size, len(tokenizers.base), *([pair.base.layout.rows] if pair.base else [])]
+    stated = {file: _ids_by_key(config, sizes) for file, config in _configs(pair.model).items()}
+    before = {file: _ids_by_key(config, sizes) for file, config in _configs(pair.base).items()} if pair.base else {}
+    faults = []
+    for file, keys in stated.items():
+        # transformers derives a generation config from config.json where the base has none.
+        reference = before.get(CONFIG, {}) | before.get(file, {})
+        for path, ids in keys.items():
+            problems = _stale(tokenizers, path, ids, reference.get(path))
+            faults += [f"`{'.'.join(path)}` in {file} {problem}" for problem in problems]
+    for file in (CONFIG, _GENERATION):
+        # Without a generation config, config.json's ids apply.
+        ids = stated.get(file, stated[CONFIG]).get(("eos_token_id",), [])
+        lost = _base_tokens(tokenizers, before.get(file, {}).get(("eos_token_id",), []))
+        lost -= set(map(tokenizers.token_at, ids))
+        faults += [f"`eos_token_id` in {file} no longer has {quoted(token)}" for token in sorted(filter(None, lost))]
+    count = sum(len(ids) for keys in stated.values() for ids in keys.values())
+    return judged(faults, f"{count:,} ids in {', '.join(stated)} name the right tokens")
+
+
+def _stale(pair: TokenizerPair, path: KeyPath, ids: list[int], before: list[int] | None) -> Iterator[str]:
+    role_id = getattr(pair.loaded.hf, path[-1]) if path[-1] in _ROLE_KEYS else None
+    meant = _base_tokens(pair, before or [])
+    for id_ in ids:
+        token = pair.token_at(id_)
+        is_special = token is not None and pair.extended.is_special(id_)
+        if id_ == role_id:
+            continue
+        if before is not None:
+            # An id that a tool put there on purpose is that of a special token of its own.
+            on_purpose = is_special and id_ not in before and token not in pair.base.ids
+            if token not in meant and not on_purpose:
+                names = ", ".join(sorted(quoted(name) if name else "no token" for name in meant)[:3])
+                yield f"is {pair.describe(id_)}, where the base's names {names}"
+        elif role_id is not None and id_ not in pair.extended.added:
+            yield f"is {pair.describe(id_)}, where the tokenizer's is {pair.describe(role_id)}"
+        elif pair.base.is_special(id_) and not is_special:
+            yield f"is {pair.describe(id_)}, which in the base was {quoted(pair.base.tokens[id_])}"
+
+
+def reserved_ids(pair: ModelPair) -> Finding:
+    if pair.base is None:
+        return NO_BASE_WEIGHTS
+    if not pair.tokenizers.new_ids and pair.vocab_size == len(pair.tokenizers.base):
+        return skipped("the vocabulary is the base's")
+    try:
+        check_resizable(pair.base, min(len(pair.tokenizers.base), pair.base.layout.rows))
+    except TokextError as error:
+        # Its other refusals say what `init_embeddings` can't do, which another tool may have done well.
+        if error.name == "reserved_token_ids":
+            return failed(f"in the base, {error.cause}")
+    return passed("the base reserves no range of ids for another use")
+
+
+def _configs(model: StoredModel) -> dict[str, Json]:
+    return model.configs | {CONFIG: model.config}
+
+
+def _ids_by_key(config: Json, vocab_sizes: list[int]) -> dict[KeyPath, list[int]]:
+    ids: dict[KeyPath, list[int]] = {}
+    for key in token_id_keys(config, vocab_sizes):
+        if key.id >= 0:  # -1 means none
+            ids.setdefault(key.path, []).append(key.id)
+    return ids
+
+
+def _base_tokens(pair: TokenizerPair, ids: list[int]) -> set[str | None]:
+    return {pair.base.tokens[id_] if id_ < len(pair.base) else None for id_ in ids}

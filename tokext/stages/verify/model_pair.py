@@ -1,0 +1,76 @@
+"""The two checkpoints, and which tensor of one is which of the other."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tokext.artifacts import INIT_SUMMARY
+from tokext.checkpoint.layout import VocabularyTensor
+from tokext.checkpoint.model import StoredModel
+from tokext.stages.verify.findings import skipped
+from tokext.stages.verify.tokenizer_pair import TokenizerPair
+
+NO_BASE_WEIGHTS = skipped("the base is only a tokenizer, so there are no weights to compare with")
+
+# Not config.json, which people copy beside a tokenizer. The last two give away a checkpoint that lost its weights.
+_SIGNS = ("*.safetensors", "*model*.bin", "*.index.json", "adapter_config.json", "*.gguf")
+_REMAINS = ("generation_config.json", INIT_SUMMARY)
+
+
+def holds_weights(folder: Path) -> bool:
+    return any(next(folder.glob(pattern), None) for pattern in _SIGNS)
+
+
+def is_checkpoint(folder: Path) -> bool:
+    return holds_weights(folder) or any((folder / name).exists() for name in _REMAINS)
+
+
+@dataclass(frozen=True)
+class ModelPair:
+    tokenizers: TokenizerPair
+    base: StoredModel | None
+    """None if the base is only a tokenizer."""
+    model: StoredModel
+
+    @property
+    def rows(self) -> int:
+        return self.model.layout.rows
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.tokenizers.extended)
+
+    @cached_property
+    def base_names(self) -> dict[str, str]:
+        """By name in the checkpoint, the base's name for each tensor that it has too."""
+        if self.base is None:
+            return {}
+        # transformers puts the prefix in when it saves a model whose base was stored without it.
+        skeleton = self.model.skeleton
+        prefix = f"{skeleton.model.base_model_prefix}." if skeleton else ""
+        known, names = self.base.weights.tensors, {}
+        for name in self.model.weights.tensors:
+            if match := next((old for old in (name, name.removeprefix(prefix), prefix + name) if old in known), None):
+                names[name] = match
+        # A tied matrix may be stored under either name or both, and untying makes two of it.
+        ours, theirs = self.model.layout, self.base.layout
+        return names | {ours.output: theirs.output} | {ours.input: theirs.input}
+
+    @cached_property
+    def sources(self) -> dict[str, VocabularyTensor]:
+        """By name in the checkpoint, the base's tensors that token ids index."""
+        indexed = self.base.layout.tensors if self.base else {}
+        return {name: indexed[old] for name, old in self.base_names.items() if old in indexed}
+
+    def expected_shape(self, name: str) -> tuple[int, ...]:
+        """The shape of one of `sources`, once resized."""
+        assert self.base is not None
+        source = self.sources[name]
+        shape = self.base.weights.tensors[source.name].shape
+        return (*shape[: source.axis], self.rows, *shape[source.axis + 1 :])
+
+    @cached_property
+    def resized(self) -> dict[str, VocabularyTensor]:
+        """Those of `sources` whose rows can be compared."""
+        stored = self.model.weights.tensors
+        return {name: old for name, old in self.sources.items() if stored[name].shape == self.expected_shape(name)}

@@ -1,0 +1,135 @@
+"""Checks of the rows that token ids index: survivors, new tokens and padding."""
+
+from collections.abc import Iterable, Iterator
+
+import torch
+
+from tokext.checkpoint.weights import dtype_name
+from tokext.stages.verify.centre import Centre
+from tokext.stages.verify.findings import Finding, failed, judged, passed, skipped
+from tokext.stages.verify.model_pair import NO_BASE_WEIGHTS, ModelPair
+from tokext.stages.verify.values import id_blocks, matching_rows, read_rows
+
+# In nats: how far a padding row's bias may lie above the mean, and how far below the lowest it masks any row.
+_BIAS_SLACK = 1.0
+_MASKING_BIAS = 100.0
+# An engine that copies a piece's row may hit the row that was there before, but not time after time.
+_MAX_COINCIDENCES = 2
+
+
+def rows_cover_tokens(pair: ModelPair) -> Finding:
+    if pair.rows < pair.vocab_size:
+        first = pair.tokenizers.describe(pair.rows)
+        return failed(f"{pair.rows:,} rows for {pair.vocab_size:,} tokens: {first} has none")
+    return passed(f"{pair.rows:,} rows for {pair.vocab_size:,} tokens")
+
+
+def rows_divisible(pair: ModelPair) -> Finding:
+    multiple = pair.tokenizers.config.pad_to_multiple_of
+    if short := -pair.rows % multiple:
+        return failed(f"{pair.rows:,} rows are not a multiple of {multiple}; {pair.rows + short:,} would be")
+    return passed(f"{pair.rows:,} rows are a multiple of {multiple}")
+
+
+def surviving_rows(pair: ModelPair) -> Finding:
+    base, model = pair.base, pair.model
+    if base is None:
+        return NO_BASE_WEIGHTS
+    survivors = pair.tokenizers.lineage.survivors
+    moves = {old: new for old, new in survivors.items() if old < base.layout.rows and new < pair.rows}
+    if not moves or not pair.resized:
+        return failed("no row of the base has a counterpart of its width")
+    old, new = _ids(moves), _ids(moves.values())
+    faults, how = [], "bit-identical"
+    for name, source in pair.resized.items():
+        before, after = read_rows(base.weights, source.name, source.axis), read_rows(model.weights, name, source.axis)
+        if before.dtype != after.dtype:
+            how = f"equal after the cast to {dtype_name(after.dtype)}"
+        faults += _described(pair, name, new[~matching_rows(before, old, after, new)], "differ from the base's")
+    return judged(faults, f"{len(moves):,} rows are {how} in {', '.join(pair.resized)}")
+
+
+def new_rows(pair: ModelPair) -> Finding:
+    ids = _ids(id_ for id_ in pair.tokenizers.new_ids if id_ < pair.rows)
+    if not len(ids):
+        return skipped("there are no new rows")
+    layout = pair.model.layout
+    indexed = pair.resized if pair.base else layout.tensors
+    faults = []
+    for name, tensor in indexed.items():
+        rows = read_rows(pair.model.weights, name, tensor.axis)
+        finite = torch.cat([rows[block].isfinite().all(dim=1) for block in id_blocks(ids, rows)])
+        faults += _described(pair, name, ids[~finite], "hold NaN or infinity")
+        # Zero is a fair value for a bias or a side table.
+        if name in (layout.input, layout.output):
+            nonzero = torch.cat([rows[block].ne(0).any(dim=1) for block in id_blocks(ids, rows)])
+            faults += _described(pair, name, ids[~nonzero], "are zero")
+            faults += _left_over(pair, name, rows, ids)
+    compared = "and not left over from the base" if pair.base else "with no base weights to compare them with"
+    return judged(faults, f"{len(ids):,} rows are finite, not zero, {compared}")
+
+
+def _left_over(pair: ModelPair, name: str, rows: torch.Tensor, ids: torch.Tensor) -> Iterator[str]:
+    """New rows that hold what the base had at the same id."""
+    if pair.base is None or not len(ids := ids[ids < pair.base.layout.rows]):
+        return
+    tokens = pair.tokenizers.base.tokens
+    before = read_rows(pair.base.weights, pair.sources[name].name)
+    kept = ids[matching_rows(before, ids, rows, ids)]
+    if len(spare := kept[kept >= len(tokens)]):
+        # A base that was padded with its mean row has initialized these already.
+        is_mean = Centre.of(before, torch.arange(len(tokens))).holds(before[spare])
+        yield from _described(pair, name, spare[~is_mean], "are still the base's spare rows")
+    stale = _ids(id_ for id_ in kept.tolist() if id_ < len(tokens) and tokens[id_] != pair.tokenizers.token_at(id_))
+    if len(stale) > max(_MAX_COINCIDENCES, int((ids < len(tokens)).sum()) // 2):
+        yield from _described(pair, name, stale, "are still those of the base's tokens at their ids")
+
+
+def padding_rows(pair: ModelPair) -> Finding:
+    if pair.rows <= pair.vocab_size:
+        return skipped("there are no padding rows")
+    name = pair.model.layout.output
+    head = read_rows(pair.model.weights, name)
+    ids = torch.arange(pair.vocab_size, pair.rows)
+    finite = head[ids].isfinite().all(dim=1)
+    if faults := _described(pair, name, ids[~finite], "hold NaN or infinity"):
+        return failed(faults[0])
+    is_mean, is_spare = _harmless(pair, head, ids)
+    masked, low = torch.zeros_like(finite), torch.ones_like(finite)
+    if (bias_name := name.removesuffix("weight") + "bias") in pair.model.layout.tensors:
+        bias = pair.model.weights.read(bias_name).float()
+        real = bias[: pair.vocab_size]
+        masked, low = bias[ids] <= real.min() - _MASKING_BIAS, bias[ids] <= real.mean() + _BIAS_SLACK
+    faults = _described(pair, name, ids[~(masked | is_mean | is_spare)], "are padding far from the mean row")
+    faults += _described(pair, bias_name, ids[~low & is_mean], "are padding with a bias above the mean")
+    faults = [f"{fault}, so they can take real probability" for fault in faults]
+    return judged(faults, f"{len(ids):,} rows are the mean row, masked by a bias, or the base's own spare rows")
+
+
+def _harmless(pair: ModelPair, head: torch.Tensor, ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Which rows are a mean of real rows, and which were spare while the base was trained not to predict them."""
+    name, padding = pair.model.layout.output, head[ids]
+    is_spare = torch.zeros(len(ids), dtype=torch.bool)
+    if pair.base is None or name not in pair.resized:
+        is_mean = Centre.of(head, _ids(pair.tokenizers.lineage.survivors.values())).holds(padding)
+    else:
+        before = read_rows(pair.base.weights, pair.sources[name].name)
+        tokens = min(len(pair.tokenizers.base), len(before))
+        is_mean = Centre.of(before, torch.arange(tokens)).holds(padding)
+        if len(before) > tokens and not is_mean.all():
+            is_mean |= Centre.of(before, torch.arange(len(before))).holds(padding)
+            spare = {row.numpy().tobytes() for row in before[tokens:].to(head.dtype).float()}
+            is_spare = torch.tensor([row.numpy().tobytes() in spare for row in padding.float()])
+    if not is_mean.all():
+        is_mean |= Centre.of(head, torch.arange(pair.vocab_size)).holds(padding)
+    return is_mean, is_spare
+
+
+def _ids(ids: Iterable[int]) -> torch.Tensor:
+    return torch.tensor(list(ids), dtype=torch.long)
+
+
+def _described(pair: ModelPair, name: str, ids: torch.Tensor, problem: str) -> list[str]:
+    if not len(ids):
+        return []
+    return [f"{len(ids):,} rows of {name}, such as {pair.tokenizers.describe(int(ids[0]))}, {problem}"]

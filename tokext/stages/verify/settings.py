@@ -1,0 +1,128 @@
+"""Checks of what an extension has no reason to change."""
+
+import json
+from collections.abc import Iterator
+from itertools import zip_longest
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from tokext.stages.verify.findings import Finding, judged, quoted, skipped
+from tokext.stages.verify.tokenizer_pair import TokenizerPair
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.comparison import encode
+from tokext.tokenizer.families import components
+
+_ROLES = ("bos", "eos", "unk", "pad", "sep", "cls", "mask")
+_MODEL_FIELDS = ("ignore_merges", "byte_fallback", "fuse_unk", "unk_token", "dropout")
+_OPTIONS = (
+    "model_max_length",
+    "padding_side",
+    "truncation_side",
+    "clean_up_tokenization_spaces",
+    "split_special_tokens",
+)
+
+
+def settings_kept(pair: TokenizerPair) -> Finding:
+    base, extended = pair.loaded_base.hf, pair.loaded.hf
+    before, after = _fields(base.backend_tokenizer), _fields(extended.backend_tokenizer)
+    changed = [key for key in before if before[key] != after[key]]
+    # Where AutoTokenizer departs from the base's file, keeping either version is right.
+    if changed and pair.base_file:
+        written = _fields(pair.base_file)
+        changed = [key for key in changed if written[key] != after[key]]
+    for key in _OPTIONS:
+        before[key], after[key] = getattr(base, key), getattr(extended, key)
+        changed += [key] if before[key] != after[key] else []
+    faults = [f"`{key}` was {quoted(before[key])}, and is {quoted(after[key])}" for key in changed]
+    return judged(faults, "the normalizer, the decoder and the options are the base's")
+
+
+def _fields(backend: Tokenizer) -> dict[str, Any]:
+    """In a form that ignores differences without effect."""
+    padding = backend.padding and {key: value for key, value in backend.padding.items() if key != "pad_id"}
+    return {
+        **{key: getattr(backend.model, key, None) or False for key in _MODEL_FIELDS},
+        "normalizer": _parts(backend.normalizer),
+        "decoder": ["ByteLevel" if part["type"] == "ByteLevel" else part for part in _parts(backend.decoder)],
+        # It shows only after a special token, where comparing splits doesn't look.
+        "prepend_scheme": [
+            part["prepend_scheme"] for part in _parts(backend.pre_tokenizer) if "prepend_scheme" in part
+        ],
+        "truncation": backend.truncation,
+        "padding": padding,
+    }
+
+
+def _parts(component: Any) -> list[dict[str, Any]]:
+    return [] if component is None else list(components(json.loads(component.__getstate__())))
+
+
+def chat_template(pair: TokenizerPair) -> Finding:
+    before, after = _templates(pair.loaded_base.hf), _templates(pair.loaded.hf)
+    if not before:
+        return skipped("the base has no chat template")
+    faults = []
+    for name, template in before.items():
+        if name not in after:
+            faults.append(f"the {name} template is gone")
+        elif after[name] != template:
+            at = next(at for at, (old, new) in enumerate(zip_longest(template, after[name])) if old != new)
+            faults.append(f"the {name} template differs from character {at} on: {quoted(after[name][at:])}")
+    return judged(faults, "the same as the base's")
+
+
+def _templates(tokenizer: Any) -> dict[str, str]:
+    templates = tokenizer.chat_template or {}
+    return {"default": templates} if isinstance(templates, str) else dict(templates)
+
+
+def special_tokens(pair: TokenizerPair) -> Finding:
+    faults = [*_changed_roles(pair), *_changed_framing(pair), *_changed_matching(pair)]
+    return judged(faults, f"roles and flags are the base's; a text is framed as {_framing(pair.extended)}")
+
+
+def _changed_roles(pair: TokenizerPair) -> Iterator[str]:
+    for role in _ROLES:
+        before, after = (side.hf.special_tokens_map.get(f"{role}_token") for side in (pair.loaded_base, pair.loaded))
+        # Giving a model a pad token of its own is routine.
+        if before and before != after and not (role == "pad" and after):
+            yield f"`{role}_token` was {quoted(before)}, and is {quoted(after)}"
+
+
+def _changed_framing(pair: TokenizerPair) -> Iterator[str]:
+    for second_text in (None, "b"):
+        before, after = _framing(pair.base, second_text), _framing(pair.extended, second_text)
+        if before != after:
+            yield f"a text was framed as {before}, and is framed as {after}"
+            return
+
+
+def _framing(bpe: Bpe, second_text: str | None = None) -> str:
+    """The tokens that the post-processor's ids really name, around a … for the text."""
+    encoding = bpe.backend.encode("a", second_text)
+    shown: list[str] = []
+    for id_, is_frame in zip(encoding.ids, encoding.special_tokens_mask, strict=True):
+        if is_frame:
+            shown.append(bpe.tokens[id_] if id_ < len(bpe) else f"id {id_}")
+        elif shown[-1:] != ["…"]:
+            shown.append("…")
+    return f"`{' '.join(shown)}`"
+
+
+def _changed_matching(pair: TokenizerPair) -> Iterator[str]:
+    base, extended = pair.base, pair.extended
+    ids = {old: new for old, new in pair.lineage.survivors.items() if old in base.added}
+    for old, new in ids.items():
+        token, flags = quoted(base.tokens[old]), extended.added.get(new)
+        if flags is None:
+            yield f"{token} is no longer an added token"
+        elif changed := [flag for flag, value in base.added[old].items() if flags[flag] != value]:
+            yield f"`{changed[0]}` of {token} is now {flags[changed[0]]}"
+    # The leftmost match wins, so a new added token can take the start of a special one.
+    cases = [(old, form.format(base.tokens[old])) for old in ids if base.is_special(old) for form in ("a {} b", "a{}b")]
+    before, after = (encode(side.backend, [text for _, text in cases]) for side in (base, extended))
+    for (old, text), old_ids, new_ids in zip(cases, before, after, strict=True):
+        if old in old_ids and ids[old] not in new_ids:
+            yield f"the special token is no longer found in {quoted(text)}"

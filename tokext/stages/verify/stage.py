@@ -1,0 +1,145 @@
+"""The stage: open what can be opened, and run every check that has something to look at."""
+
+import logging
+from pathlib import Path
+
+from tokext.artifacts import Check, CheckReport, Documents
+from tokext.checkpoint.configs import CONFIG
+from tokext.checkpoint.model import StoredModel, open_model
+from tokext.config.corpus import SCORING_DOC_CAP
+from tokext.config.verify import VerifyConfig
+from tokext.corpus.reader import Corpus
+from tokext.errors import TokextError
+from tokext.hub import fetch_model
+from tokext.outputs import check_report_path, read_json, write_report
+from tokext.stages.verify import (
+    encoding,
+    merges,
+    model_configs,
+    rows,
+    settings,
+    side_files,
+    splitting,
+    stated_ids,
+    tensors,
+)
+from tokext.stages.verify.findings import Finding, attempt, failed, passed, run, skipped
+from tokext.stages.verify.model_pair import ModelPair, holds_weights, is_checkpoint
+from tokext.stages.verify.tokenizer_pair import TOKENIZER_JSON, TokenizerPair
+from tokext.tokenizer.comparison import lines_of
+from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+
+logger = logging.getLogger(__name__)
+
+_OF_FILE = (stated_ids.ids_dense, merges.merges_resolve)
+_OF_LOADED = (settings.settings_kept, settings.chat_template)
+_OF_BPE = (
+    stated_ids.base_ids,
+    stated_ids.id_remap,
+    stated_ids.stored_ids,
+    settings.special_tokens,
+    merges.merge_order,
+    merges.survivors_emittable,
+    merges.new_tokens_have_merges,
+    merges.rank_dead_tokens,
+    merges.byte_escapes,
+    splitting.split_pattern,
+    splitting.new_tokens_fit_pattern,
+    encoding.loader_agreement,
+    encoding.round_trip,
+    side_files.vocabulary_files,
+    encoding.retention_ids,
+)
+_OF_MODEL = (
+    rows.rows_cover_tokens,
+    rows.rows_divisible,
+    model_configs.config_sizes,
+    model_configs.config_ids,
+    model_configs.reserved_ids,
+    tensors.tied_embeddings,
+    tensors.vocabulary_tensors,
+    rows.surviving_rows,
+    tensors.other_tensors,
+    rows.new_rows,
+    rows.padding_rows,
+)
+
+
+def verify(config: VerifyConfig) -> CheckReport:
+    """Audit `path` against `base`. A fault in `path` is a failed check, not an error."""
+    _folder(config.path)
+    check_report_path(config.output)
+    corpus = Corpus(config.retention_corpus, SCORING_DOC_CAP)
+    report = audit(config, Documents(list(corpus), config.retention_corpus.as_configured()))
+    if config.output is not None:
+        write_report(config.output, report.model_dump())
+    return report
+
+
+def audit(config: VerifyConfig, retention: Documents) -> CheckReport:
+    """`verify` on retention text that is already read. It writes nothing."""
+    folder = _folder(config.path)
+    base = load_tokenizer(config.base, config.revision, config.trust_remote_code)
+    logger.info("Checking %s against a base of %s ids.", folder, f"{len(base.bpe):,}")
+    checks, tokenizers = _audit_tokenizer(config, folder, base, lines_of(retention.texts))
+    checks += _audit_checkpoint(config, folder, tokenizers)
+    return CheckReport(subject=config.path, passed=all(check.status != "fail" for check in checks), checks=checks)
+
+
+def _folder(path: str) -> Path:
+    folder = Path(path).expanduser()
+    if not folder.is_dir():
+        raise TokextError("missing_folder", f"{path} is not a folder", "Give a tokenizer's or a checkpoint's folder.")
+    return folder
+
+
+def _audit_tokenizer(
+    config: VerifyConfig, folder: Path, base: LoadedTokenizer, lines: list[str]
+) -> tuple[list[Check], TokenizerPair | Finding]:
+    unusable = skipped("the tokenizer doesn't load")
+    has_file = (folder / TOKENIZER_JSON).exists()
+    spec = attempt(lambda: read_json(folder / TOKENIZER_JSON)) if has_file else None
+    if isinstance(spec, Finding):
+        return [spec.named("tokenizer_loads"), *run((*_OF_FILE, *_OF_LOADED, *_OF_BPE), unusable)], unusable
+    of_file = run(_OF_FILE, spec if has_file else skipped(f"there is no {TOKENIZER_JSON}"))
+
+    loaded = attempt(lambda: load_tokenizer(str(folder), trust_remote_code=config.trust_remote_code))
+    if isinstance(loaded, Finding):
+        return [loaded.named("tokenizer_loads"), *of_file, *run((*_OF_LOADED, *_OF_BPE), unusable)], unusable
+    pair = TokenizerPair(config, folder, base, loaded, spec, lines)
+    loads = attempt(lambda: passed(f"{len(pair.extended):,} ids, as {type(loaded.hf).__name__}"))
+    usable = pair if loads.status == "pass" else unusable
+    return [loads.named("tokenizer_loads"), *of_file, *run(_OF_LOADED, pair), *run(_OF_BPE, usable)], usable
+
+
+def _audit_checkpoint(config: VerifyConfig, folder: Path, tokenizers: TokenizerPair | Finding) -> list[Check]:
+    def report(plain: Finding, loads: Finding, subject: ModelPair | Finding) -> list[Check]:
+        return [plain.named("plain_weights"), loads.named("checkpoint_loads"), *run(_OF_MODEL, subject)]
+
+    if not is_checkpoint(folder):
+        absent = skipped(f"there is a {CONFIG}, but no weights" if (folder / CONFIG).exists() else "not a checkpoint")
+        return report(absent, absent, absent)
+    unusable = skipped("the checkpoint doesn't load")
+    model = attempt(lambda: _open_plain(folder, config.trust_remote_code))
+    if isinstance(model, Finding):
+        return report(unusable, model, unusable)
+    if isinstance(model, TokextError):
+        not_plain = skipped("the weights are not plain")
+        return report(failed(model.cause), not_plain, not_plain)
+    plain = passed("not quantized, and not an adapter")
+    loads = passed(f"{len(model.weights.tensors):,} tensors")
+    if isinstance(tokenizers, Finding):
+        return report(plain, loads, tokenizers)
+    base_folder = fetch_model(config.base, config.revision)
+    base = open_model(base_folder, config.trust_remote_code) if holds_weights(base_folder) else None
+    return report(plain, loads, ModelPair(tokenizers, base, model))
+
+
+def _open_plain(folder: Path, trust_remote_code: bool) -> StoredModel | TokextError:
+    """The model, or the refusal of one that is quantized or an adapter."""
+    try:
+        return open_model(folder, trust_remote_code)
+    except TokextError as error:
+        if error.name not in ("quantized_model", "adapter_model"):
+            raise
+        return error

@@ -1,0 +1,94 @@
+"""The two tokenizers as `AutoTokenizer` gives them, and what several checks derive from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from tokext.artifacts import IdRemap
+from tokext.config.verify import VerifyConfig
+from tokext.hub import local_folder
+from tokext.stages.verify.findings import Finding, attempt, quoted
+from tokext.stages.verify.lineage import Lineage, trace
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.comparison import AWKWARD_TEXTS
+from tokext.tokenizer.load import LoadedTokenizer, read_id_remap
+
+TOKENIZER_JSON = "tokenizer.json"
+
+_PROBE_LINES = 2000
+# Retention text is English as a rule, and shows nothing of how marks and other scripts fare.
+_PROBE_TEXTS = (
+    *("हिन्दी विकिपीडिया", "বাংলা ভাষার বই", "ਪੰਜਾਬੀ ਬੋਲੀ", "ગુજરાતી ભાષા", "ଓଡ଼ିଆ ଭାଷା", "தமிழ் மொழி", "తెలుగు భాష"),
+    *("ಕನ್ನಡ ಭಾಷೆ", "മലയാളം വാക്കുകൾ", "සිංහල භාෂාව", "ภาษาไทยที่นี่", "ພາສາລາວທີ່ນີ້", "ភាសាខ្មែរ", "မြန်မာဘာသာ"),
+    *("བོད་ཀྱི་སྐད་ཡིག", "اَللُّغَةُ العَرَبِيَّة", "עִבְרִית חֲדָשָׁה", "Українська мова", "Ελληνική γλώσσα", "አማርኛ ቋንቋ"),
+    *("汉语，中文。", "ひらがなとカタカナ", "한국어 문장", "Tiếng Việt", "Tie\u0302\u0301ng Vie\u0323\u0302t"),
+    "It's 12345.67, isn't it?  I'LL see McDonald's iPhone (v2)...\n\n\t  http://a.b/c?d=e_f\n/g  ",
+)
+
+
+@dataclass(frozen=True)
+class TokenizerPair:
+    config: VerifyConfig
+    folder: Path
+    loaded_base: LoadedTokenizer
+    loaded: LoadedTokenizer
+    spec: Any
+    """The folder's `tokenizer.json` as it is written, or None."""
+    retention_lines: list[str]
+
+    @property
+    def base(self) -> Bpe:
+        return self.loaded_base.bpe
+
+    @property
+    def extended(self) -> Bpe:
+        return self.loaded.bpe
+
+    @cached_property
+    def base_file(self) -> Tokenizer | None:
+        """The base's `tokenizer.json`, which `AutoTokenizer` may have departed from."""
+        from transformers.utils import cached_file
+
+        source = str(local_folder(self.config.base) or self.config.base)
+        path = cached_file(
+            source, TOKENIZER_JSON, revision=self.config.revision, _raise_exceptions_for_missing_entries=False
+        )
+        return Tokenizer.from_file(path) if path else None
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        stated: IdRemap | Finding | None = attempt(lambda: read_id_remap(self.folder))
+        # The `id_remap` check reports a file that can't be read.
+        return trace(self.base, self.extended, None if isinstance(stated, Finding) else stated)
+
+    @cached_property
+    def new_ids(self) -> list[int]:
+        return sorted(set(range(len(self.extended))) - set(self.lineage.survivors.values()))
+
+    @cached_property
+    def new_texts(self) -> dict[int, str]:
+        """The whole characters of each new token that isn't special."""
+        ids = [id_ for id_ in self.new_ids if not self.extended.is_special(id_)]
+        return {id_: self.extended.token_bytes(id_).decode(errors="ignore") for id_ in ids}
+
+    @cached_property
+    def probes(self) -> list[str]:
+        """Text of many kinds, with retention lines from all over the corpus."""
+        step = len(self.retention_lines) // _PROBE_LINES + 1
+        return [*AWKWARD_TEXTS, *_PROBE_TEXTS, *self.retention_lines[::step]]
+
+    def token_at(self, id_: int) -> str | None:
+        return self.extended.tokens[id_] if 0 <= id_ < len(self.extended) else None
+
+    def describe(self, id_: int) -> str:
+        """An id of the extended tokenizer, with its text."""
+        if self.token_at(id_) is None:
+            return f"{id_} (no token)"
+        text = self.extended.token_bytes(id_)
+        try:
+            return f"{id_} ({quoted(text.decode())})"
+        except UnicodeDecodeError:
+            return f"{id_} ({quoted(text)})"
