@@ -48,6 +48,8 @@ def find_layout(weights: Weights, stated: Json, config: Json, skeleton: Skeleton
         raise _missing("input embedding")
     rows = weights.tensors[input_].shape[0]
     if rows not in size_keys(config).values():
+        if skeleton and len(skeleton.tensors[skeleton.input_name]) == rows:
+            raise reserved_ids(f"the architecture gives {input_} more rows than the vocabulary has ids")
         raise row_count_mismatch(f"{input_} has {rows:,} rows, which is not the vocabulary size in config.json")
 
     known = _known_axes(weights, stated, config, skeleton, rows) if skeleton else {}
@@ -70,6 +72,10 @@ def find_layout(weights: Weights, stated: Json, config: Json, skeleton: Skeleton
     if tied := output in shared:
         tensors |= {name: replace(tensors[name], shared=True) for name in shared}
     return Layout(rows, input_, output, tied, tensors)
+
+
+def reserved_ids(cause: str) -> TokextError:
+    return TokextError("reserved_token_ids", cause, "Extend the text-only model that this one was built from.")
 
 
 def _missing(what: str) -> TokextError:
@@ -117,11 +123,7 @@ def _known_axes(weights: Weights, stated: Json, config: Json, skeleton: Skeleton
         if not changed and rows not in tensor.shape:
             continue
         if changed and [sizes[axis] for axis in changed] != [(rows, rows + _PROBE_ROWS)]:
-            raise TokextError(
-                "reserved_token_ids",
-                f"{name} has shape {list(tensor.shape)}, which grows with the {rows:,} ids but isn't one row for each",
-                "Extend the text-only model that this one was built from.",
-            )
+            raise reserved_ids(f"{name} grows with the vocabulary, but doesn't have one row for each id")
         for stored in weights.tensors.keys() & skeleton.stored_names(name, tensor):
             if changed and weights.tensors[stored].shape != tuple(tensor.shape):
                 shape = list(weights.tensors[stored].shape)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, REMOVED_TOKENS, SUMMARY
 from tokext.checkpoint.configs import CONFIG, CONFIG_FILES, OTHER_MODALITY, Json, entries, with_defaults
-from tokext.checkpoint.layout import Layout, find_layout
+from tokext.checkpoint.layout import Layout, find_layout, reserved_ids
 from tokext.checkpoint.row_plan import row_count_mismatch
 from tokext.checkpoint.skeleton import Skeleton, build_skeleton
 from tokext.checkpoint.weights import Weights
@@ -81,11 +81,7 @@ def check_resizable(model: StoredModel, vocab_size: int) -> None:
         in_spare_rows = is_size and any(map(OTHER_MODALITY.search, path)) and 16 < value <= rows - vocab_size
         partial_table = is_size and key == "vocab_size_per_layer_input" and value != rows
         if value and (_ID_RANGE_KEY.fullmatch(key) or in_spare_rows or partial_table):
-            raise TokextError(
-                "reserved_token_ids",
-                f"`{'.'.join(path)}` in {CONFIG} gives ranges of ids a meaning, which new tokens would disturb",
-                "Extend the text-only model that this one was built from.",
-            )
+            raise reserved_ids(f"`{'.'.join(path)}` in {CONFIG} gives ranges of ids a meaning that new tokens disturb")
     for name in model.layout.tensors:
         if not model.weights.tensors[name].dtype.is_floating_point:
             raise TokextError(

@@ -29,13 +29,13 @@ class BaselineOptions(EngineOptions):
         description="`hf_default` draws as `resize_token_embeddings` does; `mean_all` is the mean of the trained rows; "
         "`mean_target` (or `mean_hindi`) is the mean of the target script's.",
     )
-    norm_correction: bool = Field(True, description="Rescale new input rows to the median norm of the trained rows.")
+    norm_correction: bool = Field(True, description="Rescale new input rows to the median norm, unless they are tied.")
     seed: int = Field(0, ge=0, lt=2**64, description="Seeds the draws of `hf_default`.")
 
 
 class SubwordOptions(EngineOptions):
     input_averaging: Averaging = Field("uniform", description="How a token's pieces are weighted in its input row.")
-    output_averaging: Averaging = Field("uniform", description="How a token's pieces are weighted in its output row.")
+    output_averaging: Averaging = Field("uniform", description="The same for its output row, and for a tied row.")
     input_norm_correction: bool = Field(True, description="Rescale new input rows to the base's median norm.")
     output_norm_correction: bool = Field(False, description="Rescale new output rows to the base's median norm.")
     input_target_norm: bool = Field(

@@ -13,15 +13,16 @@ from tokext.checkpoint.model import check_resizable, open_model
 from tokext.checkpoint.row_plan import RowPlan, choose_arm, plan_rows, read_summary, row_count_mismatch
 from tokext.checkpoint.weights import dtype_name
 from tokext.checkpoint.writer import write_weights
-from tokext.config.init_embeddings import InitEmbeddingsConfig
+from tokext.config.init_embeddings import EngineOptions, InitEmbeddingsConfig
 from tokext.errors import TokextError
 from tokext.hub import fetch_model, local_folder
 from tokext.languages import Language, resolve_language
 from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
 from tokext.stages.init_embeddings.engines import ENGINES
 from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
+from tokext.stages.init_embeddings.table import one_thread
 from tokext.stages.init_embeddings.task import Task
-from tokext.stages.init_embeddings.tensors import TIED_SIDE, Resizer, main_dtype
+from tokext.stages.init_embeddings.tensors import Resizer, main_dtype
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 from tokext.tokenizer.save import save_tokenizer
@@ -50,10 +51,11 @@ def init_embeddings(config: InitEmbeddingsConfig) -> Checkpoint:
     names = untied_names(model, configs[CONFIG]) if model.layout.tied and config.untie else None
 
     task = Task(model, base, language, [extended.bpe.token_bytes(id_) for id_ in plan.new_ids])
-    counts = _count_rows(task, plan)
-    if tied:
-        logger.info("The embeddings are tied, so the one matrix follows the %s side's keys.", TIED_SIDE)
+    with one_thread():
+        counts = _count_rows(task, plan)
     options = config.engine_options
+    if tied:
+        _explain_tying(options)
     resizer = Resizer(task, plan, ENGINES[config.method](options, task), options.num_samples)
     dtype = None if config.dtype == "auto" else getattr(torch, config.dtype)
     tensors = resizer.output_tensors(dtype, names)
@@ -80,7 +82,8 @@ def init_embeddings(config: InitEmbeddingsConfig) -> Checkpoint:
             write_json(folder / name, content)
         # Before the weights, which can take minutes, since it may refuse.
         save_tokenizer(extended.bpe, extended, folder, config.trust_remote_code)
-        write_weights(folder, model.weights, tensors)
+        with one_thread():
+            write_weights(folder, model.weights, tensors)
     logger.info("Wrote the checkpoint to %s.", output)
     return Checkpoint(output)
 
@@ -124,6 +127,12 @@ def _check_plan(plan: RowPlan, base: Bpe, summary: dict[str, Any]) -> None:
             "`extended_tokenizer` has no token that the model's own tokenizer lacks",
             "Give the folder that `extend` wrote, and the model that it started from.",
         )
+
+
+def _explain_tying(options: EngineOptions) -> None:
+    logger.info("The embeddings are tied, so the one matrix is filled as an output matrix.")
+    if unused := [f"`{key}`" for key in options.model_dump(exclude_defaults=True) if key.startswith("input_")]:
+        logger.warning("%s: no effect on a tied model. Set the output side's keys, or `untie=true`.", ", ".join(unused))
 
 
 def _count_rows(task: Task, plan: RowPlan) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """One tensor that is indexed by token id, and the statistics of its trained rows."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -47,6 +48,17 @@ class Table:
         median = _median(torch.cat([block.norm(dim=1) for block in self.blocks(ids)]))
         norms = new_rows.norm(dim=1, keepdim=True)
         return new_rows.mul_(torch.where(norms > 0, median / norms, 1.0))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For passes over blocks. Torch's threads spin between small operations, and starve the file copy."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def block_rows(width: int) -> int:

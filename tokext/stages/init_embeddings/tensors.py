@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 # A tied matrix is judged as a head: a poor output row takes probability from every prediction, in every language,
 # while a poor input row matters only where its token occurs.
-TIED_SIDE: Side = "output"
+_TIED_SIDE: Side = "output"
 _PADDING_BIAS = -1e4  # finite, and within float16
 
 
@@ -42,7 +42,7 @@ class Resizer:
                 cast = dtype if dtype and stored.dtype == main else stored.dtype
                 tensors[name] = OutputTensor(name, cast, stored.shape, stored)
             else:
-                side = TIED_SIDE if tensor.shared and not untied_names else tensor.side
+                side = _TIED_SIDE if tensor.shared and not untied_names else tensor.side
                 tensors[name] = self._resized(name, tensor, side, dtype)
         if untied_names:
             shared = model.layout.tensors[model.layout.input]

@@ -1,0 +1,66 @@
+import errno
+import os
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from tests.init_embeddings.helpers import same_bits
+from tokext.checkpoint.weights import Weights
+from tokext.checkpoint.writer import OutputTensor, write_weights
+from tokext.errors import TokextError
+from tokext.outputs import write_json
+
+TENSORS = {
+    "mask": torch.tensor([True, False, True]),
+    "half": torch.arange(15.0).reshape(3, 5).bfloat16(),
+    "scalar": torch.tensor(-1e9),
+    "empty": torch.zeros(0, 4),
+    "odd": torch.tensor([float("nan"), -0.0, float("inf")], dtype=torch.float64),
+}
+
+
+def refuse_across_file_systems(*arguments):
+    raise OSError(errno.EXDEV, os.strerror(errno.EXDEV))
+
+
+@pytest.mark.parametrize("source", ["safetensors", "another file system", "pickle"])
+def test_tensors_are_read_and_copied_bit_for_bit(tmp_path, monkeypatch, source):
+    if source == "pickle":
+        torch.save(TENSORS, tmp_path / "pytorch_model.bin")
+    else:
+        save_file(TENSORS, tmp_path / "model.safetensors")
+    if source == "another file system":
+        monkeypatch.setattr(os, "copy_file_range", refuse_across_file_systems, raising=False)
+    weights = Weights(tmp_path)
+    (tmp_path / "out").mkdir()
+    tensors = [OutputTensor(name, stored.dtype, stored.shape, stored) for name, stored in weights.tensors.items()]
+    write_weights(tmp_path / "out", weights, tensors)
+
+    written = load_file(tmp_path / "out/model.safetensors")
+    for name, tensor in TENSORS.items():
+        assert same_bits(weights.read(name), tensor)
+        assert same_bits(written[name], tensor)
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: b"", lambda data: b"version https://git-lfs"])
+def test_a_damaged_file(tmp_path, damage):
+    file = tmp_path / "model.safetensors"
+    save_file(TENSORS, file)
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(TokextError, match="unreadable_weights"):
+        Weights(tmp_path)
+
+
+@pytest.mark.parametrize("weight_map", [{"half": "absent.safetensors"}, {"absent": "shard.safetensors"}])
+def test_an_index_that_lists_what_is_not_there(tmp_path, weight_map):
+    save_file(TENSORS, tmp_path / "shard.safetensors")
+    write_json(tmp_path / "model.safetensors.index.json", {"weight_map": weight_map})
+    with pytest.raises(TokextError, match=r"unreadable_weights: .*absent"):
+        Weights(tmp_path)
+
+
+def test_a_pickle_of_anything_but_tensors_is_not_loaded(tmp_path):
+    torch.save(torch.nn.Linear(2, 2), tmp_path / "pytorch_model.bin")
+    with pytest.raises(TokextError, match="unreadable_weights"):
+        Weights(tmp_path)
