@@ -24,7 +24,7 @@ from tokext.hub import local_folder
 
 
 class TokextPipeline(Pipeline):
-    def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Pipeline:  # type: ignore[override]
+    def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Pipeline:
         """ZenML passes over keys that it doesn't know, so a typo would run the demo. Read the file strictly first."""
         if config_path:
             with _errors_as_messages():

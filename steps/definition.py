@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from zenml import get_step_context, step
+from zenml.client import Client
 from zenml.config import CachePolicy
 from zenml.steps import BaseStep
 
@@ -25,19 +26,20 @@ Keys = dict[str, Any]
 
 def cached_step(function: Callable[..., Any]) -> BaseStep:
     policy = CachePolicy(cache_func=code_digest)
-    return step(pin_source(function), cache_policy=policy, on_success=mark_as_cacheable, on_failure=fail_mlflow_run)
+    return step(cache_policy=policy, on_success=mark_as_cacheable, on_failure=fail_mlflow_run)(pin_source(function))
 
 
 def uncached_step(function: Callable[..., Any]) -> BaseStep:
     # `enable_cache: true` in a run's YAML overrules the flag, and would hide changed inputs; the key stops that.
     policy = CachePolicy(cache_func=never_the_same)
-    return step(pin_source(function), enable_cache=False, cache_policy=policy, on_failure=fail_mlflow_run)
+    return step(enable_cache=False, cache_policy=policy, on_failure=fail_mlflow_run)(pin_source(function))
 
 
 @pin_source
 def fail_mlflow_run(exception: BaseException) -> None:
     context = get_step_context()
-    if run_id := context.pipeline_run.run_metadata.get(MLFLOW_RUN_KEY):
+    # The context's copy of the run is older than the metadata.
+    if run_id := Client().get_pipeline_run(context.pipeline_run.id).run_metadata.get(MLFLOW_RUN_KEY):
         with connect() as client:
             client.set_tag(str(run_id), "tokext.error", redact(f"{context.step_name}: {exception}")[:1000])
             client.set_terminated(str(run_id), "FAILED")

@@ -1,5 +1,6 @@
 """The first and last steps, which keep MLflow's record. Uncached, since a cached step logs nothing."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ from zenml.artifacts.unmaterialized_artifact import UnmaterializedArtifact
 from zenml.client import Client
 
 from tokext import gates
-from tokext.artifacts import BpbReport, CheckReport, ExtendedTokenizer, FertilityReport, Fingerprint, RunReport
+from tokext.artifacts import BpbReport, CheckReport, ExtendedTokenizer, FertilityReport, Fingerprint, Report, RunReport
 from tokext.config.pipeline import PipelineConfig
 from tokext.redact import redact
 from tokext.registry import runs
@@ -26,7 +27,7 @@ def open_run(keys: Keys) -> None:
     with connect() as client:
         run_id = runs.open_run(client, config.registry.experiment, run.name, config.model_dump(), str(run.id))
         link = {MLFLOW_RUN_KEY: run_id, "mlflow_tracking_uri": redact(client.tracking_uri)}
-    log_metadata(dict(link), run_id_name_or_prefix=run.id)
+    log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
     expire_steps_without_files()
 
 
@@ -55,11 +56,12 @@ def gate_and_register(
     }
     verdict = gates.check_gates(config.gates, metrics)
     reports = {"summary": summary, "gates": verdict.model_dump(), "verification": verification.model_dump()}
-    for name, (before, after) in {
+    pairs: dict[str, Sequence[Report]] = {
         "fertility": fertility,
         "target_bpb": target_bpb,
         "retention_bpb": retention_bpb,
-    }.items():
+    }
+    for name, (before, after) in pairs.items():
         reports |= {f"base_{name}": before.model_dump(), name: after.model_dump()}
     run = Client().get_pipeline_run(get_step_context().pipeline_run.id)
     run_id, name = str(run.run_metadata[MLFLOW_RUN_KEY]), config.registered_name
@@ -91,14 +93,14 @@ def gate_and_register(
             client.set_registered_model_alias(name, alias, version.version)
         model_uri = f"models:/{name}/{version.version}"
         client.set_tag(run_id, "tokext.model_uri", model_uri)
-        log_metadata({"mlflow_model_uri": model_uri}, run_id_name_or_prefix=run.id)
+        log_metadata(metadata={"mlflow_model_uri": model_uri}, run_id_name_or_prefix=run.id)
         client.set_terminated(run_id)
         return RunReport(
             model_name=name,
             version=str(version.version),
             new_version=is_new,
             aliases=sorted(client.get_model_version(name, version.version).aliases),
-            checkpoint_uri=redact(str(local_path(version.source) or version.source)),
+            checkpoint_uri=redact(str(local_path(str(version.source)) or version.source)),
             tracking_uri=redact(client.tracking_uri),
             mlflow_run_id=run_id,
             headline_metric=fertility[1].headline_metric,

@@ -30,7 +30,7 @@ def tracking_uri() -> str:
         tracker.configure_mlflow()  # type: ignore[attr-defined]  # puts its credentials where MLflow looks
         # Left in place, the address would outrank the tracker of any stack that is activated later.
         uri = mlflow.get_tracking_uri()
-        mlflow.set_tracking_uri(None)
+        mlflow.set_tracking_uri(None)  # type: ignore[arg-type]
         os.environ.pop("MLFLOW_TRACKING_URI", None)
         return uri
     home().mkdir(parents=True, exist_ok=True)

@@ -52,7 +52,10 @@ class PairTable:
     def pop(self) -> tuple[int, int, int, int] | None:
         """Take the most frequent pair off the queue: its handle, left symbol, right symbol and count."""
         pair = _pop(self._pairs, self._heap, self._sizes)
-        return None if pair == _NONE else (pair, *self._pairs[pair, :_FIRST].tolist())
+        if pair == _NONE:
+            return None
+        left, right, count = self._pairs[pair, :_FIRST].tolist()
+        return pair, left, right, count
 
     def merge(self, pair: int, symbol: int) -> None:
         _merge(self._positions, self._pairs, self._occurrences, self._heap, self._sizes, self._neighbours, pair, symbol)
