@@ -30,8 +30,10 @@ def trace(base: Bpe, extended: Bpe, stated: IdRemap | None) -> Lineage:
     ordered = _ordered_prefix(base, extended)
     if displaced := _displaced(base, by_string, ordered):
         faults = [f"survivors are not dense and in order: {_moved(base, old, by_string[old])}" for old in displaced]
-        return Lineage(by_string, _lost_essentials(base, extended) + faults)
-    pruned_blocks = {block for old in range(len(base)) if old not in ordered for block in _blocks(base, old)}
+        pruned_blocks = _blocks_outside(base, by_string)
+        kept = {old: new for old, new in by_string.items() if old in ordered or not _blocks(base, old) & pruned_blocks}
+        return Lineage(kept, _lost_essentials(base, extended) + faults)
+    pruned_blocks = _blocks_outside(base, ordered)
     uncertain = set()
     while ordered and not base.is_special(last := next(reversed(ordered))) and _blocks(base, last) & pruned_blocks:
         uncertain.add(base.tokens[last])
@@ -92,6 +94,10 @@ def _lost_essentials(base: Bpe, extended: Bpe) -> list[str]:
 def _blocks(base: Bpe, id_: int) -> set[int]:
     """The runs of 128 code points that the token draws on beyond ASCII: a rough stand-in for its scripts."""
     return {ord(char) >> 7 for char in base.token_bytes(id_).decode(errors="ignore")} - {0}
+
+
+def _blocks_outside(base: Bpe, kept: dict[int, int]) -> set[int]:
+    return {block for old in range(len(base)) if old not in kept for block in _blocks(base, old)}
 
 
 def _moved(base: Bpe, old: int, new: int) -> str:
