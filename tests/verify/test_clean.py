@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.tiny_models import ARCHITECTURES
-from tests.tiny_tokenizers import STYLES
+from tests.tiny_tokenizers import STYLES, TRAINING_TEXT, write_tokenizer
 from tests.verify.helpers import HEAD, INPUT, as_another_tool, editing, editing_weights, expect
 
 METHODS = ("add", "replace", "expand")
@@ -19,6 +19,13 @@ def test_our_tokenizers_pass_with_or_without_our_records(builds, copy, style, me
     assert ("a replace" in found["base_ids"].detail) == (method == "replace")
     assert found["checkpoint_loads"].status == "skip"
     expect("", as_another_tool(copy(folder)), builds.base(style))
+
+
+def test_a_replace_that_learned_every_removed_token_again(builds, tmp_path):
+    base = write_tokenizer(tmp_path, "metaspace", texts=[*TRAINING_TEXT[:4], "क"], vocab_size=330)
+    folder = builds.extend(base, "replace", extension_size=200)
+    assert set(AutoTokenizer.from_pretrained(base).vocab) < set(AutoTokenizer.from_pretrained(folder).vocab)
+    assert "a replace" in expect("", as_another_tool(folder), base)["base_ids"].detail
 
 
 def test_the_pattern_is_described(builds):

@@ -6,7 +6,7 @@ from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
 from tests.tiny_models import edit_json
-from tests.tiny_tokenizers import LLAMA3_PATTERN, MARK_AWARE_PATTERN
+from tests.tiny_tokenizers import LLAMA3_PATTERN, MARK_AWARE_PATTERN, write_tokenizer
 from tests.verify.helpers import append_token, as_another_tool, editing, expect
 from tokext.tokenizer.load import load_tokenizer
 
@@ -68,6 +68,15 @@ def test_base_tokens_out_of_order(builds, copy, base, method):
     with editing(folder / "tokenizer.json") as spec:
         swap(spec["model"]["vocab"], "a", "b")
     assert "moved from" in expect("base_ids", folder, base)["base_ids"].detail
+
+
+def test_new_tokens_put_ahead_of_the_last_base_tokens(builds, tmp_path):
+    base = write_tokenizer(tmp_path, "specials_first", texts=["एक नदी"], vocab_size=300)
+    folder = as_another_tool(builds.extend(base, "add"))
+    with editing(folder / "tokenizer.json") as spec:
+        tokens = list(spec["model"]["vocab"])
+        swap(spec["model"]["vocab"], tokens[-61], tokens[-60])
+    expect("base_ids", folder, base)
 
 
 def test_a_byte_that_was_pruned(copy, builds):

@@ -24,21 +24,22 @@ def trace(base: Bpe, extended: Bpe, stated: IdRemap | None) -> Lineage:
     """`stated` is believed only if the strings bear it out."""
     if stated and not remap_faults(base, extended, stated):
         return Lineage(stated.new_ids, _lost_essentials(base, extended))
-    by_string = _by_string(base, extended)
-    if len(by_string) == len(base):
-        return Lineage(by_string, [_moved(base, old, new) for old, new in by_string.items() if old != new])
-    ordered = _ordered_prefix(base, extended)
-    if displaced := _displaced(base, by_string, ordered):
-        faults = [f"survivors are not dense and in order: {_moved(base, old, by_string[old])}" for old in displaced]
-        pruned_blocks = _blocks_outside(base, by_string)
-        kept = {old: new for old, new in by_string.items() if old in ordered or not _blocks(base, old) & pruned_blocks}
-        return Lineage(kept, _lost_essentials(base, extended) + faults)
+    by_string, ordered = _by_string(base, extended), _ordered_prefix(base, extended)
+    displaced = _displaced(base, by_string, ordered)
     pruned_blocks = _blocks_outside(base, ordered)
-    uncertain = set()
-    while ordered and not base.is_special(last := next(reversed(ordered))) and _blocks(base, last) & pruned_blocks:
-        uncertain.add(base.tokens[last])
-        del ordered[last]
-    return Lineage(ordered, _lost_essentials(base, extended), frozenset(uncertain))
+    certain = dict(ordered)
+    while certain and not base.is_special(last := next(reversed(certain))) and _blocks(base, last) & pruned_blocks:
+        del certain[last]
+    # A base with few tokens in the script may have them all learned again. Then only the closed gaps show a replace.
+    if len(by_string) == len(base) and (displaced or all(old == new for old, new in certain.items())):
+        return Lineage(by_string, [_moved(base, old, new) for old, new in by_string.items() if old != new])
+    if displaced:
+        faults = [f"survivors are not dense and in order: {_moved(base, old, by_string[old])}" for old in displaced]
+        gone_blocks = _blocks_outside(base, by_string)
+        kept = {old: new for old, new in by_string.items() if old in ordered or not _blocks(base, old) & gone_blocks}
+        return Lineage(kept, _lost_essentials(base, extended) + faults)
+    uncertain = frozenset(base.tokens[old] for old in ordered if old not in certain)
+    return Lineage(certain, _lost_essentials(base, extended), uncertain)
 
 
 def remap_faults(base: Bpe, extended: Bpe, stated: IdRemap) -> list[str]:
