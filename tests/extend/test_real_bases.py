@@ -1,5 +1,7 @@
 """Production vocabularies on real text."""
 
+from itertools import product
+
 import pytest
 
 import tokext
@@ -16,12 +18,14 @@ from tokext.tokenizer.load import load_tokenizer
 
 BASES = ("tekken", "llama3", "qwen2", "mistral7b", "gpt2", "smollm2", "pythia")
 LANGUAGES = ("hindi", "vietnamese", "thai")
-# A Latin square: every base meets every method and every language once. The other 42 combinations are `slow`.
 MATRIX = [
-    pytest.param(base, method, language, marks=[pytest.mark.slow] if (b + m + n) % 3 else [])
-    for b, base in enumerate(BASES)
-    for m, method in enumerate(METHODS)
-    for n, language in enumerate(LANGUAGES)
+    # A Latin square: every base meets every method and every language once.
+    *(
+        (base, method, LANGUAGES[(b + m) % 3], 4000, 300)
+        for b, base in enumerate(BASES)
+        for m, method in enumerate(METHODS)
+    ),
+    *(pytest.param(*case, 30_000, 0, marks=pytest.mark.slow) for case in product(BASES, METHODS, LANGUAGES)),
 ]
 
 
@@ -54,11 +58,15 @@ def test_repaired_llama3_compresses_and_keeps_english(real_base, corpora, tmp_pa
     assert (result.summary["retention"]["lines_changed"], result.summary["retention"]["lines"]) == (0, 1997)
 
 
-@pytest.mark.parametrize(("base", "method", "language"), MATRIX)
-def test_every_base_delivers_round_trips_and_verifies(real_base, corpora, tmp_path, base, method, language):
-    corpus = {"path": corpora / language / "train.jsonl.gz", "samples": 300}
-    result = run_extend(real_base(base), tmp_path, method=method, language=language, corpus=corpus, extension_size=4000)
-    assert result.summary["tokens_spliced"] == 4000
+@pytest.mark.parametrize(("base", "method", "language", "budget", "docs"), MATRIX)
+def test_every_base_delivers_round_trips_and_verifies(
+    real_base, corpora, tmp_path, base, method, language, budget, docs
+):
+    corpus = {"path": corpora / language / "train.jsonl.gz", "samples": docs}
+    result = run_extend(
+        real_base(base), tmp_path, method=method, language=language, corpus=corpus, extension_size=budget
+    )
+    assert result.summary["tokens_spliced"] == budget
     assert dead_by_the_library(result) == []
     texts = [(corpora / name / "news.txt").read_text().split("\n") for name in (language, "english")]
     assert_round_trips(load_tokenizer(real_base(base)).bpe.backend, backend(result.path), texts[0] + texts[1])

@@ -55,7 +55,8 @@ class Bpe:
         return id_ in self.added and bool(self.added[id_]["special"])
 
     def with_settings(self, **changes: Any) -> Self:
-        return replace(self, settings={**self.settings, **changes})
+        settings = {**self.settings, **changes}
+        return self if settings == self.settings else replace(self, settings=settings)  # keeps a built backend
 
     def with_tokens(self, tokens: Sequence[str], merges: Sequence[Merge] = ()) -> Self:
         """A copy with `tokens` at the next ids, and `merges` at the lowest priority."""

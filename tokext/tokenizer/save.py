@@ -60,6 +60,8 @@ def save_tokenizer(bpe: Bpe, like: LoadedTokenizer, folder: Path, trust_remote_c
     config = {
         key: value for key, value in read_json(folder / "tokenizer_config.json").items() if key not in _STALE_KEYS
     }
+    # A model-specific class may hold these as its defaults, which the generic class lacks.
+    config |= {key: getattr(like.hf, key) for key in ("padding_side", "truncation_side", "model_input_names")}
     # The pattern in the file is final: a later `fix_mistral_regex` would overwrite it.
     if not _write_reloadable(bpe, {**config, "fix_mistral_regex": False}, folder, trust_remote_code):
         raise TokextError(

@@ -36,7 +36,7 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     folder = Path(config.output_dir).expanduser() / config.method
     check_replaceable(folder, _KIND)
     if (base_folder := local_folder(config.model_id)) and base_folder.resolve() == folder.resolve():
-        raise TokextError("output_is_input", f"{folder} is the base itself", "Choose another `output_dir`.")
+        raise TokextError("output_overlaps_input", f"{folder} is the base itself", "Choose another `output_dir`.")
     corpus = Corpus(config.corpus, TRAINING_DOC_CAP)
     retention = Documents(
         list(Corpus(config.retention_corpus, SCORING_DOC_CAP)), config.retention_corpus.as_configured()

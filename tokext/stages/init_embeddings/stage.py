@@ -16,7 +16,7 @@ from tokext.checkpoint.writer import write_weights
 from tokext.config.init_embeddings import EngineOptions, InitEmbeddingsConfig
 from tokext.errors import TokextError
 from tokext.hub import fetch_model, local_folder
-from tokext.languages import Language, resolve_language
+from tokext.languages import Language, profiles, resolve_language
 from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
 from tokext.stages.init_embeddings.engines import ENGINES
 from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
@@ -106,7 +106,10 @@ def _check_apart(output: Path, inputs: dict[str, Path | None]) -> None:
 def _language(name: str | None, summary: dict[str, Any]) -> Language:
     """The tokenizer's overrides hold unless the config names some other language."""
     recorded = summary.get("language")
-    if name is not None and name.strip().lower() != recorded:
+    spellings = next(
+        (profile.spellings for profile in profiles().values() if recorded in profile.spellings), (recorded,)
+    )
+    if name is not None and name.strip().lower() not in spellings:
         return resolve_language(name)
     script = summary.get("remove_script")
     if recorded is None and script is None:
