@@ -197,3 +197,10 @@ def test_dtype_converts_the_weights_but_not_what_the_base_keeps_in_another(model
     assert all(same_bits(tensor[: len(before[name])], before[name].half()) for name, tensor in after.items())
     assert load_model(checkpoint.path).dtype == torch.float16
     assert checkpoint.summary["dtype"] == "float16"
+
+
+def test_a_language_code_keeps_the_tokenizers_script_override(tmp_path, model, init):
+    base = model()
+    tokenizer = extend_base(base, "add", tmp_path / "extended", remove_script="tamil")
+    assert init(base, tokenizer, language="hi").summary["target_rows"] == 0
+    assert init(base, tokenizer, language="marathi").summary["target_rows"] > 0
