@@ -15,6 +15,7 @@ from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
 from tokext.outputs import MANIFEST, check_format, list_files, read_json
 
 FILES = "files"
+_BLOCK_BYTES = 2**24
 
 
 class FolderMaterializer(TokextMaterializer):
@@ -29,16 +30,32 @@ class FolderMaterializer(TokextMaterializer):
 
     def save(self, data: ExtendedTokenizer | Checkpoint) -> None:
         if io_utils.is_remote(self.uri):
-            io_utils.copy_dir(str(data.path), f"{self.uri}/{FILES}")
+            for name in list_files(data.path):
+                self._upload(data.path, name)
         elif data.path.resolve() != self.local_folder().resolve():
             shutil.copytree(data.path, self.local_folder())
 
     def load(self, data_type: type[Any]) -> Any:
         folder = self.local_folder()
-        if io_utils.is_remote(self.uri):
-            io_utils.copy_dir(f"{self.uri}/{FILES}", str(folder))
-        check_format(read_json(folder / MANIFEST), self.uri)
+        if remote := io_utils.is_remote(self.uri):
+            self._download(folder, MANIFEST)
+        manifest = read_json(folder / MANIFEST)
+        check_format(manifest, self.uri)
+        for name in manifest["files"] if remote else ():
+            self._download(folder, name)
         return data_type(folder)
+
+    # In blocks, since ZenML's own copy holds a whole file in memory.
+    def _upload(self, folder: Path, name: str) -> None:
+        uri = f"{self.uri}/{FILES}/{name}"
+        self.artifact_store.makedirs(uri.rpartition("/")[0])
+        with (folder / name).open("rb") as source, self.artifact_store.open(uri, "wb") as copy:
+            shutil.copyfileobj(source, copy, _BLOCK_BYTES)
+
+    def _download(self, folder: Path, name: str) -> None:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with self.artifact_store.open(f"{self.uri}/{FILES}/{name}", "rb") as source, (folder / name).open("wb") as copy:
+            shutil.copyfileobj(source, copy, _BLOCK_BYTES)
 
 
 class TokenizerMaterializer(FolderMaterializer):

@@ -20,7 +20,8 @@ class ReportMaterializer(TokextMaterializer):
         return data_type.model_validate(self.read_json("report.json"))
 
     def facts(self, data: Report) -> dict[str, Any]:
-        return {key: value for key, value in flatten(data.model_dump(mode="json")) if not key.endswith("checks")}
+        facts = flatten(data.model_dump(mode="json", exclude={"checksums"}))
+        return {key: value for key, value in facts if not key.endswith("checks")}
 
     def previews(self, data: Report) -> list[Table]:
         report = data.gates if isinstance(data, RunReport) else data

@@ -1,11 +1,12 @@
 """Word counts and evaluation text."""
 
 import heapq
+from dataclasses import fields
 from typing import Any
 
 from zenml.enums import ArtifactType
 
-from tokext.artifacts import Documents, WordCounts
+from tokext.artifacts import Documents, PartCounts, WordCounts
 from tokext.digests import json_digest
 from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
 
@@ -31,6 +32,24 @@ class WordCountsMaterializer(TokextMaterializer):
 
     def compute_content_hash(self, data: WordCounts) -> str:
         return json_digest([data.counts, data.stats])
+
+
+class PartCountsMaterializer(TokextMaterializer):
+    ASSOCIATED_TYPES = (PartCounts,)
+    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA
+
+    def save(self, data: PartCounts) -> None:
+        self.write_json("part_counts.json.gz", vars(data))
+
+    def load(self, data_type: type[Any]) -> PartCounts:
+        stored = self.read_json("part_counts.json.gz")
+        return PartCounts(*(stored[field.name] for field in fields(PartCounts)))
+
+    def facts(self, data: PartCounts) -> dict[str, Any]:
+        return {**data.stats, "distinct_words": len(data.counts), "files_read": len(data.progress["files"])}
+
+    def compute_content_hash(self, data: PartCounts) -> str:
+        return json_digest(vars(data))
 
 
 class DocumentsMaterializer(TokextMaterializer):

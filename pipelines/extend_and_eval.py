@@ -8,7 +8,7 @@ from tokext.config.pipeline import PipelineConfig
 from tokext.materializers.sources import pin_source
 from tokext.pipelines.launch import TokextPipeline, check_inputs
 from tokext.steps.build import extend_tokenizer, init_embeddings, verify_checkpoint
-from tokext.steps.inputs import count_words, fingerprint_corpus, fingerprint_model, read_documents
+from tokext.steps.inputs import count_shard, count_words, merge_counts, read_documents
 from tokext.steps.measure import evaluate_base, evaluate_tokenizer, score_base, score_checkpoint
 from tokext.steps.tracking import gate_and_register, open_run
 
@@ -20,20 +20,20 @@ _COUNTING_KEYS = {"script_normalizer", "remove_script", "max_distinct_words", "b
 def wire(**parameters: Any) -> None:
     config = PipelineConfig.parse(parameters)
     check_inputs(config)
-    keys, extend, scoring = config.as_configured(), config.extend.as_configured(), config.eval_init.as_configured()
+    # Where steps run is kept from the steps, and so from their cache keys and from MLflow.
+    keys = {key: value for key, value in config.as_configured().items() if key != "cluster"}
+    extend, scoring = config.extend.as_configured(), config.eval_init.as_configured()
 
-    open_run(keys)
-    base = fingerprint_model(config.model_id, config.revision, config.trust_remote_code, after="open_run")
-    corpus = fingerprint_corpus(config.corpus.as_configured(), after="open_run")
-
-    def read(name: str) -> Any:
-        source = fingerprint_corpus(getattr(config, name).as_configured(), id=f"fingerprint_{name}", after="open_run")
-        return read_documents(source, id=f"read_{name}")
-
-    retention_text = read("retention_corpus")
-    counting = {key: value for key, value in extend.items() if key in _COUNTING_KEYS}
-    given_text = read("eval_corpus") if config.eval_corpus else None
-    word_counts, eval_text = count_words(corpus, config.language, counting, config.holdout.as_configured(), given_text)
+    base, corpus, retention_source, eval_source = open_run(keys)
+    retention_text = read_documents(retention_source, id="read_retention_corpus")
+    given_text = read_documents(eval_source, id="read_eval_corpus") if config.eval_corpus else None
+    counting_keys = {key: value for key, value in extend.items() if key in _COUNTING_KEYS}
+    counting = (config.language, counting_keys, config.holdout.as_configured(), given_text)
+    if (shards := config.count_shards) == 1:
+        word_counts, eval_text = count_words(corpus, *counting)
+    else:
+        parts = [count_shard(corpus, index, shards, *counting, id=f"count_shard_{index}") for index in range(shards)]
+        word_counts, eval_text = merge_counts(corpus, parts, *counting, id="count_words")
     shared = {"language": config.language, "corpus": keys["corpus"]}
     tokenizer, _ = extend_tokenizer(base, word_counts, retention_text, extend | shared)
     label = config.evaluate.label
@@ -45,7 +45,9 @@ def wire(**parameters: Any) -> None:
     before = score_base(base, eval_text, retention_text, scoring, after="verify_checkpoint")
     after = score_checkpoint(base, checkpoint, eval_text, retention_text, label, scoring, after="verify_checkpoint")
     target_bpb, retention_bpb = ([*pair] for pair in zip(before, after, strict=True))
-    gate_and_register(keys, base, corpus, tokenizer, checkpoint, verification, fertility, target_bpb, retention_bpb)
+    gate_and_register(
+        keys, base, corpus, tokenizer, checkpoint, verification, eval_text, fertility, target_bpb, retention_bpb
+    )
 
 
 extend_and_eval = TokextPipeline(name="extend_and_eval", entrypoint=wire, execution_mode=ExecutionMode.FAIL_FAST)

@@ -14,6 +14,7 @@ from tokext.config.verify import VerifyConfig
 from tokext.errors import TokextError
 from tokext.materializers.folders import FolderMaterializer
 from tokext.steps.definition import Keys, cached_step
+from tokext.steps.space import check_space
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 
 
@@ -33,7 +34,9 @@ def extend_tokenizer(
 @cached_step
 def init_embeddings(base: Fingerprint, tokenizer: ExtendedTokenizer, keys: Keys) -> Annotated[Checkpoint, "checkpoint"]:
     folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
-    return tokext.init_embeddings(InitEmbeddingsConfig.parse(keys | _base_keys(base, "base_model") | folders))
+    config = InitEmbeddingsConfig.parse(keys | _base_keys(base, "base_model") | folders)
+    check_space(base, config.dtype, builds_here=True)
+    return tokext.init_embeddings(config)
 
 
 @cached_step

@@ -13,7 +13,6 @@ from zenml.steps import BaseStep
 from tokext.materializers import folders, id_remap, reports, texts  # noqa: F401
 from tokext.materializers.sources import pin_source
 from tokext.redact import redact
-from tokext.registry.store import connect
 from tokext.steps.caching import code_digest, mark_as_cacheable, never_the_same
 
 # ZenML shows every library's INFO lines, and the Hub's client writes one for each request.
@@ -37,6 +36,8 @@ def uncached_step(function: Callable[..., Any]) -> BaseStep:
 
 @pin_source
 def fail_mlflow_run(exception: BaseException) -> None:
+    from tokext.registry.store import connect  # seconds of imports, which a step that succeeds needn't pay
+
     context = get_step_context()
     # The context's copy of the run is older than the metadata.
     if run_id := Client().get_pipeline_run(context.pipeline_run.id).run_metadata.get(MLFLOW_RUN_KEY):

@@ -1,76 +1,112 @@
-"""Steps that pin down and read what comes from outside the pipeline."""
+"""Pinning down what comes from outside the pipeline, and the steps that read it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
-from tokext.artifacts import Documents, Fingerprint, WordCounts
+from tokext.artifacts import Documents, Fingerprint, PartCounts, WordCounts
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.extend import ExtendOptions
-from tokext.config.pipeline import HoldoutConfig
-from tokext.corpus import words
+from tokext.config.pipeline import HoldoutConfig, PipelineConfig
+from tokext.corpus.counting import Counting
+from tokext.corpus.files import is_url
 from tokext.corpus.fingerprint import fingerprint
 from tokext.corpus.holdout import Holdout, Overlap
+from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.reader import Corpus
 from tokext.digests import folder_digest, json_digest
 from tokext.errors import TokextError
 from tokext.hub import local_folder, resolve_commit
+from tokext.model_store import RemoteModel
 from tokext.outputs import list_files
-from tokext.steps.definition import Keys, cached_step, uncached_step
+from tokext.steps.definition import Keys, cached_step
 
 
-@uncached_step
-def fingerprint_model(
-    model_id: str, revision: str | None, trust_remote_code: bool
-) -> Annotated[Fingerprint, "base_model"]:
-    if folder := local_folder(model_id):
+def fingerprint_model(config: PipelineConfig) -> Fingerprint:
+    model_id, revision = config.model_id, config.revision
+    if is_url(model_id):
+        contents = revision = RemoteModel(model_id, revision).revision
+    elif folder := local_folder(model_id):
         model_id, revision = str(folder.resolve()), None
         contents = folder_digest(folder, [name for name in list_files(folder) if not name.startswith(".")])
     else:
         contents = revision = resolve_commit(model_id, revision)
-    pinned = {"model_id": model_id, "revision": revision, "trust_remote_code": trust_remote_code}
-    return Fingerprint(digest=json_digest([contents, trust_remote_code]), pinned=pinned)
+    pinned = {"model_id": model_id, "revision": revision, "trust_remote_code": config.trust_remote_code}
+    return Fingerprint(digest=json_digest([contents, config.trust_remote_code]), pinned=pinned)
 
 
-@uncached_step
-def fingerprint_corpus(corpus: Keys) -> Annotated[Fingerprint, "corpus_source"]:
-    found = fingerprint(CorpusConfig.parse(corpus))
-    return Fingerprint(digest=found.digest, pinned=found.pinned.as_configured())
+def fingerprint_corpus(config: CorpusConfig) -> Fingerprint:
+    found = fingerprint(config)
+    return Fingerprint(digest=found.digest, pinned=found.pinned.as_configured(), checksums=found.checksums)
 
 
 @cached_step
 def read_documents(source: Fingerprint) -> Annotated[Documents, "documents"]:
-    with _unchanged(source, SCORING_DOC_CAP) as corpus:
-        return Documents(list(corpus), source.pinned)
+    corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)
+    texts = list(corpus)
+    _check_unchanged(source, corpus)
+    return Documents(texts, source.pinned)
 
 
 @cached_step
 def count_words(
     source: Fingerprint, language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None = None
 ) -> tuple[Annotated[WordCounts, "word_counts"], Annotated[Documents, "eval_text"]]:
+    corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
+    counting = _counting(language, extend, holdout, given_text)
+    counts = counting.whole(corpus)
+    _check_unchanged(source, corpus)
+    return counts, given_text or _held_out(source, holdout, counting, counts)
+
+
+@cached_step
+def count_shard(
+    source: Fingerprint,
+    index: int,
+    shards: int,
+    language: str | None,
+    extend: Keys,
+    holdout: Keys,
+    given_text: Documents | None = None,
+) -> Annotated[PartCounts, "part_counts"]:
+    corpus = SplitCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP, shards)
+    counts = _counting(language, extend, holdout, given_text).part(corpus, index)
+    _check_unchanged(source, corpus, corpus.files_of(index))
+    return counts
+
+
+@cached_step
+def merge_counts(
+    source: Fingerprint,
+    parts: list[PartCounts],
+    language: str | None,
+    extend: Keys,
+    holdout: Keys,
+    given_text: Documents | None = None,
+) -> tuple[Annotated[WordCounts, "word_counts"], Annotated[Documents, "eval_text"]]:
+    corpus = SplitCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP, len(parts))
+    counting = _counting(language, extend, holdout, given_text)
+    counts = counting.merge(corpus, parts)
+    _check_unchanged(source, corpus)
+    return counts, given_text or _held_out(source, holdout, counting, counts)
+
+
+def _counting(language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None) -> Counting:
     options, held = ExtendOptions.parse(extend), HoldoutConfig.parse(holdout)
     split = Overlap(given_text.texts) if given_text else Holdout(held.fraction, held.max_docs)
-    normalize = options.target_language(language).normalize
-    with _unchanged(source, TRAINING_DOC_CAP) as corpus:
-        counts = words.count_words(
-            split.training_documents(corpus), normalize, options.max_distinct_words, options.batch_size
-        )
-    eval_text = given_text or Documents(split.texts, {**source.pinned, "held_out": held.model_dump()})
-    if not eval_text.texts:
+    return Counting(split, options.target_language(language).normalize, options.max_distinct_words, options.batch_size)
+
+
+def _held_out(source: Fingerprint, holdout: Keys, counting: Counting, counts: WordCounts) -> Documents:
+    if not counting.split.texts:
         raise TokextError(
             "empty_holdout",
             f"none of the corpus's {counts.stats['training_docs']} documents fell in the held-out share",
             "Give an `eval_corpus`, or raise `holdout.fraction`.",
         )
-    stats = {**corpus.stats, **counts.stats, "eval_docs": len(eval_text.texts), "eval_docs_in_training": split.overlap}
-    return WordCounts(counts.counts, stats), eval_text
+    return Documents(counting.split.texts, {**source.pinned, "held_out": HoldoutConfig.parse(holdout).model_dump()})
 
 
-@contextmanager
-def _unchanged(source: Fingerprint, default_cap: int) -> Iterator[Corpus]:
+def _check_unchanged(source: Fingerprint, corpus: Corpus, files_read: range | None = None) -> None:
     """What is read gets cached under the digest, so it has to be what was fingerprinted."""
-    config = CorpusConfig.parse(source.pinned)
-    corpus = Corpus(config, default_cap)
-    yield corpus
-    if fingerprint(config).digest != source.digest:
+    unread = {i: value for i, value in enumerate(source.checksums) if files_read is not None and i not in files_read}
+    if fingerprint(corpus.config, unread).digest != source.digest:
         raise TokextError("corpus_changed", f"{corpus.label} changed during the run", "Run again once it is complete.")

@@ -9,26 +9,65 @@ from zenml.artifacts.unmaterialized_artifact import UnmaterializedArtifact
 from zenml.client import Client
 
 from tokext import gates
-from tokext.artifacts import BpbReport, CheckReport, ExtendedTokenizer, FertilityReport, Fingerprint, Report, RunReport
+from tokext.artifacts import (
+    BpbReport,
+    CheckReport,
+    Documents,
+    ExtendedTokenizer,
+    FertilityReport,
+    Fingerprint,
+    Report,
+    RunReport,
+)
 from tokext.config.pipeline import PipelineConfig
+from tokext.digests import json_digest
 from tokext.redact import redact
 from tokext.registry import runs
+from tokext.registry.promotion import challenge_ready
 from tokext.registry.store import connect
-from tokext.registry.versions import local_path, register
+from tokext.registry.versions import local_path, pinned_uri, register
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
+from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
+from tokext.steps.space import check_space
 
 _COUNTS = ("tokens_requested", "tokens_spliced", "base_vocab_size", "final_vocab_size")
+_INPUTS_TAG = "tokext.inputs_digest"
 
 
 @uncached_step
-def open_run(keys: Keys) -> None:
+def open_run(
+    keys: Keys,
+) -> tuple[
+    Annotated[Fingerprint, "base_model"],
+    Annotated[Fingerprint, "corpus_source"],
+    Annotated[Fingerprint, "retention_source"],
+    Annotated[Fingerprint, "eval_source"],
+]:
+    """All that must be looked at afresh on each run, in one step, since on a cluster each step is a pod."""
     config, run = PipelineConfig.parse(keys), get_step_context().pipeline_run
     with connect() as client:
-        run_id = runs.open_run(client, config.registry.experiment, run.name, config.model_dump(), str(run.id))
+        parameters = config.model_dump(exclude={"cluster"})
+        run_id = runs.open_run(client, config.registry.experiment, run.name, parameters, str(run.id))
         link = {MLFLOW_RUN_KEY: run_id, "mlflow_tracking_uri": redact(client.tracking_uri)}
     log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
     expire_steps_without_files()
+
+    base, corpus = fingerprint_model(config), fingerprint_corpus(config.corpus)
+    retention = fingerprint_corpus(config.retention_corpus)
+    evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
+    inputs = json_digest([keys, code_digest(), [source.digest for source in (base, corpus, retention, evaluation)]])
+    with connect() as client:
+        client.set_tag(run_id, _INPUTS_TAG, inputs)
+        # A repeat comes from the cache, so a disk that the first run filled mustn't stop it.
+        if not runs.has_finished(client, run_id, _INPUTS_TAG, inputs):
+            check_space(
+                base,
+                config.init_embeddings.dtype,
+                builds_here=Client().active_stack.orchestrator.config.is_local,
+                registry_folder=local_path(client.get_run(run_id).info.artifact_uri),
+            )
+    return base, corpus, retention, evaluation
 
 
 @uncached_step
@@ -39,6 +78,7 @@ def gate_and_register(
     tokenizer: ExtendedTokenizer,
     checkpoint: UnmaterializedArtifact,
     verification: CheckReport,
+    eval_text: Documents,
     fertility: list[FertilityReport],
     target_bpb: list[BpbReport],
     retention_bpb: list[BpbReport],
@@ -54,19 +94,31 @@ def gate_and_register(
         "retention_lines_changed": summary["retention"]["lines_changed"],
         "eval_docs_in_training": summary["corpus_stats"]["eval_docs_in_training"],
     }
-    verdict = gates.check_gates(config.gates, metrics)
+    name, digest = config.registered_name, str(checkpoint.content_hash)
+    with connect() as client:
+        against_ready, gain = challenge_ready(
+            client,
+            name,
+            digest=digest,
+            tokens=fertility[1].totals.tokens,
+            text=eval_text,
+            margin=config.gates.min_gain_over_ready,
+            trust_remote_code=config.trust_remote_code,
+        )
+    metrics |= gain
+    verdict = gates.check_gates(config.gates, metrics, against_ready)
     reports = {"summary": summary, "gates": verdict.model_dump(), "verification": verification.model_dump()}
     pairs: dict[str, Sequence[Report]] = {
         "fertility": fertility,
         "target_bpb": target_bpb,
         "retention_bpb": retention_bpb,
     }
-    for name, (before, after) in pairs.items():
-        reports |= {f"base_{name}": before.model_dump(), name: after.model_dump()}
+    for measure, (before, after) in pairs.items():
+        reports |= {f"base_{measure}": before.model_dump(), measure: after.model_dump()}
     run = Client().get_pipeline_run(get_step_context().pipeline_run.id)
-    run_id, name = str(run.run_metadata[MLFLOW_RUN_KEY]), config.registered_name
+    run_id = str(run.run_metadata[MLFLOW_RUN_KEY])
     lineage = {
-        "base.model_id": base.pinned["model_id"],
+        "base.model_id": redact(base.pinned["model_id"]),
         "base.revision": base.pinned["revision"] or f"sha256:{base.digest}",
         "corpus.digest": corpus.digest,
         "tokext.code_digest": code_digest(),
@@ -88,10 +140,10 @@ def gate_and_register(
         for report_name, report in reports.items():
             runs.log_report(client, run_id, report_name, report)
         version_tags = lineage | {"zenml.artifact_id": str(checkpoint.id)}
-        version, is_new = register(client, name, run_id, str(checkpoint.content_hash), fetch, version_tags)
+        version, is_new = register(client, name, run_id, digest, fetch, version_tags)
         for alias in ("candidate", "ready") if verdict.passed else ("candidate",):
             client.set_registered_model_alias(name, alias, version.version)
-        model_uri = f"models:/{name}/{version.version}"
+        model_uri = pinned_uri(version)
         client.set_tag(run_id, "tokext.model_uri", model_uri)
         log_metadata(metadata={"mlflow_model_uri": model_uri}, run_id_name_or_prefix=run.id)
         client.set_terminated(run_id)
@@ -115,6 +167,11 @@ def _warnings(config: PipelineConfig, summary: Keys) -> list[str]:
     if overlap := summary["corpus_stats"]["eval_docs_in_training"]:
         total = summary["corpus_stats"]["eval_docs"]
         warnings.append(f"{overlap} of {total} evaluation documents are also training text, which flatters fertility.")
+    if dropped := summary["corpus_stats"]["words_dropped_by_cap"]:
+        warnings.append(
+            f"`max_distinct_words` was hit and {dropped:,} occurrences were dropped, so the tokenizer depends on "
+            "`count_shards` and on the order of the documents."
+        )
     if str(config.corpus.path).startswith("sample:"):
         warnings.append("This run learned from the small bundled sample. Set `corpus` before you train on the result.")
     return [warning for warning in warnings if warning]

@@ -58,6 +58,17 @@ class WordCounts:
 
 
 @dataclass(frozen=True)
+class PartCounts:
+    """The counts of one part of a corpus, with what it takes to merge them into exactly those of the whole."""
+
+    counts: dict[str, int]
+    stats: dict[str, Any]
+    set_aside: dict[str, int]
+    """Copies of each document that bears on the evaluation text."""
+    progress: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class Documents:
     """Raw text to score on."""
 
@@ -152,8 +163,27 @@ class RunReport(Report):
     warnings: list[str]
 
 
+class StoredCheckpoint(Record):
+    kind: Literal["version", "artifact"]
+    """A registered version's files, or a checkpoint in ZenML's artifact store."""
+    name: str
+    location: str
+    size_bytes: int
+    kept_because: str | None
+
+
+class CleanReport(Report):
+    deleted: bool
+    """False for a dry run."""
+    freed_bytes: int
+    """What deleting frees. Hard-linked weights count once, and only if their last link goes."""
+    checkpoints: list[StoredCheckpoint]
+
+
 class Fingerprint(Report):
     """An input from outside the pipeline: a digest of its contents, and the keys that find exactly those again."""
 
     digest: str
     pinned: dict[str, Any]
+    checksums: list[str] = []
+    """Of a corpus's files, so that a step can check only those that it read."""

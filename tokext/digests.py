@@ -2,12 +2,15 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from tokext.outputs import list_files
+
+# As the Hub, Google Cloud, S3, Azure and HTTP name them. Those made from the contents alone come first.
+_CHECKSUM_KEYS = ("sha256", "blob_id", "md5Hash", "Content-MD5", "crc32c", "ETag", "etag")
 
 
 def json_digest(data: Any) -> str:
@@ -28,3 +31,8 @@ def file_digests(folder: Path, names: Iterable[str] | None = None) -> dict[str, 
 def folder_digest(folder: Path, names: Iterable[str] | None = None) -> str:
     """Registered versions store this, so it must not change between releases."""
     return json_digest(file_digests(folder, names))
+
+
+def stated_checksum(info: Mapping[str, Any]) -> str | None:
+    """The store's own checksum, from what fsspec knows of a file."""
+    return next((f"{key}:{info[key]}:{info.get('size')}" for key in _CHECKSUM_KEYS if info.get(key)), None)

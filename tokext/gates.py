@@ -22,7 +22,7 @@ def compare_bpb(text: str, base: BpbReport, extended: BpbReport) -> dict[str, fl
     return {f"base_{text}_bpb": before.bpb, f"{text}_bpb": after.bpb, f"{text}_bpb_ratio": after.bpb / before.bpb}
 
 
-def check_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> CheckReport:
+def check_gates(gates: GatesConfig, metrics: Mapping[str, float], against_ready: Check) -> CheckReport:
     budget = metrics["tokens_requested"] if gates.budget_delivered else "off"
     checks = [
         _gate("budget_delivered", metrics["tokens_spliced"], operator.ge, budget, "{:,.0f} of {:,.0f} tokens"),
@@ -40,6 +40,7 @@ def check_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> CheckReport
                 ("target_bpb_ratio", gates.max_target_bpb_ratio),
             )
         ),
+        against_ready,
     ]
     return CheckReport(subject="gates", passed=all(check.status != "fail" for check in checks), checks=checks)
 

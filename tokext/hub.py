@@ -1,25 +1,37 @@
-"""Finding a model's files, given a Hub id or a folder."""
+"""Finding a model's files, given a Hub id, a folder or a folder's URL."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import HfApi, hf_hub_download, snapshot_download
+from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
 from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils import disable_progress_bars
 
+from tokext.corpus.files import is_url
 from tokext.errors import TokextError, first_line
+from tokext.model_store import TEMPLATES, RemoteModel
 from tokext.outputs import read_json
 
 _WEIGHTS = ("*.safetensors", "*.bin")
 _OTHER_FORMATS = ("*.h5", "*.msgpack", "*.ot", "*.onnx", "*.onnx_data", "*.gguf", "*.pt", "*.pth", "*.tflite", "*.nemo")
-# Subfolders hold exports and copies, except this one.
-_TEMPLATES = "additional_chat_templates/*"
 
 
-def local_folder(model_id: str) -> Path | None:
-    """The folder that `model_id` names, or None if it can only be a Hub id."""
+@dataclass(frozen=True)
+class WeightSizes:
+    folder: Path
+    """Where the weights are, or will be once fetched."""
+    total_bytes: int
+    missing_bytes: int
+
+
+def local_folder(model_id: str, revision: str | None = None) -> Path | None:
+    """The folder that `model_id` names, or None if it can only be a Hub id. A URL's is fetched, without weights."""
+    if is_url(model_id):
+        return _fetch_small_files(RemoteModel(model_id, revision))
     path = Path(model_id).expanduser()
     if path.is_dir():
         return path
@@ -36,7 +48,7 @@ def resolve_commit(model_id: str, revision: str | None) -> str:
 
 def read_model_config(model_id: str, revision: str | None) -> dict[str, Any] | None:
     """The model's `config.json`, or None for a bare tokenizer."""
-    if folder := local_folder(model_id):
+    if folder := local_folder(model_id, revision):
         return dict(read_json(folder / "config.json")) if (folder / "config.json").exists() else None
     with _hub_errors(model_id):
         try:
@@ -49,22 +61,56 @@ def read_model_config(model_id: str, revision: str | None) -> dict[str, Any] | N
 
 def fetch_model(model_id: str, revision: str | None) -> Path:
     """A local folder with the model's weights (in one format) and the small files beside them."""
+    if is_url(model_id):
+        remote = RemoteModel(model_id, revision)
+        return remote.fetch(_weight_files(_fetch_small_files(remote), remote.sizes.__contains__))
     if folder := local_folder(model_id):
         return folder
     with _hub_errors(model_id):
-        small = [*_OTHER_FORMATS, *_WEIGHTS, "*/*"]
-        folder = Path(snapshot_download(model_id, revision=revision, ignore_patterns=small))
-        snapshot_download(model_id, revision=folder.name, allow_patterns=[_TEMPLATES, *_weight_files(model_id, folder)])
+        folder, weights = _hub_snapshot(model_id, revision)
+        snapshot_download(model_id, revision=folder.name, allow_patterns=[f"{TEMPLATES}*", *weights])
         return folder
 
 
-def _weight_files(model_id: str, snapshot: Path) -> list[str]:
+def weight_sizes(model_id: str, revision: str | None) -> WeightSizes:
+    """The size of the weights that `fetch_model` gives, without fetching them."""
+    if is_url(model_id):
+        remote = RemoteModel(model_id, revision)
+        folder = _fetch_small_files(remote)
+        names = _weight_files(folder, remote.sizes.__contains__)
+        return _sum_sizes(folder, names, lambda name: remote.sizes.get(name, 0))
+    if local := local_folder(model_id):
+        return _sum_sizes(local, _weight_files(local, lambda _: False), lambda _: 0)
+    with _hub_errors(model_id), disable_progress_bars():
+        folder, names = _hub_snapshot(model_id, revision)
+        urls = {name: hf_hub_url(model_id, name, revision=folder.name) for name in names}
+        return _sum_sizes(folder, names, lambda name: get_hf_file_metadata(urls[name]).size or 0)
+
+
+def _sum_sizes(folder: Path, names: list[str], size_at_source: Callable[[str], int]) -> WeightSizes:
+    present = sum((folder / name).stat().st_size for name in names if (folder / name).exists())
+    missing = sum(size_at_source(name) for name in names if not (folder / name).exists())
+    return WeightSizes(folder, present + missing, missing)
+
+
+def _fetch_small_files(remote: RemoteModel) -> Path:
+    large = (*_OTHER_FORMATS, *_WEIGHTS)
+    return remote.fetch(name for name in remote.sizes if not any(fnmatch(name, pattern) for pattern in large))
+
+
+def _hub_snapshot(model_id: str, revision: str | None) -> tuple[Path, list[str]]:
+    """The folder with the small files, and the names of the weights that belong in it."""
+    folder = Path(snapshot_download(model_id, revision=revision, ignore_patterns=[*_OTHER_FORMATS, *_WEIGHTS, "*/*"]))
+    return folder, _weight_files(folder, lambda name: HfApi().file_exists(model_id, name, revision=folder.name))
+
+
+def _weight_files(folder: Path, at_source: Callable[[str], bool]) -> list[str]:
     for name in ("model.safetensors", "pytorch_model.bin"):
-        if (snapshot / name).exists():
+        if (folder / name).exists():
             return [name]
-        if (snapshot / f"{name}.index.json").exists():
-            return sorted(set(read_json(snapshot / f"{name}.index.json")["weight_map"].values()))
-        if HfApi().file_exists(model_id, name, revision=snapshot.name):
+        if (folder / f"{name}.index.json").exists():
+            return sorted(set(read_json(folder / f"{name}.index.json").get("weight_map", {}).values()))
+        if at_source(name):
             return [name]
     return []
 

@@ -18,7 +18,7 @@ from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.launch import run_report
 from tokext.steps import caching
 
-ALWAYS = {"open_run", "fingerprint_model", "fingerprint_corpus", "fingerprint_retention_corpus", "gate_and_register"}
+ALWAYS = {"open_run", "gate_and_register"}
 AFTER_EXTEND = {"evaluate_tokenizer", "init_embeddings", "verify_checkpoint", "score_checkpoint"}
 
 
@@ -39,7 +39,6 @@ def first(tmp_path_factory):
 def test_artifacts_are_typed_described_and_recorded_under_stable_paths(first):
     _, run = first
     outputs = {name: artifact for step in run.steps.values() for name, artifact in step.regular_outputs.items()}
-    outputs.pop("output", None)
     kinds = {"tokenizer": ExtendedTokenizer, "id_remap": IdRemap, "checkpoint": Checkpoint, "word_counts": WordCounts}
     loaded = {name: artifact.load() for name, artifact in outputs.items()}
     assert {name: type(loaded[name]) for name in kinds} == kinds
@@ -74,7 +73,7 @@ def test_mlflow_and_zenml_point_at_each_other(first, mlflow):
     record = mlflow.get_run(run.run_metadata["mlflow_run_id"])
     assert (record.info.status, record.data.tags["zenml.run_id"]) == ("FINISHED", str(run.id))
     assert record.data.tags["zenml.artifact.init_embeddings.checkpoint"] == str(run.steps["init_embeddings"].output.id)
-    assert record.data.tags["corpus.digest"] == run.steps["fingerprint_corpus"].output.load().digest
+    assert record.data.tags["corpus.digest"] == run.steps["open_run"].regular_outputs["corpus_source"].load().digest
     assert (record.data.params["extend.method"], record.data.metrics["tokens_spliced"]) == ("replace", 100)
     assert "reports/verification.json" in {file.path for file in mlflow.list_artifacts(record.info.run_id, "reports")}
 
@@ -125,7 +124,8 @@ def test_ready_moves_only_when_the_gates_pass(project, mlflow):
     failing = run_report(project.run(extend={"extension_size": 90}, gates={"min_token_reduction": 0.99}))
     assert {check.name: check.status for check in failing.gates.checks}["min_token_reduction"] == "fail"
     assert aliases(mlflow, project) == {"candidate": 2, "ready": 1}
-    project.run(extend={"extension_size": 90}, gates={"min_token_reduction": "off", "max_retention_bpb_ratio": None})
+    off = {"min_token_reduction": "off", "max_retention_bpb_ratio": None, "min_gain_over_ready": "off"}
+    project.run(extend={"extension_size": 90}, gates=off)
     assert aliases(mlflow, project) == {"candidate": 2, "ready": 2}
 
 

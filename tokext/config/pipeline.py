@@ -8,12 +8,14 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
 from tokext.config.base import Config, LoadsModel
+from tokext.config.cluster import ClusterConfig
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.reader import read_yaml
 from tokext.errors import TokextError
+from tokext.redact import redact
 
 _DEMO_BUDGET = 400
 
@@ -37,6 +39,9 @@ class GatesConfig(Config):
     min_token_reduction: Limit = Field(0.05, description="The share by which held-out tokens must fall, or `off`.")
     max_retention_bpb_ratio: Limit = Field(1.01, description="Retention BPB over the base's, at most; or `off`.")
     max_target_bpb_ratio: Limit = Field(2.0, description="Target BPB over the base's, at most; or `off`.")
+    min_gain_over_ready: Limit = Field(
+        0.01, description="The share of tokens to save over the version that holds `ready`, or `off`."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -63,18 +68,22 @@ class RegistryConfig(Config):
 
 
 class PipelineConfig(LoadsModel):
-    model_id: str = Field("HuggingFaceTB/SmolLM2-135M", min_length=1, description="The base: a Hub id or a folder.")
+    model_id: str = Field(
+        "HuggingFaceTB/SmolLM2-135M", min_length=1, description="The base: a Hub id, a folder or a folder's URL."
+    )
     language: str | None = Field(None, description="A profile's name or ISO code. Unset: Devanagari defaults.")
     corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
     eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: see `holdout`.")
     retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text on which the model must stay as good.")
     holdout: HoldoutConfig = Field(default_factory=HoldoutConfig, description="How evaluation text is held out.")
+    count_shards: PositiveInt = Field(1, description="How many steps share the counting of words.")
     extend: ExtendOptions = Field(default_factory=ExtendOptions, description="The keys of `extend`.")
     init_embeddings: InitOptions = Field(default_factory=InitOptions, description="The keys of `init_embeddings`.")
     evaluate: EvaluateOptions = Field(default_factory=EvaluateOptions, description="The keys of `evaluate`.")
     eval_init: ScoringOptions = Field(default_factory=ScoringOptions, description="The keys of `eval_init`.")
     gates: GatesConfig = Field(default_factory=GatesConfig, description="What a version needs to become `ready`.")
     registry: RegistryConfig = Field(default_factory=RegistryConfig, description="Names in MLflow.")
+    cluster: ClusterConfig = Field(default_factory=ClusterConfig, description="What steps get on a cluster.")
 
     @model_validator(mode="before")
     @classmethod
@@ -97,6 +106,8 @@ class PipelineConfig(LoadsModel):
             return self.registry.name
         folder = Path(self.model_id).expanduser()
         base = folder.resolve().name if folder.is_dir() else self.model_id
+        if "://" in base:
+            base = redact(base).rstrip("/").rpartition("/")[2]
         language = self.extend.target_language(self.language)
         return re.sub(r"[^\w.-]+", "-", f"{base}-{language.name}").strip("-.")
 

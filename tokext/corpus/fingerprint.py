@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,26 +10,32 @@ from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import DataFile, absolute, list_corpus, storage_errors
 from tokext.corpus.formats import choose_readers
 from tokext.corpus.hf_datasets import HfSource
+from tokext.digests import stated_checksum
 
 _LOCATION_KEYS = {"path", "glob", "hf_dataset", "hf_data_dir", "hf_data_files", "hf_revision"}
 _ALIASED_KEYS = {"samples", "num_docs", "hf_name", "hf_config"}
-# As the Hub, Google Cloud, S3, Azure and HTTP name them. Those made from the contents alone come first.
-_CHECKSUM_KEYS = ("sha256", "blob_id", "md5Hash", "Content-MD5", "crc32c", "ETag", "etag")
 
 
 @dataclass(frozen=True)
 class CorpusFingerprint:
     digest: str
     pinned: CorpusConfig
+    checksums: list[str]
+    """Of each file of a `path`."""
 
 
-def fingerprint(config: CorpusConfig) -> CorpusFingerprint:
-    """`pinned` reads the same source from any working folder, and after a Hub branch has moved on."""
+def fingerprint(config: CorpusConfig, trusted: Mapping[int, str] | None = None) -> CorpusFingerprint:
+    """`pinned` reads the same source from any working folder, and after a Hub branch has moved on.
+
+    `trusted` gives, by position, the checksums of files that needn't be read again.
+    """
     contents: list[Any]
+    checksums: list[str] = []
     if config.path:
         listing = list_corpus(config.path, config.glob)
         readers = choose_readers(listing, config)
-        contents = [(read.__name__, _checksum(file)) for read, file in zip(readers, listing.files, strict=True)]
+        checksums = [(trusted or {}).get(index) or _checksum(file) for index, file in enumerate(listing.files)]
+        contents = [(read.__name__, checksum) for read, checksum in zip(readers, checksums, strict=True)]
         pinned = config.model_copy(update={"path": absolute(config.path)})
     elif (source := HfSource(config)).on_hub:
         pinned = config.model_copy(update={"hf_revision": source.commit()})
@@ -41,14 +48,14 @@ def fingerprint(config: CorpusConfig) -> CorpusFingerprint:
     # An unset cap is not 0: training gives it a default.
     selection.update(samples=config.doc_cap(-1), hf_name=config.hf_name or config.hf_config)
     digest = hashlib.sha256(json.dumps([contents, selection], sort_keys=True).encode())
-    return CorpusFingerprint(digest.hexdigest(), pinned)
+    return CorpusFingerprint(digest.hexdigest(), pinned, checksums)
 
 
 def _checksum(file: DataFile) -> str:
     with storage_errors(file.name):
         info = {} if file.is_local else file.fs.info(file.path)
-        if key := next((key for key in _CHECKSUM_KEYS if info.get(key)), None):
-            return f"{key}:{info[key]}:{info.get('size')}"
+        if stated := stated_checksum(info):
+            return stated
         digest = hashlib.sha256()
         with file.fs.open(file.path, "rb") as stream:
             while block := stream.read(2**20):

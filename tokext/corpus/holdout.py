@@ -40,6 +40,15 @@ class Holdout:
     def texts(self) -> list[str]:
         return [min(copies) for _, copies in sorted(self._copies.items())]
 
+    @property
+    def set_aside(self) -> dict[str, int]:
+        """The copies of each text that was kept from training."""
+        return {text: count for copies in self._copies.values() for text, count in copies.items()}
+
+    def undecided(self, set_aside: Iterable[str]) -> Iterable[str]:
+        """What a part of the corpus held out may yet lose its place to another part's, and be training text."""
+        return set_aside
+
 
 class Overlap:
     """Counts the documents of a user's evaluation set that also occur in the training text."""
@@ -53,3 +62,13 @@ class Overlap:
         for text in documents:
             self.overlap += self._unseen.pop(_position(text), 0)
             yield text
+
+    @property
+    def set_aside(self) -> dict[str, int]:
+        """The evaluation documents that were seen."""
+        return {text: 1 for text in self.texts if _position(text) not in self._unseen}
+
+    def undecided(self, set_aside: Iterable[str]) -> Iterable[str]:
+        """Nothing: a part has counted the words of what it saw, so only the overlap is left to note."""
+        self.overlap += sum(self._unseen.pop(_position(text), 0) for text in set_aside)
+        return ()

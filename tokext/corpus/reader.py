@@ -58,27 +58,37 @@ class Corpus:
         return {key: total[key] for key in ("docs", "files", "files_read", *_REASONS)}
 
     def __iter__(self) -> Iterator[str]:
-        if self._dataset and not self._shards:
-            self._shards = self._dataset.shards()
-        tally = self._tally = Tally()
-        self._shard_tallies = {}
+        self._start()
         open_shard = partial(self._documents, self._shard_tallies)
-        limit = self.config.max_doc_chars
+        selection = select(open_shard, len(self._shards), self.config.skip_docs, self._cap, self.config.diversify)
         try:
-            for text in select(open_shard, len(self._shards), self.config.skip_docs, self._cap, self.config.diversify):
-                if text is None:
-                    tally["skipped"] += 1
-                    continue
-                if limit and len(text) > limit:
-                    tally["truncated"] += 1
-                    text = text[:limit]
-                tally["docs"] += 1
-                yield text
+            yield from self._accept(selection)
         except GeneratorExit:
             self._warn()
             raise
-        if not tally["docs"]:
-            remedy = "Lower `skip_docs`." if tally["skipped"] else "Check the source and `text_field`."
+        self._finish()
+
+    def _start(self) -> None:
+        if self._dataset and not self._shards:
+            self._shards = self._dataset.shards()
+        self._tally = Tally()
+        self._shard_tallies = {}
+
+    def _accept(self, selection: Iterator[str | None]) -> Iterator[str]:
+        tally, limit = self._tally, self.config.max_doc_chars
+        for text in selection:
+            if text is None:
+                tally["skipped"] += 1
+                continue
+            if limit and len(text) > limit:
+                tally["truncated"] += 1
+                text = text[:limit]
+            tally["docs"] += 1
+            yield text
+
+    def _finish(self) -> None:
+        if not self._tally["docs"]:
+            remedy = "Lower `skip_docs`." if self._tally["skipped"] else "Check the source and `text_field`."
             drops = self._drops()
             raise TokextError("empty_corpus", f"{self.label} has no documents{drops and f' ({drops})'}", remedy)
         self._warn()

@@ -4,7 +4,7 @@ Documents have one rank order, whatever the cap: shard after shard, or with `div
 shard, then the second of each, and so on). A selection is a range of ranks, so ranges that don't meet share nothing.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
 
@@ -14,7 +14,7 @@ Open = Callable[[int], Generator[str, None, None]]
 def select(open_shard: Open, shard_count: int, skip: int, cap: int, diversify: bool) -> Iterator[str | None]:
     """None for each document that is skipped, and then up to `cap` documents (0 is all)."""
     if diversify and shard_count > 1:
-        turns = _Turns(open_shard, shard_count)
+        turns = _Turns(open_shard, dict.fromkeys(range(shard_count), 0))
         yield from (None for _ in turns.take(skip))
         yield from turns.take(cap or None)
     else:
@@ -23,19 +23,31 @@ def select(open_shard: Open, shard_count: int, skip: int, cap: int, diversify: b
         yield from islice(documents, cap or None)
 
 
+def certain_shares(shard_count: int, cap: int) -> list[tuple[int, int | None]]:
+    """What a diversified selection asks of each shard however long the others are. None is all."""
+    return _shares(dict.fromkeys(range(shard_count), 0), cap or None)
+
+
+def still_owed(open_shard: Open, shard_count: int, cap: int, taken: Mapping[int, int]) -> Iterator[str]:
+    """The rest of that selection, given how many documents each shard had for its certain share."""
+    short = {index for index, share in certain_shares(shard_count, cap) if taken[index] != share}
+    turns = _Turns(open_shard, {index: taken.get(index, 0) for index in range(shard_count) if index not in short})
+    return turns.take(cap - sum(taken.values()))
+
+
 class _Turns:
     """Gives what reading in turns would give, but a shard's whole share at once, so only one shard is ever open.
 
     Where shards run out, the others are opened again for what is still owed.
     """
 
-    def __init__(self, open_shard: Open, shard_count: int) -> None:
+    def __init__(self, open_shard: Open, taken: dict[int, int]) -> None:
         self._open_shard = open_shard
-        self._taken = dict.fromkeys(range(shard_count), 0)  # of the shards that haven't run out
+        self._taken = taken  # of the shards that haven't run out
 
     def take(self, count: int | None) -> Iterator[str]:
         while self._taken and count != 0:
-            for index, share in self._shares(count):
+            for index, share in _shares(self._taken, count):
                 start = self._taken[index]
                 stop = None if share is None else start + share
                 with closing(self._open_shard(index)) as documents:
@@ -47,10 +59,11 @@ class _Turns:
                 if self._taken[index] != stop:
                     del self._taken[index]
 
-    def _shares(self, count: int | None) -> list[tuple[int, int | None]]:
-        if count is None:
-            return [(index, None) for index in self._taken]
-        each, extra = divmod(count, len(self._taken))
-        # Shards that are a document behind have the next turns.
-        next_turns = set(sorted(self._taken, key=self._taken.__getitem__)[:extra])
-        return [(index, share) for index in self._taken if (share := each + (index in next_turns))]
+
+def _shares(taken: dict[int, int], count: int | None) -> list[tuple[int, int | None]]:
+    if count is None:
+        return [(index, None) for index in taken]
+    each, extra = divmod(count, len(taken))
+    # Shards that are a document behind have the next turns.
+    next_turns = set(sorted(taken, key=taken.__getitem__)[:extra])
+    return [(index, share) for index in taken if (share := each + (index in next_turns))]

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm import tqdm
 
-from tokext.artifacts import WordCounts
+from tokext.artifacts import PartCounts, WordCounts
 from tokext.errors import TokextError
 from tokext.memory import require_memory
 
@@ -26,21 +26,47 @@ def count_chunks(counter: Counter[str], text: str) -> None:
     counter.update(_BEFORE_LONE_SPACE.split(text))
 
 
-def count_words(
-    documents: Iterable[str], normalize: Callable[[str], str], max_distinct: int, check_every: int
-) -> WordCounts:
+def count_raw(
+    documents: Iterable[str],
+    normalize: Callable[[str], str],
+    max_distinct: int,
+    check_every: int,
+    parts: Iterable[PartCounts] = (),
+) -> tuple[Counter[str], dict[str, Any]]:
+    """Counts that can still be added to: those of `parts`, and of `documents`."""
     counter: Counter[str] = Counter()
     stats: dict[str, Any] = {"training_docs": 0, "words_dropped_by_cap": 0}
+
+    def capped() -> Counter[str]:
+        # Dropping half at a time keeps the sorting rare.
+        kept = Counter(dict(counter.most_common(max_distinct // 2)))
+        stats["words_dropped_by_cap"] += counter.total() - kept.total()
+        return kept
+
+    for part in parts:
+        require_memory(2 * sys.getsizeof(part.counts), "merging word counts")
+        counter.update(part.counts)
+        stats.update({key: stats[key] + part.stats[key] for key in stats})
+        if len(counter) > max_distinct:
+            counter = capped()
     for document in tqdm(documents, desc="Counting words", unit=" docs", disable=None):
         count_chunks(counter, normalize(document))
         stats["training_docs"] += 1
         if len(counter) > max_distinct:
-            # Dropping half at a time keeps the sorting rare.
-            kept = Counter(dict(counter.most_common(max_distinct // 2)))
-            stats["words_dropped_by_cap"] += counter.total() - kept.total()
-            counter = kept
+            counter = capped()
         if stats["training_docs"] % check_every == 0:
             require_memory(2 * sys.getsizeof(counter), "counting words")  # a dict doubles when it grows
+    return counter, stats
+
+
+def count_words(
+    documents: Iterable[str],
+    normalize: Callable[[str], str],
+    max_distinct: int,
+    check_every: int,
+    parts: Iterable[PartCounts] = (),
+) -> WordCounts:
+    counter, stats = count_raw(documents, normalize, max_distinct, check_every, parts)
     if stats["words_dropped_by_cap"]:
         logger.warning(
             "The corpus has over %s distinct words (`max_distinct_words`); %s occurrences of the rarest were dropped.",

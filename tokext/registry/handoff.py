@@ -2,23 +2,32 @@
 
 import logging
 import re
-import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.artifacts import download_artifacts
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from tokext.artifacts import Checkpoint
 from tokext.config.handoff import HandoffConfig
-from tokext.digests import folder_digest
+from tokext.digests import file_digests, folder_digest, json_digest
+from tokext.disk import require_space
 from tokext.errors import TokextError
-from tokext.outputs import FORMAT_VERSION, check_format, read_json, staged_folder, write_json
+from tokext.outputs import check_format, read_json, staged_folder, write_json
 from tokext.redact import redact
+from tokext.registry.manifest import build_manifest
 from tokext.registry.store import connect, home, is_missing
-from tokext.registry.versions import DIGEST_TAG, FORMAT_TAG, local_path
+from tokext.registry.versions import (
+    CLEANED_TAG,
+    DIGEST_TAG,
+    FORMAT_TAG,
+    HANDED_OFF_TAG,
+    file_sizes,
+    files_of,
+    pinned_uri,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -38,10 +47,18 @@ def handoff(config: HandoffConfig) -> dict[str, Any]:
         check_format({"format_version": int(version.tags[FORMAT_TAG])}, config.model)
         default = home() / "handoff" / version.name / str(version.version)
         folder = Path(config.output_dir or default).expanduser().resolve()
+        _mark_handed_off(client, version)
         if not _holds(folder, version):
+            if CLEANED_TAG in version.tags:
+                raise TokextError(
+                    "version_cleaned",
+                    f"`tokext clean` deleted the files of {pinned_uri(version)}",
+                    f"Run the pipeline again with the parameters of MLflow run {version.run_id}.",
+                )
             with staged_folder(folder, "handoff") as staging:
-                _download(client, version, staging / _CHECKPOINT)
-                write_json(staging / _MANIFEST, _manifest(version, Checkpoint(staging / _CHECKPOINT), folder))
+                digests = _download(client, version, staging / _CHECKPOINT)
+                manifest = build_manifest(version, Checkpoint(staging / _CHECKPOINT), digests, folder / _CHECKPOINT)
+                write_json(staging / _MANIFEST, manifest)
     manifest = read_json(folder / _MANIFEST)
     logger.info(
         "%s: %s tokens; store token ids as %s. More in %s.",
@@ -78,40 +95,35 @@ def _holds(folder: Path, version: ModelVersion) -> bool:
     if not (folder / _MANIFEST).exists():
         return False
     manifest = read_json(folder / _MANIFEST)
-    return (manifest["model_uri"], manifest["hf_model_path"]) == (_pinned_uri(version), str(folder / _CHECKPOINT)) and (
+    return (manifest["model_uri"], manifest["hf_model_path"]) == (pinned_uri(version), str(folder / _CHECKPOINT)) and (
         folder_digest(folder / _CHECKPOINT) == version.tags[DIGEST_TAG]
     )
 
 
-def _download(client: MlflowClient, version: ModelVersion, destination: Path) -> None:
-    source = client.get_model_version_download_uri(version.name, version.version)
-    if not (local := local_path(source)):
-        downloaded = download_artifacts(source, dst_path=str(destination.parent), tracking_uri=client.tracking_uri)
-        Path(downloaded).rename(destination)
-    elif local.is_dir():
-        shutil.copytree(local, destination)
-    if not destination.is_dir() or folder_digest(destination) != version.tags[DIGEST_TAG]:
+def _download(client: MlflowClient, version: ModelVersion, destination: Path) -> dict[str, str]:
+    """Returns the digest of each file."""
+    files = files_of(client, version)
+    sizes = file_sizes(files)
+    require_space([(destination.parents[2], sum(sizes.values()), "the checkpoint")])
+    destination.mkdir()
+    if sizes:
+        # A copy even on a local store: a job that wrote into a hard link would alter the registered version.
+        files.download_artifacts("", str(destination))
+    digests = file_digests(destination)
+    if json_digest(digests) != version.tags[DIGEST_TAG]:
         raise TokextError(
             "checkpoint_corrupt",
-            f"the files of {_pinned_uri(version)} at {redact(source)} are not the ones that were registered",
+            f"the files of {pinned_uri(version)} at {redact(files.artifact_uri)} are not the ones that were registered",
             "Restore them, or delete the version and run the pipeline again.",
         )
+    return digests
 
 
-def _pinned_uri(version: ModelVersion) -> str:
-    return f"models:/{version.name}/{version.version}"
-
-
-def _manifest(version: ModelVersion, checkpoint: Checkpoint, folder: Path) -> dict[str, Any]:
-    summary = checkpoint.summary
-    return {
-        "format_version": FORMAT_VERSION,
-        "model_uri": _pinned_uri(version),
-        "hf_model_path": str(folder / _CHECKPOINT),
-        **{key: summary[key] for key in ("vocab_size", "padded_vocab_size", "new_rows")},
-        "token_dtype": "uint16" if summary["vocab_size"] <= 2**16 else "int32",
-        # Old files then still name the same text, though without any new token.
-        "old_token_files_valid": summary["arm"] == "add",
-        "mlflow_run_id": version.run_id,
-        "lineage": dict(version.tags),
-    }
+def _mark_handed_off(client: MlflowClient, version: ModelVersion) -> None:
+    """A job pins the version's number, and needs its files long after the alias has moved on."""
+    try:
+        client.set_model_version_tag(version.name, version.version, HANDED_OFF_TAG, datetime.now(UTC).isoformat())
+    except MlflowException as error:
+        if error.error_code != "PERMISSION_DENIED":
+            raise
+        logger.warning("You may not tag %s, so only an alias keeps it from `tokext clean`.", pinned_uri(version))

@@ -26,6 +26,12 @@ def open_run(client: MlflowClient, experiment: str, name: str, parameters: Mappi
     return str(run.info.run_id)
 
 
+def has_finished(client: MlflowClient, run_id: str, tag: str, value: str) -> bool:
+    """Whether a run with that tag has finished in the same experiment."""
+    query = f"tags.`{tag}` = '{value}' and attributes.status = 'FINISHED'"
+    return bool(client.search_runs([client.get_run(run_id).info.experiment_id], query, max_results=1))
+
+
 def log_results(client: MlflowClient, run_id: str, metrics: Mapping[str, float], tags: Mapping[str, str]) -> None:
     now = int(time.time() * 1000)
     client.log_batch(

@@ -9,20 +9,54 @@ from urllib.parse import urlparse
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from tokext.digests import folder_digest
+from tokext.digests import file_digests, folder_digest, json_digest
 from tokext.errors import TokextError
 from tokext.outputs import FORMAT_VERSION
 from tokext.registry.store import is_missing
 
 DIGEST_TAG = "tokext.checkpoint_digest"
 FORMAT_TAG = "tokext.format_version"
+TOKENIZER_TAG = "tokext.tokenizer_digest"
+HANDED_OFF_TAG = "tokext.handed_off"
+SCORE_TAG = "tokext.last_score"
+CLEANED_TAG = "tokext.cleaned"
 _ARTIFACT = "checkpoint"
+_WEIGHTS = ".safetensors"
 
 
 def local_path(uri: str) -> Path | None:
     return Path(local_file_uri_to_path(uri)) if urlparse(uri).scheme in ("", "file") else None
+
+
+def pinned_uri(version: ModelVersion) -> str:
+    return f"models:/{version.name}/{version.version}"
+
+
+def files_of(client: MlflowClient, version: ModelVersion) -> ArtifactRepository:
+    location = client.get_model_version_download_uri(version.name, version.version)
+    return get_artifact_repository(location, tracking_uri=client.tracking_uri)
+
+
+def file_sizes(files: ArtifactRepository, folder: str | None = None) -> dict[str, int]:
+    sizes = {}
+    for entry in files.list_artifacts(folder):
+        sizes.update(file_sizes(files, entry.path) if entry.is_dir else {entry.path: entry.file_size or 0})
+    return sizes
+
+
+def fetch_tokenizer(client: MlflowClient, version: ModelVersion, folder: Path) -> bool:
+    """Copy all but the weights, since `config.json` bears on how a tokenizer loads. False if it isn't as registered."""
+    if TOKENIZER_TAG not in version.tags:
+        return False
+    files = files_of(client, version)
+    for name in file_sizes(files):
+        if not name.endswith(_WEIGHTS):
+            files.download_artifacts(name, str(folder))
+    return bool(folder_digest(folder) == version.tags[TOKENIZER_TAG])
 
 
 def register(
@@ -35,10 +69,11 @@ def register(
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     for version in client.search_model_versions(f"name = '{name}' and tags.`{DIGEST_TAG}` = '{digest}'"):
-        if _still_stored(client, version):
+        if CLEANED_TAG not in version.tags and _still_stored(client, version):
             return version, False
     folder = fetch()
-    if folder_digest(folder) != digest:
+    digests = file_digests(folder)
+    if json_digest(digests) != digest:
         raise TokextError(
             "checkpoint_corrupt",
             f"the files in {folder} have changed since they were verified",
@@ -51,7 +86,8 @@ def register(
         shutil.copytree(folder, destination, copy_function=_link_weights)
     else:
         client.log_artifacts(run_id, str(folder), _ARTIFACT)
-    tags = {**lineage, DIGEST_TAG: digest, FORMAT_TAG: str(FORMAT_VERSION)}
+    small_files = {file: value for file, value in digests.items() if not file.endswith(_WEIGHTS)}
+    tags = {**lineage, DIGEST_TAG: digest, TOKENIZER_TAG: json_digest(small_files), FORMAT_TAG: str(FORMAT_VERSION)}
     return client.create_model_version(name, source, run_id=run_id, tags=tags), True
 
 
@@ -66,7 +102,7 @@ def _still_stored(client: MlflowClient, version: ModelVersion) -> bool:
 
 def _link_weights(source: str, destination: str) -> None:
     """A hard link saves a second copy of the weights. The small files, which people edit, are copied."""
-    if source.endswith(".safetensors"):
+    if source.endswith(_WEIGHTS):
         try:
             os.link(source, destination)
         except OSError:  # another file system

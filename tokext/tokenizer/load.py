@@ -33,7 +33,7 @@ class LoadedTokenizer:
 
 
 def load_tokenizer(model_id: str, revision: str | None = None, trust_remote_code: bool = False) -> LoadedTokenizer:
-    folder = local_folder(model_id)
+    folder = local_folder(model_id, revision)
     if folder and not any(next(folder.glob(pattern), None) for pattern in _VOCABULARY_FILES):
         # Given only a config.json, AutoTokenizer makes up an empty tokenizer.
         inner = next(folder.glob("*/tokenizer.json"), None)

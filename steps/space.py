@@ -1,0 +1,32 @@
+"""What a run will write, and where."""
+
+import tempfile
+from pathlib import Path
+
+from zenml.client import Client
+from zenml.utils import io_utils
+
+from tokext.artifacts import Fingerprint
+from tokext.disk import Need, device_of, require_space
+from tokext.hub import read_model_config, weight_sizes
+
+_BYTES_PER_VALUE = {"float32": 4, "float16": 2, "bfloat16": 2}
+# For the new rows and the small files.
+_GROWTH = 1.1
+
+
+def check_space(base: Fingerprint, dtype: str, *, builds_here: bool, registry_folder: Path | None = None) -> None:
+    """A step on another machine than the one that builds the checkpoint shares only the model cache with it."""
+    model_id, revision = base.pinned["model_id"], base.pinned["revision"]
+    weights = weight_sizes(model_id, revision)
+    needs: list[Need] = [(weights.folder, weights.missing_bytes, "the base's weights")]
+    if builds_here:
+        config = read_model_config(model_id, revision) or {}
+        stored = _BYTES_PER_VALUE.get(str(config.get("dtype") or config.get("torch_dtype")), 2)
+        size = int(weights.total_bytes * _GROWTH * _BYTES_PER_VALUE.get(dtype, stored) / stored)
+        store = Client().active_stack.artifact_store.path
+        folder = Path(tempfile.gettempdir() if io_utils.is_remote(store) else store)
+        needs.append((folder, size, "the checkpoint"))
+        if registry_folder and device_of(registry_folder) != device_of(folder):  # else the weights are linked
+            needs.append((registry_folder, size, "the registered version"))
+    require_space(needs)

@@ -1,0 +1,37 @@
+"""Refusing work that the disk has no room for."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from tokext.errors import TokextError
+
+Need = tuple[Path, int, str]
+"""A folder, which needn't exist yet; the bytes to be written there; and what they are."""
+
+
+def device_of(folder: Path) -> int:
+    return _nearest(folder).stat().st_dev
+
+
+def require_space(needs: Iterable[Need]) -> None:
+    """Needs on one file system add up."""
+    by_device: dict[int, list[Need]] = defaultdict(list)
+    for need in needs:
+        if need[1]:
+            by_device[device_of(need[0])].append(need)
+    for shared in by_device.values():
+        free = shutil.disk_usage(_nearest(shared[0][0])).free
+        if sum(size for _, size, _ in shared) > free:
+            wanted = " and ".join(f"{size / 1e9:.3g} GB for {what} in {folder}" for folder, size, what in shared)
+            raise TokextError(
+                "not_enough_disk",
+                f"this needs {wanted}, but {free / 1e9:.3g} GB is free",
+                "Free some space (`tokext clean` lists old checkpoints), or use a larger disk.",
+            )
+
+
+def _nearest(folder: Path) -> Path:
+    folder = folder.expanduser().resolve()
+    return next(path for path in (folder, *folder.parents) if path.exists())

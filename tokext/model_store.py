@@ -1,0 +1,102 @@
+"""A model's folder at an fsspec URL, and its copy in the local cache."""
+
+import hashlib
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from fsspec.core import url_to_fs
+from huggingface_hub import constants
+
+from tokext.digests import json_digest, stated_checksum
+from tokext.disk import require_space
+from tokext.errors import TokextError, first_line
+from tokext.redact import redact
+
+logger = logging.getLogger(__name__)
+
+TEMPLATES = "additional_chat_templates/"
+"""Subfolders hold exports and copies, except this one."""
+
+_TIME_KEYS = ("mtime", "LastModified", "last_modified", "created")
+
+
+class RemoteModel:
+    """Its `revision` is a digest of the listing, and names the cached copy: changed files never mix with old ones."""
+
+    def __init__(self, url: str, revision: str | None = None) -> None:
+        self._name = redact(url)
+        with self._errors():
+            self._fs, root = url_to_fs(url)
+            self._root = root.rstrip("/")
+            self.sizes, self.revision = self._list()
+        if not self.sizes:
+            raise TokextError("model_not_found", f"{self._name} is not a folder with files", "Give a model's folder.")
+        if revision not in (None, self.revision):
+            raise self._changed(revision)
+        # Under HF_HOME, so that one volume caches models from both sources.
+        self.folder = Path(constants.HF_ASSETS_CACHE) / "tokext" / self.revision
+
+    def fetch(self, names: Iterable[str]) -> Path:
+        missing = [name for name in names if name in self.sizes and not (self.folder / name).exists()]
+        if not missing:
+            return self.folder
+        require_space([(self.folder, sum(self.sizes[name] for name in missing), "the base's files")])
+        logger.info("Fetching %d files of %s.", len(missing), self._name)
+        with self._errors():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder.parent) as staging:
+                staged = {name: Path(staging, str(index)) for index, name in enumerate(missing)}
+                for name, path in staged.items():
+                    with self._fs.open(f"{self._root}/{name}", "rb") as source, path.open("wb") as copy:
+                        shutil.copyfileobj(source, copy, 2**24)
+                whole = all(path.stat().st_size == self.sizes[name] for name, path in staged.items())
+                if not whole or self._list()[1] != self.revision:
+                    raise self._changed(self.revision)
+                for name, path in staged.items():
+                    (self.folder / name).parent.mkdir(exist_ok=True)
+                    path.replace(self.folder / name)
+        return self.folder
+
+    def _list(self) -> tuple[dict[str, int], str]:
+        self._fs.invalidate_cache()
+        sizes, checksums = {}, {}
+        for path, info in self._fs.find(self._root, maxdepth=2, detail=True).items():
+            name = path.removeprefix(self._root).lstrip("/")
+            base_name = name.removeprefix(TEMPLATES)
+            if base_name and "/" not in base_name and not base_name.startswith("."):
+                sizes[name], checksums[name] = int(info["size"]), self._checksum(path, info)
+        return sizes, json_digest(checksums)
+
+    def _checksum(self, path: str, info: dict[str, Any]) -> str:
+        if stated := stated_checksum(info):
+            return stated
+        # Every step lists the folder, and hashing would have each of them download the weights.
+        if written := next((info[key] for key in _TIME_KEYS if info.get(key)), None):
+            return f"{self._name}:{written}:{info['size']}"
+        with self._fs.open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+
+    def _changed(self, revision: str | None) -> TokextError:
+        return TokextError(
+            "model_changed",
+            f"the files at {self._name} are not those of revision {revision}",
+            "Run again once the upload is complete, with `revision` unset.",
+        )
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except TokextError:
+            raise
+        except Exception as error:  # each store's client has exceptions of its own
+            raise TokextError(
+                "model_not_found",
+                f"can't fetch {self._name} ({redact(first_line(error))})",
+                "Check the URL, your access to it, and that the cache under HF_HOME is writable.",
+            ) from None
