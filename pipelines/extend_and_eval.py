@@ -8,7 +8,7 @@ from tokext.config.pipeline import PipelineConfig
 from tokext.materializers.sources import pin_source
 from tokext.pipelines.launch import TokextPipeline, check_inputs
 from tokext.steps.build import extend_tokenizer, init_embeddings, verify_checkpoint
-from tokext.steps.inputs import count_shard, count_words, merge_counts, read_documents
+from tokext.steps.inputs import count_shard, count_words, merge_counts, read_documents, sample_running_text
 from tokext.steps.measure import evaluate_base, evaluate_tokenizer, score_base, score_checkpoint
 from tokext.steps.tracking import gate_and_register, open_run
 
@@ -35,7 +35,10 @@ def wire(**parameters: Any) -> None:
         parts = [count_shard(corpus, index, shards, *counting, id=f"count_shard_{index}") for index in range(shards)]
         word_counts, eval_text = merge_counts(corpus, parts, *counting, id="count_words")
     shared = {"language": config.language, "corpus": keys["corpus"]}
-    tokenizer, _ = extend_tokenizer(base, word_counts, retention_text, extend | shared)
+    running_text = None
+    if config.extend.multiword_budget:
+        running_text = sample_running_text(corpus, eval_text, config.extend.multiword_sample_chars)
+    tokenizer, _ = extend_tokenizer(base, word_counts, retention_text, extend | shared, running_text)
     label = config.evaluate.label
     fertility = [evaluate_base(base, eval_text), evaluate_tokenizer(tokenizer, eval_text, label)]
 

@@ -20,14 +20,19 @@ from tokext.tokenizer.load import load_tokenizer, read_id_remap
 
 @cached_step
 def extend_tokenizer(
-    base: Fingerprint, word_counts: WordCounts, retention_text: Documents, keys: Keys
+    base: Fingerprint,
+    word_counts: WordCounts,
+    retention_text: Documents,
+    keys: Keys,
+    running_text: Documents | None = None,
 ) -> tuple[Annotated[ExtendedTokenizer, "tokenizer"], Annotated[IdRemap, "id_remap"]]:
     from tokext.stages.extend import extend_from_counts  # a run that is served from the cache needn't import the stages
 
     started = time.perf_counter()
     config = ExtendConfig.parse(keys | base.pinned)
     loaded = load_tokenizer(**base.pinned)
-    tokenizer = extend_from_counts(config, loaded, word_counts, retention_text, _output_folder("tokenizer"), started)
+    texts, folder = running_text.texts if running_text else [], _output_folder("tokenizer")
+    tokenizer = extend_from_counts(config, loaded, word_counts, texts, retention_text, folder, started)
     return tokenizer, read_id_remap(tokenizer.path) or IdRemap({id_: id_ for id_ in range(len(loaded.bpe))})
 
 

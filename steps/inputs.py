@@ -9,7 +9,7 @@ from tokext.config.pipeline import HoldoutConfig, PipelineConfig
 from tokext.corpus.counting import Counting
 from tokext.corpus.files import is_url
 from tokext.corpus.fingerprint import fingerprint
-from tokext.corpus.holdout import Holdout, Overlap
+from tokext.corpus.holdout import Holdout, Overlap, sample_training_text
 from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.reader import Corpus
 from tokext.digests import folder_digest, json_digest
@@ -87,6 +87,17 @@ def merge_counts(
     counts = counting.merge(corpus, parts)
     _check_unchanged(source, corpus)
     return counts, given_text or _held_out(source, holdout, counting, counts)
+
+
+@cached_step
+def sample_running_text(
+    source: Fingerprint, eval_text: Documents, max_chars: int
+) -> Annotated[Documents, "running_text"]:
+    """Word counts have lost the order of words, which multiword tokens are learned from."""
+    corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
+    texts = sample_training_text(corpus, eval_text.texts, max_chars)
+    _check_unchanged(source, corpus)
+    return Documents(texts, source.pinned)
 
 
 def _counting(language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None) -> Counting:

@@ -46,3 +46,10 @@ def test_a_newer_format_is_refused(tmp_path):
     outputs.write_json(tmp_path / "out" / "tokext.json", {"format_version": outputs.FORMAT_VERSION + 1})
     with pytest.raises(TokextError, match="newer_format"):
         write(tmp_path / "out", "new")
+
+
+@pytest.mark.parametrize("text", ["a corpus\n", '{"tokens_spliced": 3}', "[1]"])
+def test_a_report_replaces_no_other_kind_of_file(tmp_path, text):
+    (tmp_path / "out.json").write_text(text)
+    with pytest.raises(TokextError, match="output_exists"):
+        outputs.check_report_path(f"{tmp_path}/out.json", "results")

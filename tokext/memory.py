@@ -1,6 +1,8 @@
-"""Stopping with a named error before the kernel kills the process."""
+"""Stopping with a named error before the kernel kills the process, and sparing the garbage collector."""
 
-from contextlib import suppress
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -35,3 +37,15 @@ def require_memory(needed_bytes: int, purpose: str) -> None:
             f"{purpose} needs {needed / 2**30:.1f} GiB more, and {available / 2**30:.1f} is free",
             "Lower `corpus.samples`, `corpus.max_doc_chars` or `max_distinct_words`, or use a larger machine.",
         )
+
+
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """For building millions of small objects without cycles: the collector would scan them over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -18,6 +18,7 @@ from tokext.redact import redact_values
 
 FORMAT_VERSION = 1
 MANIFEST = "tokext.json"
+_MAX_REPORT_BYTES = 2**24
 
 
 def write_json(path: Path, data: Any) -> None:
@@ -40,14 +41,24 @@ def list_files(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
 
 
-def check_report_path(path: str | None) -> None:
-    """Refuse before the work what `write_report` would refuse after it."""
+def check_report_path(path: str | None, telltale: str) -> None:
+    """A report may replace only an empty file, or an earlier report of its kind, known by the field `telltale`."""
     if path is None:
         return
     target = Path(path).expanduser().resolve()
     if target.is_dir():
         raise TokextError("output_not_writable", f"{path} is a folder", "Name a file, such as `report.json`.")
     _check_parent(target)
+    if target.exists() and not (target.is_file() and _is_empty_or_report(target, telltale)):
+        raise TokextError("output_exists", f"{path} exists, and is not such a report", "Choose another name.")
+
+
+def _is_empty_or_report(path: Path, telltale: str) -> bool:
+    if (size := path.stat().st_size) > _MAX_REPORT_BYTES:
+        return False
+    with suppress(ValueError):
+        return size == 0 or (isinstance(earlier := json.loads(path.read_bytes()), dict) and telltale in earlier)
+    return False
 
 
 def write_report(path: str, report: Any) -> None:
@@ -64,6 +75,8 @@ def check_replaceable(folder: Path, kind: str) -> None:
         return
     if not folder.is_dir():
         raise TokextError("output_not_writable", f"{folder} is a file", "Choose another `output_dir`.")
+    if os.path.ismount(folder.resolve()):
+        raise TokextError("output_not_writable", f"{folder} is a mount point", "Use a folder inside it.")
     manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
     check_format(manifest, folder)
     ours = {MANIFEST, *manifest["files"]} if manifest.get("kind") == kind else set()

@@ -157,10 +157,10 @@ def test_a_bad_last_model_is_refused_before_any_is_loaded(model, copy, run, load
     ],
 )
 def test_bad_tensors_are_refused_and_the_earlier_report_stays(copy, run, tmp_path, name, edit):
-    (tmp_path / "report.json").write_text("earlier")
+    (tmp_path / "report.json").write_text('{"results": "earlier"}')
     with pytest.raises(TokextError, match=f"^{name}.*copy"):
         run(edit_weights(copy, edit), output_json=tmp_path / "report.json")
-    assert (tmp_path / "report.json").read_text() == "earlier"
+    assert (tmp_path / "report.json").read_text() == '{"results": "earlier"}'
 
 
 def test_remote_code_needs_trust(tokenizer, run, tmp_path):

@@ -131,7 +131,7 @@ def test_text_is_encoded_whole_where_chunks_would_be_wrong(tiny, case, monkeypat
     text = ["in the river <mask> is A river"]
     assert count_tokens(tokenizer, AWKWARD + text, 100, 100) == plain(tokenizer, AWKWARD + text)
     monkeypatch.setattr(chunking, "exactness", lambda _: lambda _: True)
-    monkeypatch.setattr(chunking, "_CHUNKS_PER_STRING", 1)
+    monkeypatch.setattr("tokext.corpus.chunks._JOINED_CHARS", 1)
     assert count_tokens(tokenizer, text, 100, 100) != plain(tokenizer, text)
 
 
@@ -147,13 +147,13 @@ def test_real_bases_are_counted_by_chunks(real_base, name, monkeypatch):
 @pytest.mark.parametrize("word_length", [1, 400])
 def test_the_table_stays_under_its_cap(tiny, word_length, monkeypatch):
     held = []
-    count_chunks = chunking.count_chunks
+    add = chunking.ChunkTable.add
 
-    def spy(table, text):
-        held.append((len(table), sum(map(len, table))))
-        count_chunks(table, text)
+    def spy(table, texts):
+        held.append((len(table), table.chars))
+        add(table, texts)
 
-    monkeypatch.setattr(chunking, "count_chunks", spy)
+    monkeypatch.setattr(chunking.ChunkTable, "add", spy)
     tokenizer, texts = tiny("gpt2"), [f"{'a' * word_length}{n} b{n}" for n in range(200)]
     assert count_tokens(tokenizer, iter(texts), 1, 50) == plain(tokenizer, texts)
     assert max(chunks for chunks, _ in held) < 50

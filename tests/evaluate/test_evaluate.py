@@ -118,7 +118,7 @@ def test_no_words(folder):
 )
 def test_bad_input_keeps_the_earlier_report(folder, corpus, tmp_path, name, change):
     output = tmp_path / "report.json"
-    output.write_text("earlier")
+    output.write_text('{"fertility_definition": "earlier"}')
     with pytest.raises(TokextError, match=f"^{name}"):
         run(**{"tokenizer": folder, "corpus": corpus, "output": output, **change(corpus)})
-    assert output.read_text() == "earlier"
+    assert output.read_text() == '{"fertility_definition": "earlier"}'

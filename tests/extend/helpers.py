@@ -57,4 +57,5 @@ def dead_by_the_library(result):
 def assert_round_trips(base, extended, texts):
     before, after = (side.decode_batch(ids_of(side, texts), skip_special_tokens=False) for side in (base, extended))
     kept = [(text, new) for text, old, new in zip(texts, before, after, strict=True) if old == text]
+    assert kept
     assert [new for _, new in kept] == [text for text, _ in kept]

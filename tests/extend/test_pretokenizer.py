@@ -5,12 +5,14 @@ import shutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tokenizers import pre_tokenizers
-from transformers import AutoTokenizer
+from tokenizers import Regex, pre_tokenizers
+from transformers import AutoTokenizer, GPT2Tokenizer
 
-from tests.extend.helpers import backend, ids_of, run_extend, sample
+from tests.extend.helpers import backend, ids_of, run_extend, sample, spec, write_jsonl
+from tests.tiny_models import edit_json
 from tests.tiny_tokenizers import LLAMA3_PATTERN
 from tokext import TokextError
+from tokext.tokenizer import save
 from tokext.tokenizer.load import load_tokenizer
 from tokext.tokenizer.pattern import unrepaired
 
@@ -94,3 +96,46 @@ def test_the_mistral_correction_is_written_in_once(real_base, tmp_path):
     reloaded = load_tokenizer(str(result.path))
     assert reloaded.fix_mistral_regex is False
     assert reloaded.hf(HINDI, add_special_tokens=False).input_ids == ids_of(backend(result.path), HINDI)
+
+
+def test_the_mistral_correction_spares_a_large_metaspace_base(bases, tmp_path):
+    base = shutil.copytree(bases["metaspace"], tmp_path / "base")
+    file = spec(base)
+    vocab = file["model"]["vocab"]
+    vocab |= {f"filler{number}": len(vocab) + number for number in range(100_001)}
+    (base / "tokenizer.json").write_text(json.dumps(file))
+    (base / "config.json").write_text(json.dumps({"model_type": "mistral", "transformers_version": "4.40.0"}))
+    extended = backend(run_extend(base, tmp_path).path)
+    assert extended.decode(extended.encode("The river हिन्दी").ids) == "The river हिन्दी"
+
+
+def test_settings_that_the_bases_class_drops_are_put_back(bases, tmp_path):
+    base = shutil.copytree(bases["specials_first"], tmp_path / "base")
+    edit_json(base / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
+    result = run_extend(base, tmp_path)
+    assert result.summary["restored_settings"] == ["pre_tokenizer", "ignore_merges"]
+    assert spec(result.path)["pre_tokenizer"] == spec(base)["pre_tokenizer"]
+    assert AutoTokenizer.from_pretrained(result.path).backend_tokenizer.model.ignore_merges
+
+
+def test_a_second_script_is_repaired_after_the_first(repaired, tmp_path):
+    keys = {"remove_script": "devanagari,malayalam", "corpus": write_jsonl(tmp_path / "c.jsonl", ["മലയാളം ഭാഷ"])}
+    assert len(pre_tokens(run_extend(repaired["gpt2"].path, tmp_path, **keys).path, "മലയാളം हिन्दी")) == 2
+
+
+def test_words_that_were_never_neighbours_are_not_merged(bases, tmp_path):
+    base = shutil.copytree(bases["gpt2"], tmp_path / "base")
+    tokenizer = backend(base)
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(" ?[a-z]+"), "isolated"), to_bytes])
+    tokenizer.save(str(base / "tokenizer.json"))
+    bpe = load_tokenizer(str(run_extend(base, tmp_path, extension_size=1000).path)).bpe
+    text = "\n".join(HINDI).encode()
+    assert [id_ for id_ in range(len(bpe) - 1000, len(bpe)) if bpe.token_bytes(id_) not in text] == []
+
+
+def test_a_loader_that_changes_the_tokenizer_fails_the_build(bases, tmp_path, monkeypatch):
+    monkeypatch.setattr(save, "auto_tokenizer", lambda folder, trust: GPT2Tokenizer.from_pretrained(folder))
+    with pytest.raises(TokextError, match="tokenizer_not_reloadable"):
+        run_extend(bases["gpt2"], tmp_path)
+    assert list(tmp_path.iterdir()) == []

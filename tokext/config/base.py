@@ -21,6 +21,8 @@ class Config(BaseModel):
         if not isinstance(data, Mapping):
             return data
         fields = cls.model_fields
+        # A template's unused block, such as `eval_corpus: {path: null}`, is as unset as its keys.
+        data = {key: None if _is_unused(value, blocks(cls).get(key)) else value for key, value in data.items()}
         return {
             key: os.fspath(value) if isinstance(value, os.PathLike) else value
             for key, value in data.items()
@@ -44,6 +46,12 @@ class Config(BaseModel):
 class LoadsModel(Config):
     revision: str | None = Field(None, description="Hub branch, tag or commit of the base.")
     trust_remote_code: bool = Field(False, description="Run Python code that ships with the model.")
+
+
+def _is_unused(value: Any, block: type[Config] | None) -> bool:
+    if not (block and value and isinstance(value, Mapping)):
+        return False
+    return all(item is None and key in block.model_fields for key, item in value.items())
 
 
 def _explain(root: type[Config], detail: ErrorDetails) -> TokextError:

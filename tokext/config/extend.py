@@ -1,11 +1,12 @@
 """Keys of `tokext extend`."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from tokext.config.base import Config, LoadsModel
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
+from tokext.errors import TokextError
 from tokext.languages import Language, resolve_language
 
 
@@ -18,8 +19,26 @@ class ExtendOptions(Config):
         "auto", description="What to do with a split pattern that cuts the target script's words."
     )
     target_script_only: bool = Field(False, description="Learn only tokens that are in the target language.")
+    multiword_fraction: float = Field(
+        0, ge=0, lt=1, description="The share of the budget for tokens that cross spaces."
+    )
+    multiword_max_words: int = Field(4, ge=2, le=16, description="The most words in one token.")
+    multiword_sample_chars: PositiveInt = Field(30_000_000, description="How much running text they are learned from.")
     max_distinct_words: int = Field(10_000_000, ge=2, description="Beyond this many, the rarest words are dropped.")
     batch_size: PositiveInt = Field(1000, description="Documents counted between checks on memory.")
+
+    @model_validator(mode="after")
+    def _multiword_needs_merges_and_a_pattern(self) -> Self:
+        if self.multiword_fraction and self.pretokenizer == "keep":
+            cause = "`multiword_fraction` edits the split pattern, which `pretokenizer=keep` forbids"
+            raise TokextError("invalid_value", cause, "Drop one of them.")
+        if self.multiword_fraction and self.method == "expand":
+            raise TokextError("invalid_value", "`expand` has no merges to cross spaces with", "Use `add` or `replace`.")
+        return self
+
+    @property
+    def multiword_budget(self) -> int:
+        return round(self.extension_size * self.multiword_fraction)
 
     def target_language(self, language: str | None) -> Language:
         return resolve_language(language, self.script_normalizer, self.remove_script)

@@ -1,7 +1,7 @@
 """The keys of `tokext init_embeddings`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -13,7 +13,7 @@ def _also_spelled(**spellings: str) -> BeforeValidator:
     return BeforeValidator(lambda value: spellings.get(value, value) if isinstance(value, str) else value)
 
 
-Averaging = Literal["uniform", "char_weighted", "max_char"]
+Averaging = Literal["uniform", "char_weighted", "max_char", "bert_weighted", "gemma_weighted"]
 Dtype = Annotated[
     Literal["auto", "float32", "float16", "bfloat16"], _also_spelled(fp32="float32", fp16="float16", bf16="bfloat16")
 ]
@@ -34,7 +34,10 @@ class BaselineOptions(EngineOptions):
 
 
 class SubwordOptions(EngineOptions):
-    input_averaging: Averaging = Field("uniform", description="How a token's pieces are weighted in its input row.")
+    input_averaging: Averaging = Field(
+        "uniform",
+        description="How a token's pieces are weighted in its input row. The last two choices are not available.",
+    )
     output_averaging: Averaging = Field("uniform", description="The same for its output row, and for a tied row.")
     input_norm_correction: bool = Field(True, description="Rescale new input rows to the base's median norm.")
     output_norm_correction: bool = Field(False, description="Rescale new output rows to the base's median norm.")
@@ -71,6 +74,17 @@ class InitOptions(Config):
     untie: bool = Field(False, description="Give a model with tied embeddings a head of its own.")
     baseline: BaselineOptions = Field(default_factory=BaselineOptions, description="Keys of `method=baseline`.")
     subword: SubwordOptions = Field(default_factory=SubwordOptions, description="Keys of `method=subword`.")
+
+    focus: dict[str, Any] | None = Field(None, description="Ignored, so that files which hold this block load.")
+
+    @model_validator(mode="after")
+    def _averaging_is_available(self) -> Self:
+        """A file may name the others in a block that its `method` doesn't use."""
+        for averaging in (self.subword.input_averaging, self.subword.output_averaging):
+            if self.method == "subword" and averaging in ("bert_weighted", "gemma_weighted"):
+                remedy = "Use `uniform`, `char_weighted` or `max_char`."
+                raise TokextError("unknown_method", f"this release has no `{averaging}` averaging", remedy)
+        return self
 
     @property
     def engine_options(self) -> EngineOptions:

@@ -9,7 +9,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 
@@ -66,7 +66,23 @@ def read_yaml(path: str, *, typed: bool = False) -> dict[str, Any]:
         raise _explain(error, path, text) from None
     if data is not None and not isinstance(data, dict):
         raise TokextError("invalid_config_file", f"{path} holds no keys", "Write it as `key: value` lines.")
-    return data or {}
+    if typed or not data or "${" not in text:
+        return data or {}
+    # Beside `parameters` stand ZenML's keys, which have a `${NAME}` syntax of their own.
+    if isinstance(data.get("parameters"), dict):
+        return {**data, "parameters": _interpolated(data["parameters"], path)}
+    return _interpolated(data, path)
+
+
+def _interpolated(data: dict[str, Any], path: str) -> dict[str, Any]:
+    from omegaconf import OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+
+    try:
+        return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(data), resolve=True))
+    except OmegaConfBaseException as error:
+        remedy = "Write `${oc.env:NAME,default}` for a variable, `${key}` for another key, or `\\${` for the text."
+        raise TokextError("invalid_config_file", f"{path}, `{error.full_key}`: {first_line(error)}", remedy) from None
 
 
 def _explain(error: Exception, path: str, text: str) -> TokextError:

@@ -72,3 +72,23 @@ class Overlap:
         """Nothing: a part has counted the words of what it saw, so only the overlap is left to note."""
         self.overlap += sum(self._unseen.pop(_position(text), 0) for text in set_aside)
         return ()
+
+
+def sample_training_text(documents: Iterable[str], eval_texts: Iterable[str], max_chars: int) -> list[str]:
+    """Distinct documents of about `max_chars` in all, none of them evaluation text, chosen whatever their order."""
+    excluded = set(map(_position, eval_texts))
+    kept: dict[float, str] = {}
+    lowest_first: list[float] = []
+    chars = 0
+    for text in documents:
+        if (position := _position(text)) in excluded:
+            continue
+        if position not in kept:
+            heapq.heappush(lowest_first, position)
+        # Of copies that differ in whitespace, the same one must win in any order.
+        previous = kept.get(position)
+        kept[position] = text if previous is None else min(previous, text)
+        chars += len(kept[position]) - len(previous or "")
+        while chars - len(kept[lowest_first[0]]) >= max_chars:
+            chars -= len(kept.pop(heapq.heappop(lowest_first)))
+    return [text for _, text in sorted(kept.items())]

@@ -1,7 +1,6 @@
 """Reducing a corpus to word counts, which is all that BPE training needs of it."""
 
 import logging
-import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -10,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from tokext.artifacts import PartCounts, WordCounts
+from tokext.corpus.chunks import ChunkTable, batches
 from tokext.errors import TokextError
 from tokext.memory import require_memory
 
@@ -17,13 +17,7 @@ logger = logging.getLogger(__name__)
 
 MAX_WORD_CHARS = 1000
 """Longer stretches without a space are cut to this length for training."""
-
-_BEFORE_LONE_SPACE = re.compile(r"(?= \S)(?<=\S)")
-
-
-def count_chunks(counter: Counter[str], text: str) -> None:
-    """Count the stretches of `text`, cut before each single space that stands between two other characters."""
-    counter.update(_BEFORE_LONE_SPACE.split(text))
+_BYTES_PER_WORD = 200
 
 
 def count_raw(
@@ -37,25 +31,37 @@ def count_raw(
     counter: Counter[str] = Counter()
     stats: dict[str, Any] = {"training_docs": 0, "words_dropped_by_cap": 0}
 
-    def capped() -> Counter[str]:
-        # Dropping half at a time keeps the sorting rare.
-        kept = Counter(dict(counter.most_common(max_distinct // 2)))
-        stats["words_dropped_by_cap"] += counter.total() - kept.total()
-        return kept
+    def cap() -> None:
+        nonlocal counter
+        if len(counter) > max_distinct:
+            # Dropping half at a time keeps the sorting rare.
+            kept = Counter(dict(counter.most_common(max_distinct // 2)))
+            stats["words_dropped_by_cap"] += counter.total() - kept.total()
+            counter = kept
+
+    def flush() -> None:
+        # No normalizer looks across a space, so each distinct chunk needs it only once.
+        counts = table.drain()
+        changed = [(chunk, word) for chunk in counts if (word := normalize(chunk)) != chunk]
+        moved = [(word, counts.pop(chunk)) for chunk, word in changed]
+        counter.update(counts)
+        for word, count in moved:
+            counter[word] += count
+        cap()
 
     for part in parts:
-        require_memory(2 * sys.getsizeof(part.counts), "merging word counts")
+        require_memory(_BYTES_PER_WORD * len(part.counts), "merging word counts")
         counter.update(part.counts)
         stats.update({key: stats[key] + part.stats[key] for key in stats})
-        if len(counter) > max_distinct:
-            counter = capped()
-    for document in tqdm(documents, desc="Counting words", unit=" docs", disable=None):
-        count_chunks(counter, normalize(document))
-        stats["training_docs"] += 1
-        if len(counter) > max_distinct:
-            counter = capped()
-        if stats["training_docs"] % check_every == 0:
-            require_memory(2 * sys.getsizeof(counter), "counting words")  # a dict doubles when it grows
+        cap()
+    table = ChunkTable()
+    for batch in batches(tqdm(documents, desc="Counting words", unit=" docs", disable=None), check_every):
+        table.add(batch)
+        stats["training_docs"] += len(batch)
+        require_memory(_BYTES_PER_WORD * len(table) + 8 * table.chars, "counting words")
+        if len(table) > max_distinct // 2:
+            flush()
+    flush()
     return counter, stats
 
 
@@ -85,6 +91,7 @@ def count_words(
 
 def _cut_long_words(counter: Counter[str]) -> int:
     long_words = {word: count for word, count in counter.items() if len(word) > MAX_WORD_CHARS}
+    require_memory(sum(map(sys.getsizeof, long_words)), "cutting long words")
     for word, count in long_words.items():
         del counter[word]
         for start in range(0, len(word), MAX_WORD_CHARS):

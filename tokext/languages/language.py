@@ -58,6 +58,11 @@ class Language:
         letters = "".join(letters_in(script.alphabet) for script in self.scripts if script.repair_marks)
         return as_ranges("".join(pattern(r"\p{M}").findall(letters)))
 
+    @cached_property
+    def letters_class(self) -> str:
+        """The alphabet's letters and marks that ASCII lacks, as the body of a character class."""
+        return as_ranges("".join(self._letter.findall(letters_in(self._alphabet))))
+
     def normalize(self, text: str) -> str:
         return NORMALIZERS[self.script_normalizer](text)
 

@@ -22,7 +22,7 @@ _SAMPLE_CHARS = 500
 
 def evaluate(config: EvaluateConfig) -> FertilityReport:
     """Measure a tokenizer on a corpus, and write the report to `config.output` if that is set."""
-    check_report_path(config.output)
+    check_report_path(config.output, "fertility_definition")
     corpus = Corpus(config.corpus)
     report = _measure(
         load_tokenizer(config.tokenizer, config.revision, config.trust_remote_code),

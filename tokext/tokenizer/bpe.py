@@ -9,6 +9,7 @@ from typing import Any, Self
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
+from tokext.memory import paused_gc
 from tokext.tokenizer.families import Family, detect_family, unsupported
 
 Merge = tuple[str, str]
@@ -28,6 +29,7 @@ class Bpe:
     family: Family
 
     @classmethod
+    @paused_gc()
     def from_backend(cls, backend: Tokenizer) -> Self:
         spec = json.loads(backend.to_str())
         family = detect_family(spec)
@@ -38,7 +40,14 @@ class Bpe:
         if len(by_id) != max(by_id, default=0) + 1 or len(by_id) != backend.get_vocab_size():
             raise unsupported("the tokenizer's ids have gaps or collisions")
         tokens = [by_id[id_] for id_ in range(len(by_id))]
-        return cls(tokens, [(left, right) for left, right in merges], added, max(vocab.values()) + 1, spec, family)
+        bpe = cls(tokens, [(left, right) for left, right in merges], added, max(vocab.values()) + 1, spec, family)
+        bpe.reuse(backend)
+        return bpe
+
+    def reuse(self, backend: Tokenizer) -> None:
+        """Take `backend`, which must be this very tokenizer, as `self.backend`: building one takes half a second."""
+        if not (backend.truncation or backend.padding or backend.model.dropout or backend.encode_special_tokens):
+            vars(self)["backend"] = backend
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -66,7 +75,8 @@ class Bpe:
 
     def to_json(self) -> str:
         added = [{"id": id_, **entry} for id_, entry in sorted(self.added.items())]
-        model = {**self.settings["model"], "vocab": self._model_vocab(), "merges": self.merges}
+        vocab = {token: id_ for id_, token in enumerate(self.tokens[: self.model_size])}
+        model = {**self.settings["model"], "vocab": vocab, "merges": self.merges}
         # The library wants `model` last.
         rest = {key: value for key, value in self.settings.items() if key != "model"}
         return json.dumps({**rest, "added_tokens": added, "model": model}, ensure_ascii=False)
@@ -78,19 +88,16 @@ class Bpe:
 
     def merge_only(self, spellings: Sequence[str]) -> list[list[int]]:
         """What the merge rules alone make of each string: no pattern, no added tokens, no whole-word lookup."""
-        return [encoding.ids for encoding in self._merger.encode_batch_fast(list(spellings))]
+        model = self.backend.model  # shared with the backend, not copied
+        looks_up_words, model.ignore_merges = model.ignore_merges, False
+        try:
+            return [encoding.ids for encoding in Tokenizer(model).encode_batch_fast(list(spellings))]
+        finally:
+            model.ignore_merges = looks_up_words
 
     def pieces(self, texts: Sequence[bytes]) -> list[list[int]]:
         """This tokenizer's split of each text. Bytes, since a token can hold part of a character."""
         return self.merge_only([self.family.spell(text) for text in texts])
-
-    @cached_property
-    def _merger(self) -> Tokenizer:
-        byte_fallback = bool(self.settings["model"].get("byte_fallback"))
-        return Tokenizer(BPE(self._model_vocab(), self.merges, byte_fallback=byte_fallback))
-
-    def _model_vocab(self) -> dict[str, int]:
-        return {token: id_ for id_, token in enumerate(self.tokens[: self.model_size])}
 
 
 def raw_backend(backend: Tokenizer) -> Tokenizer:

@@ -42,11 +42,23 @@ def load_tokenizer(model_id: str, revision: str | None = None, trust_remote_code
     source = str(folder or model_id)
     options = {"revision": None if folder else resolve_commit(model_id, revision)}
     tokenizer = auto_tokenizer(source, trust_remote_code, **options)
-    # A stored `false` marks a pattern as final.
-    if _mistral_fix_applied(tokenizer) is False and tokenizer.init_kwargs.get("fix_mistral_regex") is not False:
+    if _needs_mistral_fix(tokenizer):
         logger.info("Applying transformers' fix_mistral_regex correction to %s.", model_id)
         tokenizer = auto_tokenizer(source, trust_remote_code, fix_mistral_regex=True, **options)
     return LoadedTokenizer(tokenizer, _mistral_fix_applied(tokenizer) is True)
+
+
+def is_generic(tokenizer: Any) -> bool:
+    """Whether the class hands `tokenizer.json` to the library whole. The others rebuild the backend."""
+    return type(tokenizer).__name__ in ("PreTrainedTokenizerFast", "TokenizersBackend")
+
+
+def _needs_mistral_fix(tokenizer: Any) -> bool:
+    # A stored `false` marks a pattern as final.
+    if _mistral_fix_applied(tokenizer) is not False or tokenizer.init_kwargs.get("fix_mistral_regex") is False:
+        return False
+    # transformers goes by the model's type and the vocabulary's size alone, and its fix wrecks a Metaspace base.
+    return b'"ByteLevel"' in tokenizer.backend_tokenizer.pre_tokenizer.__getstate__()
 
 
 def _mistral_fix_applied(tokenizer: Any) -> bool | None:

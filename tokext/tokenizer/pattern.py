@@ -1,8 +1,9 @@
-r"""Repairing a split pattern that cuts words at combining marks.
+r"""Reading and editing split patterns.
 
 GPT-2's and Llama 3's patterns take a word to be `\p{L}+`. Vowel signs are `\p{M}`, so `हिन्दी` falls into three
 pre-tokens, and no merge may join them. The repair puts one alternative in front, for a word that holds one of the
 target script's marks. It can't match text without such a mark, so that text splits exactly as before.
+Multiword tokens get their room in the same way.
 """
 
 import copy
@@ -14,6 +15,23 @@ from tokext.tokenizer.families import components
 GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 """What `ByteLevel(use_regex=True)` applies."""
 
+# In each of these a space can only start a match or follow whitespace, nothing looks behind, and the one lookahead
+# follows whitespace. So no match crosses a cut or sees across one. The same holds for a repair's alternative.
+_SAFE_PATTERNS = {
+    GPT2_PATTERN,
+    # Llama 3 and Qwen 2, each also with marks counted as letters
+    *(
+        rf"{contractions}[^\r\n\p{{L}}\p{{N}}]?{letter}+|{digits}| ?[^\s{word}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+        for contractions in ("", "(?i:'s|'t|'re|'ve|'m|'ll|'d)|")
+        for letter in (r"\p{L}", r"[\p{L}\p{M}]")
+        for word in (r"\p{L}", r"\p{L}\p{M}")
+        for digits in (r"\p{N}", r"\p{N}{1,3}")
+    ),
+    # Tekken
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+}
 _WIDE_PREFIX = r"[^\r\n\p{L}\p{N}]?"
 _SPACE_PREFIX = " ?"
 _JOINERS = "\u200c\u200d"
@@ -28,8 +46,37 @@ def unrepaired(pattern: str) -> str:
     return _REPAIR.sub("", pattern)
 
 
+def splits_at_spaces(parts: list[dict[str, Any]]) -> bool:
+    """Whether these pre-tokenizers are known to treat the text before and after a single space apart."""
+    # Digits looks at one character at a time. After the first real split, a stage sees only one side of any cut.
+    rest = [part for part in parts if part["type"] != "Digits"]
+    return bool(rest) and _splits_at_cuts(rest[0]) and all(part["type"] in ("Split", "ByteLevel") for part in rest)
+
+
+def _splits_at_cuts(part: dict[str, Any]) -> bool:
+    # `add_prefix_space` adds nothing to a chunk that starts with a space, as all but a document's first do.
+    if part["type"] == "ByteLevel":
+        return bool(part["use_regex"])
+    isolates = part["type"] == "Split" and part["behavior"] == "Isolated" and not part["invert"]
+    return isolates and unrepaired(part["pattern"].get("Regex", "")) in _SAFE_PATTERNS
+
+
 def repair_pre_tokenizer(pre_tokenizer: dict[str, Any] | None, marks_class: str) -> dict[str, Any] | None:
     """The pre-tokenizer with words kept whole across `marks_class`, or None if it has no pattern to edit."""
+    return with_alternative(pre_tokenizer, rf"\p{{L}}*[{marks_class}][\p{{L}}{marks_class}{_JOINERS}]*")
+
+
+def phrase_pattern(letters_class: str, max_words: int, space: str = " ") -> str:
+    """Matches a run of words that holds one of `letters_class`, from at most `max_words - 1` words before the first.
+
+    No token of `max_words` words that holds such a letter starts earlier, and the bound keeps the search linear.
+    """
+    letter = rf"[\p{{L}}\p{{M}}{_JOINERS}]"
+    return rf"(?:{letter}+{space}){{0,{max_words - 1}}}{letter}*[{letters_class}]{letter}*(?:{space}{letter}+)*"
+
+
+def with_alternative(pre_tokenizer: dict[str, Any] | None, alternative: str) -> dict[str, Any] | None:
+    """The pre-tokenizer with `alternative` tried before its pattern for words, or None if it has no such pattern."""
     parts = [part for original in components(copy.deepcopy(pre_tokenizer)) for part in _with_explicit_pattern(original)]
     word_splits = [
         part
@@ -41,7 +88,7 @@ def repair_pre_tokenizer(pre_tokenizer: dict[str, Any] | None, marks_class: str)
     for split in word_splits:
         pattern = split["pattern"]["Regex"]
         prefix = _WIDE_PREFIX if _WIDE_PREFIX in pattern else _SPACE_PREFIX
-        split["pattern"]["Regex"] = rf"{prefix}\p{{L}}*[{marks_class}][\p{{L}}{marks_class}{_JOINERS}]*|{pattern}"
+        split["pattern"]["Regex"] = f"{prefix}{alternative}|{pattern}"
     return {"type": "Sequence", "pretokenizers": parts}
 
 

@@ -1,5 +1,6 @@
 """Writing a tokenizer so that `AutoTokenizer` gives back exactly what was written."""
 
+import copy
 import json
 import shutil
 import tempfile
@@ -8,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from tokenizers import Tokenizer
+from tokenizers.models import BPE
 
 from tokext.errors import TokextError
+from tokext.memory import paused_gc
 from tokext.outputs import read_json, write_json
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.load import LoadedTokenizer, auto_tokenizer
+from tokext.tokenizer.load import LoadedTokenizer, auto_tokenizer, is_generic
 
 # Model-specific classes rebuild the backend, and drop an edited pattern. This name is generic in transformers 4 and 5.
 _GENERIC_CLASS = "PreTrainedTokenizerFast"
@@ -47,13 +50,17 @@ OTHER_VOCABULARY_FILES = (
 """Patterns of the files in which a base may spell out its vocabulary again. They go stale, so none is carried over."""
 
 
+@paused_gc()
 def save_tokenizer(bpe: Bpe, like: LoadedTokenizer, folder: Path, trust_remote_code: bool = False) -> None:
     """Write `bpe` with the special tokens, templates and options of `like`, and prove that it reloads.
 
     Call this once the folder's `config.json`, if it gets one, is in place: the loader's choices depend on it.
     """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        like.hf.save_pretrained(scratch)
+        # Only the files around the vocabulary are wanted, so an empty one stands in.
+        shell = copy.copy(like.hf)
+        shell._tokenizer = Tokenizer(BPE())
+        shell.save_pretrained(scratch)
         for path in Path(scratch).iterdir():
             if path.name in TOKENIZER_FILES:
                 shutil.move(path, folder / path.name)
@@ -96,16 +103,23 @@ def _write_reloadable(bpe: Bpe, config: dict[str, Any], folder: Path, trust_remo
 
 
 def _reloads(bpe: Bpe, folder: Path, trust_remote_code: bool) -> bool:
-    backend = getattr(auto_tokenizer(str(folder), trust_remote_code), "backend_tokenizer", None)
+    tokenizer = auto_tokenizer(str(folder), trust_remote_code)
+    backend = getattr(tokenizer, "backend_tokenizer", None)
     if not isinstance(backend, Tokenizer):
         return False
-    spec = json.loads(backend.to_str())
-    model = {key: value for key, value in spec["model"].items() if key not in ("vocab", "merges")}
     # transformers fills in a post-processor that adds nothing where there is none.
-    keys = ["normalizer", "pre_tokenizer", "decoder"] + (["post_processor"] if bpe.settings["post_processor"] else [])
-    return (
-        backend.get_vocab() == bpe.ids
-        and [tuple(merge) for merge in spec["model"]["merges"]] == bpe.merges
-        and model == bpe.settings["model"]
-        and all(spec[key] == bpe.settings[key] for key in keys)
+    stages = ["normalizer", "pre_tokenizer", "decoder"] + (["post_processor"] if bpe.settings["post_processor"] else [])
+    options = {key: value for key, value in bpe.settings["model"].items() if key != "type"}
+    same = (
+        all(_stage_settings(getattr(backend, stage)) == bpe.settings[stage] for stage in stages)
+        and all(getattr(backend.model, key, None) == value for key, value in options.items())
+        and backend.get_vocab() == bpe.ids
+        and (is_generic(tokenizer) or Bpe.from_backend(backend).merges == bpe.merges)
     )
+    if same:
+        bpe.reuse(backend)
+    return same
+
+
+def _stage_settings(stage: Any) -> Any:
+    return None if stage is None else json.loads(stage.__getstate__())

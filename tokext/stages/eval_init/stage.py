@@ -26,7 +26,7 @@ REFERENCE_LABEL = "base_model (reference)"
 
 def eval_init(config: EvalInitConfig) -> BpbReport:
     """Score each model on the same text, and write the report to `config.output_json` if that is set."""
-    check_report_path(config.output_json)
+    check_report_path(config.output_json, "results")
     placement = choose_placement(config)
     corpus = Corpus(config.corpus_block(), default_cap=max(config.max_docs, 0))
     sources = {REFERENCE_LABEL: (config.base_model, config.revision)} if config.base_model else {}

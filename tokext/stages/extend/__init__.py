@@ -10,16 +10,21 @@ from typing import Any
 from tokext.artifacts import ID_REMAP, REMOVED_TOKENS, SUMMARY, Documents, ExtendedTokenizer, IdRemap, WordCounts
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
 from tokext.config.extend import ExtendConfig
+from tokext.corpus.holdout import sample_training_text
 from tokext.corpus.reader import Corpus
 from tokext.corpus.words import count_words
 from tokext.errors import TokextError
 from tokext.hub import local_folder, read_model_config
+from tokext.memory import paused_gc
 from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
 from tokext.redact import redact_values
 from tokext.stages.extend.build import Extension, build_extension
-from tokext.stages.extend.pretokenizer import choose_pattern
+from tokext.stages.extend.multiword import with_phrases
+from tokext.stages.extend.pretokenizer import RUNTIME_WARNING, PatternDecision, choose_pattern
+from tokext.tokenizer.as_written import as_written
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import AWKWARD_TEXTS, changed_texts, corrupted_texts, lines_of
+from tokext.tokenizer.continued_bpe import find_rank_dead_tokens
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 from tokext.tokenizer.save import loader_keeps_settings, save_tokenizer
 
@@ -44,14 +49,22 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     base = load_tokenizer(config.model_id, config.revision, config.trust_remote_code)
     logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base fails here, before the long read
     words = count_words(corpus, language.normalize, config.max_distinct_words, config.batch_size)
-    return extend_from_counts(
-        config, base, replace(words, stats=corpus.stats | words.stats), retention, folder, started
-    )
+    words = replace(words, stats=corpus.stats | words.stats)
+    running_text = sample_training_text(corpus, (), config.multiword_sample_chars) if config.multiword_budget else []
+    return extend_from_counts(config, base, words, running_text, retention, folder, started)
 
 
+@paused_gc()
 def extend_from_counts(
-    config: ExtendConfig, base: LoadedTokenizer, words: WordCounts, retention: Documents, folder: Path, started: float
+    config: ExtendConfig,
+    base: LoadedTokenizer,
+    words: WordCounts,
+    running_text: list[str],
+    retention: Documents,
+    folder: Path,
+    started: float,
 ) -> ExtendedTokenizer:
+    """`running_text` is needed only for multiword tokens."""
     language = config.target_language(config.language)
     language.warn_if_foreign(words.counts)
 
@@ -59,39 +72,71 @@ def extend_from_counts(
         model_config = read_model_config(config.model_id, config.revision)
         return model_config is None or loader_keeps_settings(bpe, model_config, config.trust_remote_code)
 
-    patterned, pattern = choose_pattern(base.bpe, words, language, config.pretokenizer, survives_loading)
-    before_training_sec = time.perf_counter() - started
-    extension = build_extension(patterned, words, language, config, config.corpus.min_frequency)
-    _check_round_trip(base.bpe, extension.bpe, words)
-    summary = {
+    written, restored = as_written(base, config.model_id, config.revision)
+    patterned, pattern = choose_pattern(written, words, language, config.pretokenizer, survives_loading)
+    phrasal = None
+    if config.multiword_budget:
+        phrasal = with_phrases(patterned, language, config.multiword_max_words, survives_loading)
+    extension = build_extension(patterned, phrasal, words, running_text, language, config)
+    train_sec = time.perf_counter() - started - extension.splice_sec
+    with staged_folder(folder, _KIND) as staging:
+        # First, so that the checks judge the tokenizer as it comes back from its files.
+        save_tokenizer(extension.bpe, base, staging, config.trust_remote_code)
+        _check_ranks(extension)
+        _check_round_trip(written, extension.bpe, words)
+        if extension.remap:
+            _write_removals(base.bpe, extension.remap, staging)
+        loading = {"fix_mistral_regex": base.fix_mistral_regex, "restored_settings": restored}
+        summary = _summarize(config, written, extension, pattern, words, retention) | loading | {"output": str(folder)}
+        total = time.perf_counter() - started
+        timings = {"train": round(train_sec, 3), "build": round(total - train_sec, 3), "total": round(total, 3)}
+        write_json(staging / SUMMARY, redact_values({**summary, "timings_sec": timings}))
+    return ExtendedTokenizer(folder)
+
+
+def _summarize(
+    config: ExtendConfig,
+    base: Bpe,
+    extension: Extension,
+    pattern: PatternDecision,
+    words: WordCounts,
+    retention: Documents,
+) -> dict[str, Any]:
+    changed = extension.bpe.settings["pre_tokenizer"] != base.settings["pre_tokenizer"]
+    measured = {
+        "base_floor": pattern.base_floor or extension.word_floor,
+        "runtime_warning": RUNTIME_WARNING if changed else None,
+    }
+    return {
         "format_version": FORMAT_VERSION,
         "model_id": config.model_id,
         "revision": config.revision,
         "method": config.method,
-        **language.summary_fields(),
+        **config.target_language(config.language).summary_fields(),
         "extension_size": config.extension_size,
         "corpus": config.corpus.as_configured(),
-        "base_vocab_size": len(base.bpe),
+        "base_vocab_size": len(base),
         "final_vocab_size": len(extension.bpe),
         "new_candidates": extension.new_candidates,
         "tokens_requested": config.extension_size,
         "tokens_spliced": extension.tokens_spliced,
-        **({"removed": len(base.bpe) - len(extension.remap.new_ids)} if extension.remap else {}),
+        **({"removed": len(base) - len(extension.remap.new_ids)} if extension.remap else {}),
         "target_script_only": config.target_script_only,
-        "fix_mistral_regex": base.fix_mistral_regex,
-        "pretokenizer": pattern.model_dump(),
-        "retention": _measure_retention(base.bpe, extension, retention),
+        "multiword_fraction": config.multiword_fraction,
+        "multiword_tokens": extension.multiword_tokens,
+        "pretokenizer": pattern.model_dump() | measured,
+        "retention": _measure_retention(base, extension, retention),
         "corpus_stats": words.stats,
-        "output": str(folder),
     }
-    with staged_folder(folder, _KIND) as staging:
-        save_tokenizer(extension.bpe, base, staging, config.trust_remote_code)
-        if extension.remap:
-            _write_removals(base.bpe, extension.remap, staging)
-        train, total = before_training_sec + extension.train_sec, time.perf_counter() - started
-        timings = {"train": round(train, 3), "build": round(total - train, 3), "total": round(total, 3)}
-        write_json(staging / SUMMARY, redact_values({**summary, "timings_sec": timings}))
-    return ExtendedTokenizer(folder)
+
+
+def _check_ranks(extension: Extension) -> None:
+    if dead := find_rank_dead_tokens(extension.bpe, extension.first_new_id):
+        raise TokextError(
+            "rank_dead_tokens",
+            f"{len(dead)} new tokens can never be produced, such as {dead[0]!r}",
+            "Nothing was written. Report this to tokext's maintainers, with the base's name.",
+        )
 
 
 def _check_round_trip(base: Bpe, extended: Bpe, words: WordCounts) -> None:

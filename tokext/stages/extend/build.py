@@ -2,54 +2,80 @@
 
 import logging
 import time
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import islice
 
 from tokext.artifacts import IdRemap, WordCounts
-from tokext.config.extend import ExtendOptions
+from tokext.config.extend import ExtendConfig
 from tokext.errors import TokextError
 from tokext.languages import Language
 from tokext.stages.extend.expand import expand, usable_surfaces
+from tokext.stages.extend.multiword import learn_phrases
 from tokext.stages.extend.prune import prune
-from tokext.stages.extend.train import learn_candidates
+from tokext.stages.extend.train import train
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.continued_bpe import find_rank_dead_tokens, splice
+from tokext.tokenizer.continued_bpe import splice
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Extension:
     bpe: Bpe
     remap: IdRemap | None
-    new_candidates: int
-    tokens_spliced: int
-    train_sec: float
+    first_new_id: int = field(init=False)
+    new_candidates: int = 0
+    multiword_tokens: int = 0
+    word_floor: float = 0
+    splice_sec: float = 0
+
+    def __post_init__(self) -> None:
+        self.first_new_id = len(self.bpe)
+
+    @property
+    def tokens_spliced(self) -> int:
+        return len(self.bpe) - self.first_new_id
+
+    def grow(self, stream: Iterator[str], total: int, literal: bool = False) -> int:
+        """Add candidates until `total` tokens are new, and return how many that took."""
+        before = len(self.bpe)
+        candidates = list(islice(stream, total - self.tokens_spliced))
+        started = time.perf_counter()
+        if candidates:
+            self.bpe = expand(self.bpe, candidates) if literal else splice(self.bpe, candidates, len(candidates))
+        self.splice_sec += time.perf_counter() - started
+        self.new_candidates += len(candidates)
+        return len(self.bpe) - before
 
 
 def build_extension(
-    base: Bpe, words: WordCounts, language: Language, options: ExtendOptions, min_frequency: int
+    base: Bpe, phrasal: Bpe | None, words: WordCounts, running_text: list[str], language: Language, config: ExtendConfig
 ) -> Extension:
-    budget = options.extension_size
-    kept, remap = prune(base, language) if options.method == "replace" else (base, None)
-    started = time.perf_counter()
-    stream = learn_candidates(kept, words, language.owns if options.target_script_only else None, min_frequency)
-    candidates = list(islice(usable_surfaces(kept, stream) if options.method == "expand" else stream, budget))
-    train_sec = time.perf_counter() - started
-    extended = expand(kept, candidates) if options.method == "expand" else splice(kept, candidates, budget)
-    spliced = len(extended) - len(kept)
-    if not spliced:
+    """`phrasal` is the base with the pattern for multiword tokens, if some of the budget is for them."""
+    budget, min_frequency = config.extension_size, config.corpus.min_frequency
+    result = Extension(*prune(base, language)) if config.method == "replace" else Extension(base, None)
+    training = train(result.bpe, words, language.owns if config.target_script_only else None, min_frequency)
+    result.word_floor = training.pre_tokens / words.stats["words"]
+    if config.method == "expand":
+        result.grow(usable_surfaces(base, training.candidates), budget, literal=True)
+    elif phrasal:
+        result.grow(training.candidates, budget - config.multiword_budget)
+        result.bpe = result.bpe.with_settings(pre_tokenizer=phrasal.settings["pre_tokenizer"])
+        phrases = learn_phrases(result.bpe, running_text, language, config.multiword_max_words, min_frequency)
+        result.multiword_tokens = result.grow(phrases, budget)
+        if result.multiword_tokens < config.multiword_budget:
+            logger.warning("The corpus supplies only %s multiword tokens.", f"{result.multiword_tokens:,}")
+        result.grow(training.candidates, budget)
+    else:
+        result.grow(training.candidates, budget)
+    if not result.tokens_spliced:
         raise TokextError(
             "no_tokens_spliced",
             "the corpus yields no token that the base lacks",
             "Give more text in the target language, or relax `corpus.min_frequency` or `target_script_only`.",
         )
-    if spliced < budget:
-        logger.warning("The corpus supplies only %s of the %s tokens asked for.", f"{spliced:,}", f"{budget:,}")
-    if dead := find_rank_dead_tokens(extended, first_id=len(kept)):
-        raise TokextError(
-            "rank_dead_tokens",
-            f"{len(dead)} new tokens can never be produced, such as {dead[0]!r}",
-            "Nothing was written. Report this to tokext's maintainers, with the base's name.",
-        )
-    return Extension(extended, remap, len(candidates), spliced, train_sec)
+    if result.tokens_spliced < budget:
+        delivered = f"{result.tokens_spliced:,}"
+        logger.warning("The corpus supplies only %s of the %s tokens asked for.", delivered, f"{budget:,}")
+    return result

@@ -27,29 +27,28 @@ class PatternDecision(Record):
     requested: str
     decision: Literal["kept", "repaired"]
     reason: str
-    base_floor: float
+    base_floor: float | None
+    """Unset where there is nothing to repair: training then measures it on the way."""
     repaired_floor: float | None
-    runtime_warning: str | None
 
 
 def choose_pattern(
     base: Bpe, words: WordCounts, language: Language, requested: str, survives_loading: Callable[[Bpe], bool]
 ) -> tuple[Bpe, PatternDecision]:
     """`base` with the pattern to train under and to write, and why it has that one."""
-    base_floor = fertility_floor(base, words)
-    repaired_floor = None
+    base_floor = repaired_floor = None
 
     def decide(bpe: Bpe, reason: str, level: int = logging.INFO) -> tuple[Bpe, PatternDecision]:
         decision: Literal["kept", "repaired"] = "kept" if bpe is base else "repaired"
         floor = base_floor if bpe is base else repaired_floor
-        logger.log(level, "Split pattern %s: %s. Fertility can't go below %.3f.", decision, reason, floor)
+        limit = f" Fertility can't go below {floor:.3f}." if floor else ""
+        logger.log(level, "Split pattern %s: %s.%s", decision, reason, limit)
         return bpe, PatternDecision(
             requested=requested,
             decision=decision,
             reason=reason,
             base_floor=base_floor,
             repaired_floor=repaired_floor,
-            runtime_warning=None if bpe is base else RUNTIME_WARNING,
         )
 
     def give_up(reason: str) -> tuple[Bpe, PatternDecision]:
@@ -59,6 +58,7 @@ def choose_pattern(
 
     if not _cuts_at_marks(base, language):
         return decide(base, "it doesn't cut this language's words, so there is nothing to repair")
+    base_floor = fertility_floor(base, words)
     pre_tokenizer = repair_pre_tokenizer(base.settings["pre_tokenizer"], language.marks_class)
     repaired = base.with_settings(pre_tokenizer=pre_tokenizer)
     if pre_tokenizer is None or _cuts_at_marks(repaired, language):
@@ -77,8 +77,7 @@ def choose_pattern(
 
 
 def _cuts_at_marks(bpe: Bpe, language: Language) -> bool:
-    if not language.marks_class:
-        return False
-    mark = regex.sub(r"\P{M}", "", language.marks_class)[0]
+    # The first mark of each block, since an earlier repair may cover one script of several.
+    marks = {ord(mark) // 128: mark for mark in reversed(regex.findall(r"\p{M}", language.marks_class))}
     # No mark composes with this letter, so a normalizer leaves the probe as it is.
-    return count_pre_tokens(bpe, f" q{mark}q") > count_pre_tokens(bpe, " qq")
+    return any(count_pre_tokens(bpe, f" q{mark}q") > count_pre_tokens(bpe, " qq") for mark in marks.values())

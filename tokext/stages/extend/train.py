@@ -2,6 +2,8 @@
 
 import heapq
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -16,24 +18,30 @@ Scored = tuple[int, str]
 """How many tokens of the corpus a candidate saves, and its spelling."""
 
 
-def learn_candidates(base: Bpe, words: WordCounts, allowed: TokenFilter | None, min_frequency: int) -> Iterator[str]:
+@dataclass(frozen=True)
+class Training:
+    candidates: Iterator[str]
     """Novel tokens in the vocabulary's spelling, best first. Training goes only as far as the caller reads."""
+    pre_tokens: int
+
+
+def train(base: Bpe, words: WordCounts, allowed: TokenFilter | None, min_frequency: int) -> Training:
     characters = [c for c in _unknown_characters(base, words) if allowed is None or allowed(c.encode())]
     alphabet = base.with_tokens(characters) if characters else base
-    segmentation = segment(alphabet, words)
+    segmentation = segment(alphabet, words.counts)
     # A character saves at least as much as any pair that holds it, so it always comes before those pairs.
     scored = heapq.merge(
         _score_characters(characters, len(base), segmentation, min_frequency),
-        _learn_merges(alphabet, segmentation, allowed, min_frequency),
+        learn_merges(alphabet, segmentation, allowed, min_frequency),
         key=lambda candidate: -candidate[0],
     )
-    return (token for _, token in scored)
+    return Training((token for _, token in scored), segmentation.pre_tokens)
 
 
 def _unknown_characters(base: Bpe, words: WordCounts) -> list[str]:
     if not isinstance(base.family, Metaspace):
         return []
-    return sorted(c for c in set("".join(words.counts)) if c not in base.ids and not c.isascii())
+    return sorted(c for c in set(chain.from_iterable(words.counts)) if c not in base.ids and not c.isascii())
 
 
 def _score_characters(characters: list[str], first_id: int, words: Segmentation, min_frequency: int) -> list[Scored]:
@@ -48,7 +56,7 @@ def _score_characters(characters: list[str], first_id: int, words: Segmentation,
     return sorted(scored, key=lambda candidate: -candidate[0])
 
 
-def _learn_merges(bpe: Bpe, words: Segmentation, allowed: TokenFilter | None, min_frequency: int) -> Iterator[Scored]:
+def learn_merges(bpe: Bpe, words: Segmentation, allowed: TokenFilter | None, min_frequency: int) -> Iterator[Scored]:
     table = PairTable(words, len(bpe))
     symbols = list(bpe.tokens)
     while best := table.pop():

@@ -68,7 +68,7 @@ _OF_MODEL = (
 def verify(config: VerifyConfig) -> CheckReport:
     """Audit `path` against `base`. A fault in `path` is a failed check, not an error."""
     _folder(config.path)
-    check_report_path(config.output)
+    check_report_path(config.output, "checks")
     corpus = Corpus(config.retention_corpus, SCORING_DOC_CAP)
     report = audit(config, Documents(list(corpus), config.retention_corpus.as_configured()))
     if config.output is not None:

@@ -9,9 +9,9 @@ from tokenizers import Tokenizer
 
 from tokext.artifacts import IdRemap
 from tokext.config.verify import VerifyConfig
-from tokext.hub import local_folder
 from tokext.stages.verify.findings import Finding, attempt, quoted
 from tokext.stages.verify.lineage import Lineage, trace
+from tokext.tokenizer.as_written import tokenizer_file
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import AWKWARD_TEXTS
 from tokext.tokenizer.load import LoadedTokenizer, read_id_remap
@@ -50,13 +50,8 @@ class TokenizerPair:
     @cached_property
     def base_file(self) -> Tokenizer | None:
         """The base's `tokenizer.json`, which `AutoTokenizer` may have departed from."""
-        from transformers.utils import cached_file
-
-        source = str(local_folder(self.config.base) or self.config.base)
-        path = cached_file(
-            source, TOKENIZER_JSON, revision=self.config.revision, _raise_exceptions_for_missing_entries=False
-        )
-        return Tokenizer.from_file(path) if path else None
+        path = tokenizer_file(self.config.base, self.config.revision)
+        return Tokenizer.from_file(str(path)) if path else None
 
     @cached_property
     def lineage(self) -> Lineage:

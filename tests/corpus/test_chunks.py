@@ -1,0 +1,42 @@
+import re
+import sys
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokext.corpus.chunks import ChunkTable
+from tokext.corpus.holdout import sample_training_text
+
+TEXTS = st.lists(st.text("aab   \n\u00a0\u3000\x1f\0ह🙂", max_size=30), max_size=6)
+
+
+def by_regex(texts):
+    return Counter(chunk for text in texts if text for chunk in re.split(r"(?<=\S)(?= \S)", text))
+
+
+@given(st.lists(TEXTS, max_size=5))
+def test_the_table_counts_what_a_regular_expression_does(batches):
+    table = ChunkTable()
+    for batch in batches:
+        table.add(batch)
+    assert table.drain() == by_regex(text for batch in batches for text in batch)
+    assert table.drain() == {}
+
+
+def test_every_whitespace_character_and_a_growing_table():
+    texts = [
+        f"a{chr(point)} b {chr(point)}" for point in range(sys.maxunicode) if point < 20_000 or chr(point).isspace()
+    ]
+    table = ChunkTable()
+    for start in range(0, len(texts), 100):
+        table.add(texts[start : start + 100])
+    assert table.drain() == by_regex(texts)
+
+
+def test_running_text_is_sampled_whatever_the_order_and_without_evaluation_text():
+    texts = [f"document {number:03}" for number in range(200)]
+    sample = sample_training_text(texts * 2, texts[:100], 120)
+    assert len(sample) == 10
+    assert set(sample) <= set(texts[100:])
+    assert sample_training_text(texts[::-1], texts[:100], 120) == sample

@@ -1,0 +1,162 @@
+"""Counting a text's chunks in compiled code.
+
+"to be or to be" has the chunks "to", " be", " or", " to", " be": the cuts fall before each single space that stands
+between two non-whitespace characters. Running text repeats few chunks, so only those become Python strings.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Points = NDArray[np.uint32]
+Ints = NDArray[np.int64]
+
+_BATCH_CHARS = 1_000_000
+_JOINED_CHARS = 2_000
+_IS_SPACE = np.array([chr(point).isspace() for point in range(0x3001)])  # none lies above U+3000
+_START, _HASH, _COUNT = range(3)
+_UTF32 = ("utf-32-le", "surrogatepass")
+
+
+def batches(texts: Iterable[str], max_docs: int) -> Iterator[list[str]]:
+    batch, chars = [], 0
+    for text in texts:
+        batch.append(text)
+        chars += len(text)
+        if len(batch) == max_docs or chars >= _BATCH_CHARS:
+            yield batch
+            batch, chars = [], 0
+    if batch:
+        yield batch
+
+
+def weighted_batches(counts: Mapping[str, int], join: bool) -> Iterator[tuple[list[str], list[int]]]:
+    """Texts to encode, and how often each counts. `join` is for tokenizers that can't see across a cut."""
+    texts, weights, chars = [], [], 0
+    for text, count in _joined(counts) if join else counts.items():
+        texts.append(text)
+        weights.append(count)
+        chars += len(text)
+        if chars >= _BATCH_CHARS:
+            yield texts, weights
+            texts, weights, chars = [], [], 0
+    if texts:
+        yield texts, weights
+
+
+def _joined(counts: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+    """Equally frequent chunks side by side, where the seam is a cut. One long call is far cheaper than many."""
+    by_count: defaultdict[int, list[str]] = defaultdict(list)
+    for chunk, count in counts.items():
+        if chunk[0] == " " and not chunk[-1].isspace() and not chunk[1].isspace():
+            by_count[count].append(chunk)
+        else:
+            yield chunk, count
+    for count, group in by_count.items():
+        step = max(1, _JOINED_CHARS * len(group) // sum(map(len, group)))
+        for start in range(0, len(group), step):
+            yield "".join(group[start : start + step]), count
+
+
+class ChunkTable:
+    """A hash table with open addressing. The chunks lie end to end in one array of code points."""
+
+    def __init__(self) -> None:
+        self._clear()
+
+    def _clear(self) -> None:
+        self._size = 0
+        self._points = np.empty(0, np.uint32)
+        self._entries = np.zeros((1, 3), np.int64)  # one row more than chunks, for where the last one ends
+        self._slots = np.zeros(1, np.int64)
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def chars(self) -> int:
+        return int(self._entries[self._size, _START])
+
+    def add(self, texts: list[str]) -> None:
+        points = np.frombuffer("".join(texts).encode(*_UTF32), np.uint32)
+        most = self._size + int(np.count_nonzero(points == ord(" "))) + len(texts)
+        self._points = _with_room(self._points, self.chars + len(points))
+        self._entries = _with_room(self._entries, most + 1)
+        if len(self._slots) < 2 * most:
+            self._slots = np.zeros(1 << (2 * most).bit_length(), np.int64)
+            _rehash(self._slots, self._entries, self._size)
+        ends = np.cumsum([len(text) for text in texts], dtype=np.int64)
+        self._size = _count(points, ends, _IS_SPACE, self._slots, self._entries, self._points, self._size)
+
+    def drain(self) -> dict[str, int]:
+        """The counts so far. The table is empty afterwards."""
+        text = self._points[: self.chars].tobytes().decode(*_UTF32)
+        chunks = [text[start:end] for start, end in pairwise(self._entries[: self._size + 1, _START].tolist())]
+        counts = dict(zip(chunks, self._entries[: self._size, _COUNT].tolist(), strict=True))
+        self._clear()
+        return counts
+
+
+def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
+    if len(array) >= length:
+        return array
+    grown = np.empty((2 * length, *array.shape[1:]), array.dtype)
+    grown[: len(array)] = array
+    return grown
+
+
+@njit(cache=True)
+def _rehash(slots: Ints, entries: Ints, size: int) -> None:
+    for entry in range(size):
+        slot = entries[entry, _HASH] & (len(slots) - 1)
+        while slots[slot]:
+            slot = (slot + 1) & (len(slots) - 1)
+        slots[slot] = entry + 1
+
+
+@njit(cache=True)
+def _count(
+    text: Points, ends: Ints, is_space: NDArray[np.bool_], slots: Ints, entries: Ints, points: Points, size: int
+) -> int:
+    start = 0
+    for document_end in ends:
+        while start < document_end:
+            end, code = start, 0
+            while True:
+                code = (code ^ np.int64(text[end])) * 0x100000001B3  # FNV-1a; it wraps around
+                end += 1
+                if end == document_end:
+                    break
+                if text[end] == 32 and end + 1 < document_end:
+                    before, after = text[end - 1], text[end + 1]
+                    if not (before < len(is_space) and is_space[before]) and not (
+                        after < len(is_space) and is_space[after]
+                    ):
+                        break
+            code ^= code >> 29
+            slot = code & (len(slots) - 1)
+            while slots[slot]:
+                entry = slots[slot] - 1
+                at = entries[entry, _START]
+                if entries[entry, _HASH] == code and entries[entry + 1, _START] - at == end - start:
+                    same = 0
+                    while same < end - start and points[at + same] == text[start + same]:
+                        same += 1
+                    if same == end - start:
+                        break
+                slot = (slot + 1) & (len(slots) - 1)
+            entry = slots[slot] - 1
+            if entry < 0:
+                entry, size, at = size, size + 1, entries[size, _START]
+                for offset in range(end - start):
+                    points[at + offset] = text[start + offset]
+                slots[slot] = size
+                entries[entry, _HASH], entries[entry, _COUNT], entries[size, _START] = code, 0, at + end - start
+            entries[entry, _COUNT] += 1
+            start = end
+    return size

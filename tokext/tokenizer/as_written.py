@@ -1,0 +1,57 @@
+"""Putting back what `AutoTokenizer` drops from a base's `tokenizer.json`.
+
+Model-specific classes rebuild the backend from their own defaults: SmolLM2's loses its digit splitter. The file is
+what the model was trained with, and new tokens such as ` 201` would be foreign to a model that has seen single digits.
+"""
+
+import json
+import logging
+from pathlib import Path
+from typing import Any
+
+from tokenizers import Tokenizer
+
+from tokext.hub import local_folder
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.families import ByteLevel, components
+from tokext.tokenizer.load import LoadedTokenizer, is_generic
+
+logger = logging.getLogger(__name__)
+
+
+def tokenizer_file(model_id: str, revision: str | None) -> Path | None:
+    from transformers.utils import cached_file
+
+    folder = local_folder(model_id, revision)
+    source, revision = (str(folder), None) if folder else (model_id, revision)
+    path = cached_file(source, "tokenizer.json", revision=revision, _raise_exceptions_for_missing_entries=False)
+    return Path(path) if path else None
+
+
+def as_written(loaded: LoadedTokenizer, model_id: str, revision: str | None) -> tuple[Bpe, list[str]]:
+    """The base with its file's settings, and the names of those that had to be put back."""
+    bpe = loaded.bpe
+    # For Metaspace bases, and with `fix_mistral_regex`, transformers departs from the file on purpose.
+    if is_generic(loaded.hf) or loaded.fix_mistral_regex or not isinstance(bpe.family, ByteLevel):
+        return bpe, []
+    if (path := tokenizer_file(model_id, revision)) is None:
+        return bpe, []
+    written = json.loads(Tokenizer.from_file(str(path)).to_str())
+    if "ByteLevel" not in (part["type"] for part in components(written["pre_tokenizer"])):
+        return bpe, []
+    lost = {
+        key: written[key]
+        for key in ("normalizer", "pre_tokenizer")
+        if _effect(written[key]) != _effect(bpe.settings[key])
+    }
+    names = list(lost)
+    if written["model"]["ignore_merges"] != bpe.settings["model"]["ignore_merges"]:
+        lost["model"] = bpe.settings["model"] | {"ignore_merges": written["model"]["ignore_merges"]}
+        names.append("ignore_merges")
+    if names:
+        logger.warning("AutoTokenizer changes the base's %s; the result keeps the file's.", " and ".join(names))
+    return bpe.with_settings(**lost), names
+
+
+def _effect(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
+    return [{key: value for key, value in part.items() if key != "trim_offsets"} for part in components(stage)]
