@@ -6,13 +6,17 @@ READY := $(VENV)/.installed
 export ZENML_ANALYTICS_OPT_IN := false
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run test lint docs setup
+.PHONY: run test test-cluster lint docs setup
 
 run: $(READY)
 	$(BIN)/zenml pipeline run extend_and_eval $(if $(CONFIG),-c "$(CONFIG)")
 
 test: $(READY)
 	$(BIN)/pytest $(ARGS)
+
+# Starts a one-node Kubernetes of its own: see docs/cluster.md.
+test-cluster: $(READY)
+	tests/cluster/run.sh $(BIN)/python $(ARGS)
 
 # mypy reads the source as a wheel lays it out, with the three ZenML folders inside the package.
 lint: $(READY)

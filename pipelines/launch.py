@@ -4,7 +4,7 @@ import logging
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
@@ -21,6 +21,8 @@ from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError, did_you_mean
 from tokext.hub import local_folder
+from tokext.pipelines.failures import close_mlflow_run, failure_of, service_errors
+from tokext.pipelines.placement import place
 
 
 class TokextPipeline(Pipeline):
@@ -34,14 +36,24 @@ class TokextPipeline(Pipeline):
 
     def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
         with _errors_as_messages():
-            run = super().__call__(*args, **kwargs)
-            if run is not None and run.status.is_finished and not run.status.is_successful:
-                raise _failure_of(run)  # remote orchestrators raise nothing themselves
+            orchestrator = Client().active_stack.orchestrator.config
+            with nullcontext() if orchestrator.is_local else service_errors():
+                run = super().__call__(*args, **kwargs)
+            # Remote orchestrators raise nothing themselves, and leave a run open if it could not be submitted.
+            if run and not run.status.is_successful and (run.status.is_finished or orchestrator.is_synchronous):
+                error = failure_of(run)
+                close_mlflow_run(run, str(error))
+                raise error
         if run is not None and _under_zenml_command():
             from zenml_cli import clean_output
 
             clean_output(describe(run))
         return run
+
+    def _compile(self, *args: Any, **kwargs: Any) -> Any:
+        placed = self.copy()  # the next run may be on another stack
+        place(placed, PipelineConfig.parse(self._parameters))
+        return Pipeline._compile(placed, *args, **kwargs)
 
 
 def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
@@ -75,11 +87,6 @@ def describe(run: PipelineRunResponse) -> str:
 def run_report(run: PipelineRunResponse) -> RunReport:
     report: RunReport = run.steps["gate_and_register"].output.load()
     return report
-
-
-def _failure_of(run: PipelineRunResponse) -> TokextError:
-    failed = ", ".join(name for name, step in run.steps.items() if step.status.is_failed) or "its orchestrator"
-    return TokextError("pipeline_failed", f"run {run.name} failed in {failed}", "Read its logs in ZenML.")
 
 
 def _under_zenml_command() -> bool:

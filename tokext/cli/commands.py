@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,15 @@ from typing import Any
 import tokext
 from tokext.cli import tables
 from tokext.config.base import Config
+from tokext.config.clean import CleanConfig
 from tokext.config.eval_init import EvalInitConfig
 from tokext.config.evaluate import EvaluateConfig
 from tokext.config.extend import ExtendConfig
 from tokext.config.handoff import HandoffConfig
 from tokext.config.init_embeddings import InitEmbeddingsConfig
 from tokext.config.pipeline import PipelineConfig
+from tokext.config.schedule import ScheduleConfig
+from tokext.config.stack import StackConfig
 from tokext.config.verify import VerifyConfig
 from tokext.languages import profiles
 
@@ -80,16 +83,22 @@ def _verify(config: VerifyConfig) -> Outcome:
     return Outcome(f"{tables.describe_checks(report)}\n\n{verdict}", report.model_dump(), exit_code=int(faults > 0))
 
 
-def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
+@contextmanager
+def _zenml() -> Iterator[None]:
     with redirect_stdout(sys.stderr):  # ZenML logs to stdout
         from zenml.client import Client
         from zenml.utils.source_utils import set_custom_source_root
 
+        if not Client.find_repository():
+            set_custom_source_root(str(Path.cwd()))  # as `zenml pipeline run` does
+        yield
+
+
+def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
+    with _zenml():
         from tokext.pipelines import launch
         from tokext.pipelines.extend_and_eval import extend_and_eval
 
-        if not Client.find_repository():
-            set_custom_source_root(str(Path.cwd()))  # as `zenml pipeline run` does
         run = extend_and_eval.with_options(config_path=launch.write_run_file(config, zenml_keys))()
         if run is None:
             return Outcome("Scheduled.", {})
@@ -104,6 +113,30 @@ def _handoff(config: HandoffConfig) -> Outcome:
     return Outcome(manifest["hf_model_path"], manifest)
 
 
+def _clean(config: CleanConfig) -> Outcome:
+    with _zenml():
+        from tokext.registry.clean import clean
+
+        report = clean(config)
+    return Outcome(tables.describe_cleaning(report), report.model_dump())
+
+
+def _stack(config: StackConfig) -> Outcome:
+    with _zenml():
+        from tokext.pipelines.stack import register_stack
+
+        changes = register_stack(config)
+    return Outcome(f"{tables.describe_facts(changes)}\n\nThe stack {config.name} is active.", changes)
+
+
+def _schedule(config: ScheduleConfig) -> Outcome:
+    with _zenml():
+        from tokext.pipelines.schedules import manage_schedules
+
+        rows = manage_schedules(config)
+    return Outcome(tables.describe_schedules(rows), rows)
+
+
 def _languages(_: Config) -> Outcome:
     return Outcome(tables.describe_languages(), {name: asdict(p) for name, p in profiles().items()})
 
@@ -116,5 +149,8 @@ COMMANDS = {
     "eval_init": Command("Measure models' bits per byte.", EvalInitConfig, _eval_init),
     "verify": Command("Audit a tokenizer or checkpoint against its base.", VerifyConfig, _verify, "path"),
     "handoff": Command("Fetch a registered version, and print its folder.", HandoffConfig, _handoff, "model"),
+    "clean": Command("List the checkpoints that nothing needs, or delete them.", CleanConfig, _clean),
+    "stack": Command("Register a ZenML stack for a cluster, and activate it.", StackConfig, _stack),
+    "schedule": Command("Apply, list or remove retraining schedules.", ScheduleConfig, _schedule, "action"),
     "languages": Command("List the language profiles.", Config, _languages),
 }

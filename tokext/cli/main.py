@@ -5,11 +5,13 @@ import logging
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 from tokext.cli.commands import COMMANDS, Outcome
 from tokext.cli.reference import keys_help
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.config.reader import apply_overrides, read_yaml
+from tokext.config.schedule import ScheduleConfig
 from tokext.errors import TokextError, did_you_mean
 
 # 1 is `verify`'s verdict, which scripts must be able to tell from a failure to check at all.
@@ -46,7 +48,10 @@ def _execute(name: str, config_file: str | None, overrides: list[str]) -> Outcom
     if command.config is PipelineConfig:
         keys, zenml_keys = read_pipeline_file(config_file) if config_file else ({}, {})
         return command.run(command.config.parse(apply_overrides(keys, overrides)), zenml_keys)
-    return command.run(command.config.parse(apply_overrides(read_yaml(config_file) if config_file else {}, overrides)))
+    config = command.config.parse(apply_overrides(read_yaml(config_file) if config_file else {}, overrides))
+    if isinstance(config, ScheduleConfig):
+        config = config.relative_to(Path(config_file or "").expanduser().parent)
+    return command.run(config)
 
 
 def _overview() -> str:
@@ -76,7 +81,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
 def _log_to_stderr(name: str) -> None:
     logger = logging.getLogger("tokext")
     logger.setLevel(logging.INFO)
-    if name not in ("run", "handoff"):  # ZenML brings a handler of its own
+    if name not in ("run", "handoff", "stack", "schedule", "clean"):  # ZenML brings a handler of its own
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
         logger.handlers = [handler]

@@ -20,7 +20,8 @@ Commands take `-c FILE.yaml`, then `key=value` overrides with dotted keys: `corp
 
 
 def _rows(model: type[Config], prefix: str = "") -> Iterator[tuple[str, str, str]]:
-    nested = blocks(model)
+    # A list or mapping of blocks gets one row, whose description names its keys.
+    nested = {name: block for name, block in blocks(model).items() if not _is_collection(model.model_fields[name])}
     for name, field in model.model_fields.items():
         if nested.get(name, CorpusConfig) is not CorpusConfig:
             yield from _rows(nested[name], f"{prefix}{name}.")
@@ -30,6 +31,10 @@ def _rows(model: type[Config], prefix: str = "") -> Iterator[tuple[str, str, str
         if choices:
             notes.append(f"One of {', '.join(f'`{choice}`' for choice in choices)}.")
         yield prefix + name, _default(field), " ".join(filter(None, notes))
+
+
+def _is_collection(field: FieldInfo) -> bool:
+    return any(get_origin(kind) in (list, dict) for kind in (field.annotation, *get_args(field.annotation)))
 
 
 def _default(field: FieldInfo) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from tokext.artifacts import BpbReport, CheckReport, FertilityReport, RunReport
+from tokext.artifacts import BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
 from tokext.languages import profiles
 
 _WIDTH = 100
@@ -89,3 +89,29 @@ def describe_run(report: RunReport) -> str:
         describe_facts(facts),
     ]
     return "\n\n".join(sections)
+
+
+def describe_cleaning(report: CleanReport) -> str:
+    if not report.checkpoints:
+        return "No checkpoints are stored."
+    fate = "deleted" if report.deleted else "would be deleted"
+    rows = [
+        (
+            each.kind,
+            each.name,
+            f"{each.size_bytes / 1e9:,.2f} GB",
+            f"kept: {why}" if (why := each.kept_because) else fate,
+        )
+        for each in report.checkpoints
+    ]
+    freed = f"{report.freed_bytes / 1e9:,.2f} GB"
+    total = f"Freed {freed}." if report.deleted else f"Nothing was deleted. `delete=true` would free {freed}."
+    return f"{tabulate(rows, tablefmt='plain', disable_numparse=True)}\n\n{total}"
+
+
+def describe_schedules(rows: list[dict[str, str]]) -> str:
+    if not rows:
+        return "# No schedules."  # a comment, since the output may be on its way to `crontab`
+    if "crontab" in rows[0]:
+        return "\n".join(row["crontab"] for row in rows)
+    return tabulate(rows, headers="keys", tablefmt="plain", disable_numparse=True)

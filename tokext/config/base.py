@@ -67,13 +67,18 @@ def blocks(model: type[Config]) -> dict[str, type[Config]]:
     return {
         name: kind
         for name, field in model.model_fields.items()
-        for kind in (field.annotation, *get_args(field.annotation))
+        for kind in _types_in(field.annotation)
         if isinstance(kind, type) and issubclass(kind, Config)
     }
 
 
+def _types_in(annotation: Any) -> list[Any]:
+    return [annotation, *(kind for argument in get_args(annotation) for kind in _types_in(argument))]
+
+
 def _block_at(model: type[Config], path: list[str]) -> type[Config]:
-    return _block_at(blocks(model)[path[0]], path[1:]) if path else model
+    # A part that names no block is an index or a key within a collection of blocks.
+    return _block_at(blocks(model).get(path[0], model), path[1:]) if path else model
 
 
 def _dotted_keys(model: type[Config]) -> list[str]:

@@ -1,0 +1,73 @@
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: mlflow
+spec:
+  accessModes: [ReadWriteOnce]
+  resources:
+    requests:
+      storage: 10Gi
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: mlflow
+spec:
+  selector: {app: mlflow}
+  ports:
+    - {name: http, port: 5000}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: mlflow
+spec:
+  strategy: {type: Recreate} # SQLite takes one writer
+  selector:
+    matchLabels: {app: mlflow}
+  template:
+    metadata:
+      labels: {app: mlflow}
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false # its variables would be read as the server's settings
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        runAsGroup: 1000
+        fsGroup: 1000
+        seccompProfile: {type: RuntimeDefault}
+      volumes:
+        - name: data
+          persistentVolumeClaim: {claimName: mlflow}
+      containers:
+        - name: mlflow
+          image: ghcr.io/mlflow/mlflow:v3.18.2
+          # Checkpoints go straight to the bucket, not through this pod.
+          command: [mlflow, server, --host, 0.0.0.0, --port, "5000", --workers, "1", --no-serve-artifacts]
+          workingDir: /data # where mlflow.db goes, unless the Secret sets MLFLOW_BACKEND_STORE_URI
+          env:
+            - {name: MLFLOW_SERVER_ALLOWED_HOSTS, value: "mlflow.tokext-servers.svc.cluster.local:5000,localhost:*"}
+            - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
+            - {name: MLFLOW_DISABLE_TELEMETRY, value: "true"}
+            - {name: HOME, value: /data}
+            - name: MLFLOW_DEFAULT_ARTIFACT_ROOT
+              valueFrom:
+                secretKeyRef: {name: mlflow, key: MLFLOW_DEFAULT_ARTIFACT_ROOT}
+          envFrom:
+            - secretRef: {name: mlflow}
+          ports:
+            - {name: http, containerPort: 5000}
+          readinessProbe:
+            httpGet: {path: /health, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 10
+            failureThreshold: 6
+          resources:
+            requests: {cpu: 100m, memory: 1Gi}
+            limits: {memory: 4Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: data, mountPath: /data}

@@ -1,0 +1,62 @@
+"""Named errors for what goes wrong in another process: a step's pod, the API server, the ZenML server."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kubernetes.client import ApiException
+from kubernetes.config import ConfigException
+from requests import RequestException
+from urllib3.exceptions import HTTPError
+from zenml.exceptions import ZenMLBaseException
+from zenml.models import PipelineRunResponse
+
+from tokext.errors import TokextError, first_line
+from tokext.redact import redact
+from tokext.registry.store import connect
+from tokext.steps.definition import MLFLOW_RUN_KEY
+
+logger = logging.getLogger(__name__)
+
+_MESSAGE = re.compile(r"(\w+): (.*?)\. (.*)", re.DOTALL)
+
+
+def failure_of(run: PipelineRunResponse) -> TokextError:
+    """The failed step's own error, if it raised one of ours."""
+    failed = {name: step.exception_info for name, step in run.steps.items() if step.status.is_failed}
+    for name, info in failed.items():
+        ours = info is not None and (info.source or "").endswith(TokextError.__name__)
+        if info and ours and (parts := _MESSAGE.fullmatch(info.message or "")):
+            return TokextError(parts[1], parts[2], f"{parts[3]} (Step {name} of run {run.name}.)")
+    steps = [f"{name} ({first_line(Exception(info.message))})" if info else name for name, info in failed.items()]
+    cause = redact(f"run {run.name} failed in {', '.join(steps) or 'its orchestrator'}")
+    return TokextError("pipeline_failed", cause, "Read its logs in ZenML, or its pods' events.")
+
+
+def close_mlflow_run(run: PipelineRunResponse, reason: str) -> None:
+    """A step whose pod is killed, or never starts, can't mark the run failed by itself."""
+    if not (run_id := str(run.run_metadata.get(MLFLOW_RUN_KEY, ""))):
+        return
+    try:
+        with connect() as client:
+            if client.get_run(run_id).info.status == "RUNNING":
+                client.set_tag(run_id, "tokext.error", reason[:1000])
+                client.set_terminated(run_id, "FAILED")
+    except TokextError as error:  # it must not hide why the run failed
+        logger.warning("The MLflow run %s stays open. %s", run_id, error)
+
+
+@contextmanager
+def service_errors() -> Iterator[None]:
+    try:
+        yield
+    # ZenML raises RuntimeError for a server that doesn't answer, and for an orchestrator pod that doesn't start.
+    except (ApiException, ConfigException, HTTPError, RequestException, RuntimeError, ZenMLBaseException) as error:
+        cause = (
+            f"Kubernetes answered {error.status} {error.reason}"
+            if isinstance(error, ApiException)
+            else first_line(error)
+        )
+        remedy = "Check `zenml status`, your kubeconfig context and its roles, and the stack's image and Secrets."
+        raise TokextError("cluster_error", redact(cause), remedy) from None

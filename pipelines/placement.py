@@ -1,0 +1,120 @@
+"""From the `cluster` block to ZenML's settings for each step."""
+
+import math
+import re
+from collections.abc import Collection
+from typing import Any
+
+from zenml.client import Client
+from zenml.config import DockerSettings, StepRetryConfig
+from zenml.enums import ExecutionMode
+from zenml.pipelines.pipeline_definition import Pipeline
+
+from tokext.config.cluster import PodConfig, size_in_bytes
+from tokext.config.pipeline import PipelineConfig
+from tokext.errors import TokextError, did_you_mean
+
+GPU = "nvidia.com/gpu"
+IMAGE_LABEL = "tokext.image"
+KUBEFLOW = "tokext_kubeflow"
+
+_SCORING_STEPS = ("score_base", "score_checkpoint")
+_CHECKPOINT_COPIES = {
+    "init_embeddings": 2,
+    "verify_checkpoint": 2,
+    "score_base": 1,
+    "score_checkpoint": 1,
+    "gate_and_register": 1,
+}
+_GROWTH = 1.1  # the new rows
+
+
+def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConfig]:
+    cluster, overrides = config.cluster, config.cluster.steps or {}
+    kinds = {step_id: re.sub(r"_\d+$", "", step_id) for step_id in step_ids}
+    known = sorted({*kinds, *kinds.values()})
+    for name in sorted(overrides.keys() - known):
+        remedy = f"{did_you_mean(name, known)}Steps here: {', '.join(known)}."
+        raise TokextError("unknown_key", f"`cluster.steps.{name}` is not a step", remedy)
+    found = {}
+    for step_id, kind in kinds.items():
+        own: dict[str, Any] = {}
+        for name in (kind, step_id):
+            own |= overrides.get(name, PodConfig()).model_dump(exclude_none=True)
+        scores = kind in _SCORING_STEPS and config.eval_init.device != "cpu"
+        on_gpu = own.get("gpus", scores and cluster.gpu.gpus != 0)
+        pool = cluster.gpu if on_gpu else cluster.cpu
+        keys = {"gpus": int(bool(on_gpu))} | pool.model_dump(exclude_none=True) | own
+        if cluster.checkpoint_size and kind in _CHECKPOINT_COPIES:
+            copies = _CHECKPOINT_COPIES[kind] * _GROWTH * size_in_bytes(cluster.checkpoint_size)
+            besides = size_in_bytes(keys["disk"]) if "disk" in keys else 0
+            keys["disk"] = f"{math.ceil((copies + besides) / 2**20)}Mi"
+        found[step_id] = PodConfig.parse(keys)
+    return found
+
+
+def place(pipeline: Pipeline, config: PipelineConfig) -> None:
+    """Configure a prepared pipeline for the active stack. ZenML's own `settings` and `steps` keys apply later."""
+    orchestrator, cluster = Client().active_stack.orchestrator, config.cluster
+    wanted = pods(config, pipeline.invocations)
+    if orchestrator.flavor == "kubernetes":
+        # FAIL_FAST would delete the failed step's pod while it is telling MLflow.
+        pipeline.configure(execution_mode=ExecutionMode.STOP_ON_FAILURE)
+    elif pipeline.configuration.execution_mode not in orchestrator.supported_execution_modes:
+        pipeline.configure(execution_mode=ExecutionMode.CONTINUE_ON_FAILURE)
+    if orchestrator.flavor not in ("kubernetes", KUBEFLOW):
+        if not orchestrator.config.is_local and (cluster.as_configured() or orchestrator.flavor == "kubeflow"):
+            raise TokextError(
+                "unsupported_orchestrator",
+                f"ZenML's `{orchestrator.flavor}` orchestrator would drop the steps' GPU and memory requests",
+                "Register a stack with `tokext stack`.",
+            )
+        return
+    if "docker" not in pipeline.configuration.settings:
+        pipeline.configure(settings={"docker": _prebuilt(image(config))})
+    retry = StepRetryConfig(max_retries=cluster.retries, delay=0, backoff=0) if cluster.retries else None
+    for step_id, invocation in pipeline.invocations.items():
+        options: dict[str, Any] = {"extra": {"pod": wanted[step_id].as_configured()}}
+        if orchestrator.flavor == "kubernetes":
+            options = {"settings": {"orchestrator": {"pod_settings": _pod_settings(wanted[step_id], config)}}}
+        invocation.step = invocation.step.with_options(retry=retry, **options)
+
+
+def image(config: PipelineConfig) -> str:
+    stack = Client().active_stack_model
+    if not (name := config.cluster.image or (stack.labels or {}).get(IMAGE_LABEL)):
+        raise TokextError(
+            "image_unset", f"the stack {stack.name} names no image", "Set `cluster.image`, or run `tokext stack`."
+        )
+    return str(name)
+
+
+def _prebuilt(name: str) -> DockerSettings:
+    # The image holds the code. Left to itself, ZenML would upload the working directory, corpora and all.
+    return DockerSettings(
+        parent_image=name,
+        skip_build=True,
+        allow_download_from_artifact_store=False,
+        allow_download_from_code_repository=False,
+    )
+
+
+def _pod_settings(pod: PodConfig, config: PipelineConfig) -> dict[str, Any]:
+    limits = {"memory": pod.memory, GPU: pod.gpus}
+    requests = limits | {"cpu": pod.cpus, "ephemeral-storage": pod.disk}
+    settings: dict[str, Any] = {
+        "resources": {
+            section: {name: str(amount) for name, amount in amounts.items() if amount}
+            for section, amounts in (("requests", requests), ("limits", limits))
+        },
+        "node_selectors": pod.node_selector or {},
+    }
+    # ZenML merges a step's mappings into the stack's, but a list takes the place of the stack's.
+    shared = Client().active_stack.orchestrator.config.model_dump().get("pod_settings") or {}
+    if pod.tolerations:
+        tolerations = [toleration.model_dump(exclude_none=True) for toleration in pod.tolerations]
+        settings["tolerations"] = [*shared.get("tolerations", []), *tolerations]
+    if secret := config.cluster.hf_token_secret:
+        token = {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": secret, "key": "HF_TOKEN"}}}
+        settings["env"] = [*shared.get("env", []), token]
+    return settings

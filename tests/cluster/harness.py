@@ -1,0 +1,101 @@
+"""The cluster as the tests see it. Commands act as the submitter; only `kubectl` here is the administrator."""
+
+import base64
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import yaml
+
+from tokext.cli.main import main
+
+ROOT = Path(__file__).parents[2]
+S3 = "http://10.244.0.1:8333"
+ZENML = "http://zenml.tokext-servers.svc.cluster.local:8080"
+MLFLOW = "http://mlflow.tokext-servers.svc.cluster.local:5000"
+GPU = "nvidia.com/gpu"
+TIMEOUT_SECONDS = 1200
+LINES = (ROOT / "tokext" / "samples" / "hindi.txt").read_text(encoding="utf-8").splitlines(keepends=True)
+
+
+def state():
+    return Path(os.environ["CLUSTER_ROOT"], "state")
+
+
+def kubectl(*arguments, namespace="tokext", check=True):
+    scope = ["-n", namespace] if namespace else []
+    command = ["kubectl", "--kubeconfig", state() / "admin.conf", *scope, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert not (check and done.returncode), done.stderr
+    return done.stdout
+
+
+def objects(kind, *arguments):
+    return json.loads(kubectl("get", kind, "-o", "json", *arguments))["items"]
+
+
+def secret(name, key, namespace="tokext"):
+    data = json.loads(kubectl("get", "secret", name, "-o", "json", namespace=namespace))["data"]
+    return base64.b64decode(data[key]).decode()
+
+
+def wait_for(what, find, interval=2):
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not (found := find()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(interval)
+    return found
+
+
+def write_yaml(path, data):
+    path.write_text(yaml.safe_dump(data))
+    return str(path)
+
+
+def tokext(*arguments):
+    """In this process, which saves the imports."""
+    with redirect_stdout(StringIO()) as output:
+        assert main([*arguments, "--json"]) == 0
+    return json.loads(output.getvalue())
+
+
+class Process:
+    """`tokext` in a process of its own, as a user starts it."""
+
+    def __init__(self, name, *arguments):
+        self.out, self.err = (state() / "log" / f"{name}.{stream}" for stream in ("out", "err"))
+        with self.out.open("w") as out, self.err.open("w") as err:
+            command = [sys.executable, "-m", "tokext", *arguments]
+            self.process = subprocess.Popen(command, stdout=out, stderr=err, cwd=ROOT)
+
+    def finish(self):
+        code = self.process.wait(TIMEOUT_SECONDS)
+        return subprocess.CompletedProcess(self.process.args, code, self.out.read_text(), self.err.read_text())
+
+
+def pipeline_keys(prefix, **keys):
+    return {
+        "model_id": f"s3://{prefix}/base",
+        "corpus": {"path": f"s3://{prefix}/corpus/*.txt"},
+        "extend": {"extension_size": 100, "target_script_only": True},
+        "eval_init": {"max_docs": 2},
+        # The model is random, so its new rows take their full share of the probability.
+        "gates": {"max_retention_bpb_ratio": 1.1},
+        "cluster": {
+            "retries": 1,
+            "hf_token_secret": "huggingface",
+            "checkpoint_size": "100Mi",
+            "cpu": {"cpus": 0.5, "memory": "2Gi"},
+            "gpu": {
+                "memory": "3Gi",
+                "node_selector": {"pool": "gpu"},
+                "tolerations": [{"key": GPU, "operator": "Exists", "effect": "NoSchedule"}],
+            },
+        },
+        **keys,
+    }

@@ -1,0 +1,19 @@
+#!/usr/bin/env bash
+# From nothing to the cluster tests, then tear down: run.sh PYTHON [PYTEST ARGUMENTS]
+# Needs Debian, root and micromamba. Files go under $CLUSTER_ROOT, and its state/log outlasts the run.
+set -euo pipefail
+PYTHON=$(realpath --no-symlinks "$1")
+cd "$(dirname "$0")/../.."
+export CLUSTER_ROOT=${CLUSTER_ROOT:-${TMPDIR:-/tmp}/tokext-cluster}
+CLUSTER=tests/cluster/cluster.sh IMAGE=$CLUSTER_ROOT/tokext.tar
+timed() { local start=$SECONDS; "$@"; echo "== $((SECONDS - start)) s: $*"; }
+
+timed $CLUSTER tools
+timed "$PYTHON" tests/cluster/mkimage.py "$IMAGE" registry.invalid/tokext:1 python "$CLUSTER_ROOT/tools/deb/bin/busybox"
+timed $CLUSTER up
+trap '$CLUSTER down' EXIT
+timed $CLUSTER load "$IMAGE"
+rm "$IMAGE"
+timed $CLUSTER exec bash tests/cluster/services.sh
+timed $CLUSTER exec env "KUBECONFIG=$CLUSTER_ROOT/state/submitter.conf" \
+  "$PYTHON" -m pytest tests/cluster -v --durations 0 --durations-min 1 "${@:2}"

@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# An S3 store, volumes, Secrets and deploy/. Run as: cluster.sh exec bash services.sh
+set -euo pipefail
+S=$CLUSTER_ROOT/state IP=10.244.0.1 # the bridge: a pod's 127.0.0.1 is its own
+HERE=$(dirname "$(realpath "$0")")
+random() { openssl rand -hex 16; }
+secret() { kubectl -n "$1" create secret generic "$2" --from-env-file /dev/stdin; }
+volume() { # NAMESPACE CLAIM MODE
+  mkdir -m 777 "$S/volume-$2"
+  kubectl create -f - <<END
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: $2}
+spec:
+  capacity: {storage: 200Gi}
+  accessModes: [$3]
+  claimRef: {namespace: $1, name: $2}
+  hostPath: {path: $S/volume-$2}
+END
+}
+
+S3_SECRET=$(random)
+mkdir "$S/s3" && cd "$S"
+AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=$S3_SECRET \
+  weed server -dir s3 -ip $IP -s3 -master.telemetry=false -master.volumeSizeLimitMB 256 -volume.max 32 \
+  </dev/null >log/weed.log 2>&1 &
+
+volume tokext tokext-cache ReadWriteMany
+volume tokext-servers zenml ReadWriteOnce
+volume tokext-servers mlflow ReadWriteOnce
+kubectl label node local pool=gpu
+kubectl apply -k "$HERE/overlay"
+printf 'AWS_ACCESS_KEY_ID=test\nAWS_SECRET_ACCESS_KEY=%s\n' "$S3_SECRET" | secret tokext tokext-credentials
+echo "HF_TOKEN=$(random)" | secret tokext huggingface
+printf 'ZENML_DEFAULT_USER_PASSWORD=%s\nZENML_SERVER_JWT_SECRET_KEY=%s\n' "$(random)" "$(random)" |
+  secret tokext-servers zenml
+echo MLFLOW_DEFAULT_ARTIFACT_ROOT=s3://tokext/mlflow | secret tokext-servers mlflow
+
+cp admin.conf submitter.conf
+kubectl --kubeconfig submitter.conf config set-credentials local \
+  --token "$(kubectl -n tokext create token submitter --duration 6h)"
+kubectl -n tokext-servers wait --for condition=Available deployment --all --timeout 5m
+curl -s -o /dev/null --retry 60 --retry-delay 1 --retry-connrefused http://$IP:8333

@@ -1,0 +1,60 @@
+"""The pipeline's `cluster` block: what each step's pod asks for."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat
+
+from tokext.config.base import Config
+
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)([MGT])(i?)")
+
+
+def size_in_bytes(size: str) -> int:
+    # A unit is required, and a capital one: to Kubernetes `64` is 64 bytes and `64m` is less than one.
+    if not (parts := _SIZE.fullmatch(size)) or not float(parts[1]):
+        raise ValueError("It should be a size such as 512Mi or 64Gi")
+    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** ("MGT".index(parts[2]) + 2))
+
+
+def _check_size(size: str) -> str:
+    size_in_bytes(size)
+    return size
+
+
+def _check_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", name):
+        raise ValueError("It should be a name of lower-case letters, digits, dots and hyphens")
+    return name
+
+
+Size = Annotated[str, AfterValidator(_check_size)]
+KubernetesName = Annotated[str, AfterValidator(_check_name)]
+
+
+class Toleration(Config):
+    key: str = Field(min_length=1)
+    value: str | None = None
+    operator: Literal["Equal", "Exists"] = "Equal"
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+
+
+class PodConfig(Config):
+    cpus: PositiveFloat | None = Field(None, description="Cores to request.")
+    memory: Size | None = Field(None, description="Memory to request, and the limit: `64Gi`.")
+    gpus: NonNegativeInt | None = Field(None, description="`nvidia.com/gpu`. Unset: 1 for scoring steps, else 0.")
+    disk: Size | None = Field(None, description="Ephemeral storage, besides what `checkpoint_size` adds.")
+    node_selector: dict[str, str] | None = Field(None, description="Labels that the node must have.")
+    tolerations: list[Toleration] | None = Field(None, description="Each has `key`, `operator`, `value`, `effect`.")
+
+
+class ClusterConfig(Config):
+    image: str | None = Field(None, min_length=1, description="The steps' image. Unset: the stack's.")
+    hf_token_secret: KubernetesName | None = Field(None, description="A Secret whose `HF_TOKEN` key the steps get.")
+    retries: NonNegativeInt = Field(2, description="How often a step whose pod fails or is lost starts again.")
+    checkpoint_size: Size | None = Field(None, description="The base's size. Steps request disk for each copy.")
+    cpu: PodConfig = Field(default_factory=PodConfig, description="Pods without a GPU.")
+    gpu: PodConfig = Field(default_factory=PodConfig, description="Pods with a GPU.")
+    steps: dict[str, PodConfig] | None = Field(
+        None, description="By step id, keys that beat those of `cpu` or `gpu`. `count_shard` names every shard."
+    )
