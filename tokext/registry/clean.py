@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 from uuid import UUID
@@ -71,14 +72,11 @@ def _check_names(config: CleanConfig, ours: list[ModelVersion]) -> None:
 def _in_use() -> dict[UUID, str | None]:
     """The artifacts of runs that haven't finished, with their content hashes."""
     unfinished = [status.value for status in ExecutionStatus if not status.is_finished]
-    return {
-        artifact.id: artifact.content_hash
-        for status in unfinished
-        for run in depaginate(Client().list_pipeline_runs, status=status)
-        for step in run.steps.values()
-        for artifacts in (*step.inputs.values(), *step.outputs.values())
-        for artifact in artifacts
-    }
+    runs = [run for status in unfinished for run in depaginate(Client().list_pipeline_runs, status=status)]
+    artifacts: list[ArtifactVersionResponse] = []
+    for step in (step for run in runs for step in run.steps.values()):
+        artifacts += chain(*step.inputs.values(), *step.outputs.values())
+    return {artifact.id: artifact.content_hash for artifact in artifacts}
 
 
 def _versions(
