@@ -169,7 +169,7 @@ class _Schedules:
         orchestrator = cast(KubernetesOrchestrator, self.client.active_stack.orchestrator)
         snapshots = depaginate(self.client.list_snapshots, schedule_id=schedule.id, named_only=False)
         self.client.delete_schedule(schedule.id)
-        for run in depaginate(self.client.list_pipeline_runs, schedule_id=schedule.id, in_progress=True):
+        for run in depaginate(self.client.list_pipeline_runs, schedule_id=schedule.id, in_progress=True, hydrate=True):
             publish_failed_pipeline_run(run.id)
             close_mlflow_run(run, f"The schedule {name} was removed during the run.")
         for snapshot in snapshots:  # ZenML leaves the token's Secret behind

@@ -19,3 +19,5 @@ parameters:
     method: subword
   eval_init:
     max_docs: 500
+  cluster:
+    checkpoint_size: 60Gi
