@@ -10,8 +10,10 @@ from typing import Any
 
 import click
 import yaml
+from pydantic import ValidationError
 from zenml.client import Client
 from zenml.config.pipeline_run_configuration import PipelineRunConfiguration
+from zenml.exceptions import EntityExistsError
 from zenml.models import PipelineRunResponse
 from zenml.pipelines.pipeline_definition import Pipeline
 
@@ -19,7 +21,7 @@ from tokext.artifacts import RunReport
 from tokext.cli.tables import describe_run
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.corpus.reader import Corpus
-from tokext.errors import TokextError, did_you_mean
+from tokext.errors import TokextError, did_you_mean, first_line
 from tokext.hub import local_folder
 from tokext.pipelines.failures import close_mlflow_run, failure_of, service_errors
 from tokext.pipelines.placement import place
@@ -38,7 +40,11 @@ class TokextPipeline(Pipeline):
         with _errors_as_messages():
             orchestrator = Client().active_stack.orchestrator.config
             with nullcontext() if orchestrator.is_local else service_errors():
-                run = super().__call__(*args, **kwargs)
+                try:
+                    run = super().__call__(*args, **kwargs)
+                except EntityExistsError as error:
+                    remedy = "Put `{date}_{time}` in `run_name`."
+                    raise TokextError("run_name_taken", first_line(error), remedy) from None
             # Remote orchestrators raise nothing themselves, and leave a run open if it could not be submitted.
             if run and not run.status.is_successful and (run.status.is_finished or orchestrator.is_synchronous):
                 error = failure_of(run)
@@ -61,6 +67,11 @@ def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
     for key in sorted(zenml_keys.keys() - known):
         hint = "Move it under `parameters`." if key in PipelineConfig.model_fields else did_you_mean(key, known)
         raise TokextError("unknown_key", f"`{key}` is not one of ZenML's keys", hint.strip() or "Remove it.")
+    try:
+        PipelineRunConfiguration.model_validate(zenml_keys)
+    except ValidationError as error:
+        key, problem = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
+        raise TokextError("invalid_value", f"ZenML refuses `{key}`", f"{problem}.") from None
     with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=_scratch().name, delete=False) as file:
         yaml.safe_dump({**zenml_keys, "parameters": config.as_configured()}, file)
     return file.name

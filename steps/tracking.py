@@ -25,7 +25,7 @@ from tokext.redact import redact
 from tokext.registry import runs
 from tokext.registry.promotion import challenge_ready
 from tokext.registry.store import connect
-from tokext.registry.versions import local_path, pinned_uri, register
+from tokext.registry.versions import BASE_TAG, check_same_base, local_path, pinned_uri, register
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
@@ -58,6 +58,8 @@ def open_run(
     evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
     inputs = json_digest([keys, code_digest(), [source.digest for source in (base, corpus, retention, evaluation)]])
     with connect() as client:
+        if not config.registry.name:
+            check_same_base(client, config.registered_name, redact(base.pinned["model_id"]))
         client.set_tag(run_id, _INPUTS_TAG, inputs)
         # A repeat comes from the cache, so a disk that the first run filled mustn't stop it.
         if not runs.has_finished(client, run_id, _INPUTS_TAG, inputs):
@@ -118,7 +120,7 @@ def gate_and_register(
     run = Client().get_pipeline_run(get_step_context().pipeline_run.id)
     run_id = str(run.run_metadata[MLFLOW_RUN_KEY])
     lineage = {
-        "base.model_id": redact(base.pinned["model_id"]),
+        BASE_TAG: redact(base.pinned["model_id"]),
         "base.revision": base.pinned["revision"] or f"sha256:{base.digest}",
         "corpus.digest": corpus.digest,
         "tokext.code_digest": code_digest(),
@@ -172,6 +174,6 @@ def _warnings(config: PipelineConfig, summary: Keys) -> list[str]:
             f"`max_distinct_words` was hit and {dropped:,} occurrences were dropped, so the tokenizer depends on "
             "`count_shards` and on the order of the documents."
         )
-    if str(config.corpus.path).startswith("sample:"):
+    if config.learns_from_a_sample:
         warnings.append("This run learned from the small bundled sample. Set `corpus` before you train on the result.")
     return [warning for warning in warnings if warning]

@@ -14,7 +14,7 @@ from huggingface_hub.utils import disable_progress_bars
 from tokext.corpus.files import is_url
 from tokext.errors import TokextError, first_line
 from tokext.model_store import TEMPLATES, RemoteModel
-from tokext.outputs import read_json
+from tokext.outputs import is_disk_full, read_json
 
 _WEIGHTS = ("*.safetensors", "*.bin")
 _OTHER_FORMATS = ("*.h5", "*.msgpack", "*.ot", "*.onnx", "*.onnx_data", "*.gguf", "*.pt", "*.pth", "*.tflite", "*.nemo")
@@ -120,6 +120,10 @@ def _hub_errors(model_id: str) -> Iterator[None]:
     try:
         yield
     except (OSError, HFValidationError) as error:
+        if is_disk_full(error):
+            raise TokextError(
+                "disk_full", f"no room to download {model_id}", "Free some space, or move HF_HOME."
+            ) from None
         raise TokextError(
             "model_not_found",
             f"{model_id} is not a folder, and the Hub did not serve it ({first_line(error)})",

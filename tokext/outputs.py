@@ -103,6 +103,11 @@ def staged_folder(folder: Path, kind: str) -> Iterator[Path]:
         _move_into_place(new, folder)
 
 
+def is_disk_full(error: Exception) -> bool:
+    # By the text, since the Rust libraries raise a plain Exception.
+    return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
+
+
 def _check_parent(target: Path) -> None:
     nearest = next((parent for parent in target.resolve().parents if parent.exists()), target)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
@@ -122,8 +127,7 @@ def _staging_beside(target: Path) -> Iterator[Path]:
         with _locked(staging):
             yield staging
     except Exception as error:
-        # The Rust libraries report a full disk as a plain Exception.
-        if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)):
+        if is_disk_full(error):
             raise TokextError("disk_full", f"no room to write {target}", "Free some space and run again.") from None
         if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.EBUSY, errno.ENOTDIR):
             raise TokextError("output_not_writable", f"can't write {target}: {error}", "Choose another path.") from None

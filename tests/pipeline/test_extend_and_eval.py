@@ -124,7 +124,7 @@ def test_ready_moves_only_when_the_gates_pass(project, mlflow):
     failing = run_report(project.run(extend={"extension_size": 90}, gates={"min_token_reduction": 0.99}))
     assert {check.name: check.status for check in failing.gates.checks}["min_token_reduction"] == "fail"
     assert aliases(mlflow, project) == {"candidate": 2, "ready": 1}
-    off = {"min_token_reduction": "off", "max_retention_bpb_ratio": None, "min_gain_over_ready": "off"}
+    off = {"min_token_reduction": "off", "max_retention_bpb_ratio": False, "min_gain_over_ready": "off"}
     project.run(extend={"extension_size": 90}, gates=off)
     assert aliases(mlflow, project) == {"candidate": 2, "ready": 2}
 
@@ -148,6 +148,8 @@ def test_tokext_run_reports_overlap_and_uses_the_named_store(project, tmp_path, 
     printed = capsys.readouterr().out
     assert "1 of 2 evaluation documents are also training text" in printed
     assert run_report(Client().get_pipeline_run("named")).checkpoint_uri.startswith(f"{tmp_path}/mlartifacts/")
+    assert main(["run", "-c", f"{tmp_path}/run.yaml"]) == 2
+    assert "run_name_taken" in capsys.readouterr().err
 
 
 def test_a_failed_step_fails_the_mlflow_run_in_the_stacks_tracker(project, tmp_path, monkeypatch):
@@ -174,6 +176,7 @@ def test_a_failed_step_fails_the_mlflow_run_in_the_stacks_tracker(project, tmp_p
         ("paramters: {language: hindi}", "unknown_key"),
         ("language: tamil\nparameters: {}", "unknown_key"),
         ("parameters: {corpus: {path: nowhere.txt}}", "missing_data_file"),
+        ("enable_cache: maybe\nparameters: {}", "invalid_value"),
         ("parameters: {model_id: ./nowhere}", "model_not_found"),
     ],
 )

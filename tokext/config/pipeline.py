@@ -17,6 +17,7 @@ from tokext.config.reader import read_yaml
 from tokext.errors import TokextError
 from tokext.redact import redact
 
+_DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400
 
 
@@ -43,13 +44,6 @@ class GatesConfig(Config):
         0.01, description="The share of tokens to save over the version that holds `ready`, or `off`."
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _null_means_off(cls, data: Any) -> Any:
-        return (
-            {key: "off" if value is None else value for key, value in data.items()} if isinstance(data, dict) else data
-        )
-
 
 class HoldoutConfig(Config):
     fraction: float = Field(0.1, gt=0, lt=1, description="The share of documents to hold out, without `eval_corpus`.")
@@ -68,9 +62,7 @@ class RegistryConfig(Config):
 
 
 class PipelineConfig(LoadsModel):
-    model_id: str = Field(
-        "HuggingFaceTB/SmolLM2-135M", min_length=1, description="The base: a Hub id, a folder or a folder's URL."
-    )
+    model_id: str = Field(_DEMO_BASE, min_length=1, description="The base: a Hub id, a folder or a folder's URL.")
     language: str | None = Field(None, description="A profile's name or ISO code. Unset: Devanagari defaults.")
     corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
     eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: see `holdout`.")
@@ -101,6 +93,10 @@ class PipelineConfig(LoadsModel):
         return self
 
     @property
+    def learns_from_a_sample(self) -> bool:
+        return str(self.corpus.path).startswith("sample:")
+
+    @property
     def registered_name(self) -> str:
         if self.registry.name:
             return self.registry.name
@@ -109,7 +105,9 @@ class PipelineConfig(LoadsModel):
         if "://" in base:
             base = redact(base).rstrip("/").rpartition("/")[2]
         language = self.extend.target_language(self.language)
-        return re.sub(r"[^\w.-]+", "-", f"{base}-{language.name}").strip("-.")
+        # A forgotten `corpus` mustn't put a toy under the name that pretraining jobs ask for.
+        suffix = "-demo" if self.learns_from_a_sample and self.model_id != _DEMO_BASE else ""
+        return re.sub(r"[^\w.-]+", "-", f"{base}-{language.name}{suffix}").strip("-.")
 
 
 def read_pipeline_file(path: str) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -24,6 +24,8 @@ TOKENIZER_TAG = "tokext.tokenizer_digest"
 HANDED_OFF_TAG = "tokext.handed_off"
 SCORE_TAG = "tokext.last_score"
 CLEANED_TAG = "tokext.cleaned"
+BASE_TAG = "base.model_id"
+_SIZES_TAG = "tokext.sizes_digest"
 _ARTIFACT = "checkpoint"
 _WEIGHTS = ".safetensors"
 
@@ -59,6 +61,17 @@ def fetch_tokenizer(client: MlflowClient, version: ModelVersion, folder: Path) -
     return bool(folder_digest(folder) == version.tags[TOKENIZER_TAG])
 
 
+def check_same_base(client: MlflowClient, name: str, model_id: str) -> None:
+    """Two folders can have one name, and the aliases would then jump between unrelated models."""
+    for latest in client.search_model_versions(f"name = '{name}'", max_results=1, order_by=["version_number DESC"]):
+        if (other := latest.tags.get(BASE_TAG, model_id)) != model_id:
+            raise TokextError(
+                "registered_name_taken",
+                f"the registered model {name} was made from {other}, not {model_id}",
+                f"Set `registry.name`: to a new name, or to {name} if it is the same base.",
+            )
+
+
 def register(
     client: MlflowClient, name: str, run_id: str, digest: str, fetch: Callable[[], Path], lineage: Mapping[str, str]
 ) -> tuple[ModelVersion, bool]:
@@ -88,12 +101,14 @@ def register(
         client.log_artifacts(run_id, str(folder), _ARTIFACT)
     small_files = {file: value for file, value in digests.items() if not file.endswith(_WEIGHTS)}
     tags = {**lineage, DIGEST_TAG: digest, TOKENIZER_TAG: json_digest(small_files), FORMAT_TAG: str(FORMAT_VERSION)}
+    tags[_SIZES_TAG] = json_digest({file: (folder / file).stat().st_size for file in digests})
     return client.create_model_version(name, source, run_id=run_id, tags=tags), True
 
 
 def _still_stored(client: MlflowClient, version: ModelVersion) -> bool:
+    """Judged by names and sizes, which cost no download. `handoff` checks the contents."""
     try:
-        return bool(version.run_id and client.list_artifacts(version.run_id, _ARTIFACT))
+        return bool(json_digest(file_sizes(files_of(client, version))) == version.tags.get(_SIZES_TAG))
     except MlflowException as error:
         if is_missing(error):
             return False
