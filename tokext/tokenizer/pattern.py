@@ -70,9 +70,11 @@ def phrase_pattern(letters_class: str, max_words: int, space: str = " ") -> str:
     """Matches a run of words that holds one of `letters_class`, from at most `max_words - 1` words before the first.
 
     No token of `max_words` words that holds such a letter starts earlier, and the bound keeps the search linear.
+    A lone punctuation mark after the run goes with it, since the commonest phrases end sentences.
     """
     letter = rf"[\p{{L}}\p{{M}}{_JOINERS}]"
-    return rf"(?:{letter}+{space}){{0,{max_words - 1}}}{letter}*[{letters_class}]{letter}*(?:{space}{letter}+)*"
+    words = rf"(?:{letter}+{space}){{0,{max_words - 1}}}{letter}*[{letters_class}]{letter}*(?:{space}{letter}+)*"
+    return rf"{words}(?:\p{{P}}(?![^{space}]))?"
 
 
 def with_alternative(pre_tokenizer: dict[str, Any] | None, alternative: str) -> dict[str, Any] | None:
