@@ -9,6 +9,7 @@ from typing import Any
 from tokext.artifacts import ID_REMAP, IdRemap
 from tokext.errors import TokextError, first_line
 from tokext.hub import local_folder, resolve_commit
+from tokext.memory import paused_gc
 from tokext.outputs import read_json
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import unsupported
@@ -70,7 +71,8 @@ def auto_tokenizer(source: str, trust_remote_code: bool, **options: Any) -> Any:
     from transformers import AutoTokenizer  # takes seconds, which a config error shouldn't wait for
 
     try:
-        return AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code, **options)
+        with paused_gc():
+            return AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code, **options)
     except Exception as error:  # the tokenizers library raises plain Exceptions
         remedy = "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else ""
         raise TokextError(
