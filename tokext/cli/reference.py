@@ -16,6 +16,7 @@ Generated from the config models by `make docs`.
 
 Commands take `-c FILE.yaml`, then `key=value` overrides with dotted keys: `corpus.path=data/`, `models=[a,b]`.
 `null` leaves a key unset, and an unknown key is an error. `--json` prints the result as JSON.
+In a file, `${oc.env:NAME,default}` stands for an environment variable and `${key}` for another key, as in OmegaConf.
 """
 
 
