@@ -1,5 +1,7 @@
 import errno
 import os
+import threading
+import time
 
 import pytest
 import torch
@@ -7,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from tests.init_embeddings.helpers import same_bits
 from tokext.checkpoint.weights import Weights
-from tokext.checkpoint.writer import OutputTensor, write_weights
+from tokext.checkpoint.writer import OutputTensor, writing_weights
 from tokext.errors import TokextError
 from tokext.outputs import write_json
 
@@ -35,12 +37,35 @@ def test_tensors_are_read_and_copied_bit_for_bit(tmp_path, monkeypatch, source):
     weights = Weights(tmp_path)
     (tmp_path / "out").mkdir()
     tensors = [OutputTensor(name, stored.dtype, stored.shape, stored) for name, stored in weights.tensors.items()]
-    write_weights(tmp_path / "out", weights, tensors)
+    with writing_weights(tmp_path / "out", weights, tensors):
+        pass
 
     written = load_file(tmp_path / "out/model.safetensors")
     for name, tensor in TENSORS.items():
         assert same_bits(weights.read(name), tensor)
+        assert same_bits(weights.view(name), tensor)
         assert same_bits(written[name], tensor)
+
+
+def test_a_refusal_stops_the_copy(tmp_path, monkeypatch):
+    save_file({"long": torch.zeros(10_000)}, tmp_path / "model.safetensors")
+    weights, steps, begun = Weights(tmp_path), [], threading.Event()
+
+    def a_byte_at_a_time(*arguments):
+        steps.append(threading.current_thread())
+        begun.set()
+        time.sleep(0.001)
+        return 1
+
+    monkeypatch.setattr(os, "copy_file_range", a_byte_at_a_time, raising=False)
+    stored = weights.tensors["long"]
+    (tmp_path / "out").mkdir()
+    writing = writing_weights(tmp_path / "out", weights, [OutputTensor("long", stored.dtype, stored.shape, stored)])
+    with pytest.raises(TokextError, match=r"^refused"), writing:
+        assert begun.wait(30)
+        raise TokextError("refused", "the inputs disagree", "Mend them.")
+    assert len(steps) < stored.nbytes
+    assert not steps[0].is_alive()
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: b"", lambda data: b"version https://git-lfs"])

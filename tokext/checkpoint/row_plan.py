@@ -30,6 +30,11 @@ class RowPlan:
         return [id_ for id_, source in enumerate(self.sources) if source == NEW]
 
     @cached_property
+    def unmoved(self) -> int:
+        """How many leading ids keep the base's rows."""
+        return next((id_ for id_, source in enumerate(self.sources) if source != id_), self.vocab_size)
+
+    @cached_property
     def survivors(self) -> dict[int, int]:
         """Old id to new id."""
         return {source: id_ for id_, source in enumerate(self.sources) if source != NEW}
@@ -76,7 +81,11 @@ def plan_rows(base: Bpe, extended: Bpe, remap: IdRemap | None, pad_to_multiple_o
                 f"the model's token {old} is {base.tokens[old]!r}, but the extended tokenizer has {found} at {new}"
             )
         sources[new] = old
-    return RowPlan(sources, len(base), len(extended) + -len(extended) % pad_to_multiple_of)
+    return RowPlan(sources, len(base), padded(len(extended), pad_to_multiple_of))
+
+
+def padded(vocab_size: int, multiple: int) -> int:
+    return vocab_size + -vocab_size % multiple
 
 
 def row_count_mismatch(cause: str) -> TokextError:

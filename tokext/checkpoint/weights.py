@@ -2,6 +2,7 @@
 
 import json
 import math
+import mmap
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,6 +77,20 @@ class Weights:
             if source.readinto(raw_bytes(tensor)) != stored.nbytes:
                 raise _unreadable(stored.file, "it is cut short")
         return tensor
+
+    def view(self, name: str) -> torch.Tensor:
+        """Like `read`, but backed by the page cache where it can be, which saves a copy. The file must not change."""
+        stored = self.tensors[name]
+        if stored.offset is None or stored.offset % stored.dtype.itemsize or not stored.nbytes:
+            return self.read(name)
+        lead = stored.offset % mmap.ALLOCATIONGRANULARITY
+        try:
+            with stored.file.open("rb") as source:
+                size, start = lead + stored.nbytes, stored.offset - lead
+                pages = mmap.mmap(source.fileno(), size, access=mmap.ACCESS_COPY, offset=start)
+        except (OSError, ValueError):  # a file system that can't map, or a file that is cut short
+            return self.read(name)
+        return torch.frombuffer(pages, dtype=stored.dtype, offset=lead).view(stored.shape)
 
     def same_values(self, first: str, second: str) -> bool:
         if self.tensors[first].shape != self.tensors[second].shape:

@@ -2,21 +2,20 @@
 
 import json
 import math
-import os
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from tokext.checkpoint.copier import Copier, Copy
 from tokext.checkpoint.weights import DTYPES, INDEX_SUFFIX, SAFETENSORS, StoredTensor, Weights, raw_bytes
 from tokext.errors import TokextError
 from tokext.outputs import write_json
 
 _DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
-_COPY_BYTES = 32 << 20
+_BLOCK_VALUES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -26,52 +25,78 @@ class OutputTensor:
     shape: tuple[int, ...]
     source: StoredTensor
     """The tensor that it is made from, and whose shard it goes into."""
-    blocks: Callable[[], Iterable[torch.Tensor]] | None = None
-    """Makes its values, in order, when their turn comes. Without this it has the source's values."""
+    rebuilt: bool = False
+    """Whether its values are given to `WeightWriter.write`. If not, it has the source's."""
 
     @property
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    @property
+    def stored_as_is(self) -> bool:
+        """Whether the source's values can be copied as bytes."""
+        return self.dtype == self.source.dtype and self.source.offset is not None
 
-def write_weights(folder: Path, base: Weights, tensors: Sequence[OutputTensor]) -> None:
-    """Write one safetensors file for each of the base's files, and an index if there are several."""
+
+@dataclass(frozen=True)
+class WeightWriter:
+    places: dict[str, tuple[Path, int]]
+    """Each tensor's file, and where it starts there."""
+    copier: Copier
+
+    def write(self, tensor: OutputTensor, blocks: Iterable[torch.Tensor], kept_bytes: int = 0) -> None:
+        """The first `kept_bytes` are copied from the source, and `blocks` are the values that follow."""
+        file, offset = self.places[tensor.name]
+        if kept_bytes:
+            self.copier.start([self.raw_copy(tensor, kept_bytes)])
+        with file.open("r+b") as target:
+            target.seek(offset + kept_bytes)
+            for block in blocks:
+                target.write(raw_bytes(_cast(block, tensor)))
+            if target.tell() != offset + tensor.nbytes:
+                raise RuntimeError(f"{tensor.name} came to {target.tell() - offset} bytes, not {tensor.nbytes}")
+
+    def raw_copy(self, tensor: OutputTensor, count: int) -> Copy:
+        assert tensor.source.offset is not None
+        return Copy(tensor.source.file, tensor.source.offset, *self.places[tensor.name], count)
+
+
+@contextmanager
+def writing_weights(folder: Path, base: Weights, tensors: Sequence[OutputTensor]) -> Iterator[WeightWriter]:
+    """Write one safetensors file for each of the base's files, and an index if there are several.
+
+    The block must write each rebuilt tensor. Meanwhile the disk copies the untouched ones.
+    """
     shards: dict[Path, list[OutputTensor]] = {}
     for tensor in tensors:
         shards.setdefault(tensor.source.file, []).append(tensor)
-    places: list[tuple[OutputTensor, Path, int]] = []
+    places: dict[str, tuple[Path, int]] = {}
     for number, shard in enumerate(shards.values(), 1):
         name = SAFETENSORS if len(shards) == 1 else f"model-{number:05d}-of-{len(shards):05d}.safetensors"
-        places += _start_file(folder / name, shard)
+        places |= _start_file(folder / name, shard)
 
-    # The disk copies the untouched tensors while this thread computes the others.
-    copier = ThreadPoolExecutor(1)
+    writer = WeightWriter(places, Copier())
+    untouched = [tensor for tensor in tensors if not tensor.rebuilt]
     try:
-        copies: list[Future[None]] = []
-        computed = []
-        for tensor, file, offset in places:
-            source = tensor.source
-            if tensor.blocks is None and tensor.dtype == source.dtype and source.offset is not None:
-                copies.append(copier.submit(_copy_range, source.file, source.offset, file, offset, source.nbytes))
-            else:
-                computed.append((tensor, file, offset))
-        for tensor, file, offset in computed:
-            _write_values(tensor, base, file, offset)
-        for copy in copies:
-            copy.result()
+        writer.copier.start(writer.raw_copy(tensor, tensor.nbytes) for tensor in untouched if tensor.stored_as_is)
+        yield writer
+        for tensor in untouched:
+            if not tensor.stored_as_is:
+                writer.write(tensor, base.read(tensor.source.name).reshape(-1).split(_BLOCK_VALUES))
+        writer.copier.wait()
     finally:
-        copier.shutdown(cancel_futures=True)
+        writer.copier.stop()
 
     if len(shards) > 1:
         metadata = {**base.index_metadata, "total_size": sum(tensor.nbytes for tensor in tensors)}
         if "total_parameters" in metadata:
             metadata["total_parameters"] += sum(math.prod(tensor.shape) for tensor in tensors)
             metadata["total_parameters"] -= sum(math.prod(tensor.shape) for tensor in base.tensors.values())
-        weight_map = dict(sorted((tensor.name, file.name) for tensor, file, _ in places))
+        weight_map = {name: file.name for name, (file, _) in sorted(places.items())}
         write_json(folder / (SAFETENSORS + INDEX_SUFFIX), {"metadata": metadata, "weight_map": weight_map})
 
 
-def _start_file(file: Path, tensors: list[OutputTensor]) -> list[tuple[OutputTensor, Path, int]]:
+def _start_file(file: Path, tensors: list[OutputTensor]) -> dict[str, tuple[Path, int]]:
     """Write the header, and say where each tensor goes."""
     header: dict[str, object] = {"__metadata__": {"format": "pt"}}
     starts = []
@@ -84,17 +109,7 @@ def _start_file(file: Path, tensors: list[OutputTensor]) -> list[tuple[OutputTen
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)
     file.write_bytes(len(encoded).to_bytes(8, "little") + encoded)
-    return [(tensor, file, 8 + len(encoded) + start) for tensor, start in starts]
-
-
-def _write_values(tensor: OutputTensor, base: Weights, file: Path, offset: int) -> None:
-    blocks = tensor.blocks() if tensor.blocks else base.read(tensor.source.name).reshape(-1).split(_COPY_BYTES // 4)
-    with file.open("r+b") as target:
-        target.seek(offset)
-        for block in blocks:
-            target.write(raw_bytes(_cast(block, tensor)))
-        if target.tell() != offset + tensor.nbytes:
-            raise RuntimeError(f"{tensor.name} came to {target.tell() - offset} bytes, not {tensor.nbytes}")
+    return {tensor.name: (file, 8 + len(encoded) + start) for tensor, start in starts}
 
 
 def _cast(block: torch.Tensor, tensor: OutputTensor) -> torch.Tensor:
@@ -106,21 +121,3 @@ def _cast(block: torch.Tensor, tensor: OutputTensor) -> torch.Tensor:
             "dtype_overflow", f"{tensor.name} holds values too large for float16", "Use `dtype=bfloat16` or `float32`."
         )
     return cast
-
-
-def _copy_range(source_file: Path, start: int, file: Path, offset: int, count: int) -> None:
-    in_kernel = hasattr(os, "copy_file_range")
-    with source_file.open("rb", buffering=0) as source, file.open("r+b", buffering=0) as target:
-        while count:
-            step = min(count, _COPY_BYTES)
-            done = 0
-            if in_kernel:
-                # It fails between some file systems. A real fault, such as a full disk, recurs below.
-                with suppress(OSError):
-                    done = os.copy_file_range(source.fileno(), target.fileno(), step, start, offset)
-            if not done:
-                in_kernel = False
-                done = os.pwrite(target.fileno(), os.pread(source.fileno(), step, start), offset)
-            if not done:
-                raise TokextError("unreadable_weights", f"{source_file} shrank while it was read", "Run again.")
-            start, offset, count = start + done, offset + done, count - done

@@ -33,13 +33,14 @@ def resized_configs(
     return configs
 
 
-def untied_names(model: StoredModel, config: Json) -> tuple[str, str]:
-    """The names under which a tied model finds its input matrix and its head, once `config` unties them."""
+def untied_names(model: StoredModel) -> tuple[str, str]:
+    """The names under which a tied model finds its input matrix and its head, once its config unties them."""
     layout, skeleton = model.layout, model.skeleton
     if skeleton is None:
         if layout.input == layout.output:
             raise _cannot_untie("only the model's own code knows the name of its head", "Set `trust_remote_code=true`")
         return layout.input, layout.output
+    config = edited(model.configs[CONFIG], _tie_changes(model, tied=False))
     tied, untied = skeleton.tensors, skeleton.rebuilt(config).tensors
     if len({*map(id, untied.values())}) - len({*map(id, tied.values())}) != 1 or (
         untied[skeleton.input_name] is untied[skeleton.output_name]

@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint
-from tokext.checkpoint.configs import CONFIG
-from tokext.checkpoint.model import check_resizable, open_model
-from tokext.checkpoint.row_plan import RowPlan, choose_arm, plan_rows, read_summary, row_count_mismatch
+from tokext.checkpoint.model import StoredModel, check_resizable, open_model
+from tokext.checkpoint.row_plan import Arm, RowPlan, choose_arm, padded, plan_rows, read_summary, row_count_mismatch
 from tokext.checkpoint.weights import dtype_name
-from tokext.checkpoint.writer import write_weights
+from tokext.checkpoint.writer import writing_weights
 from tokext.config.init_embeddings import EngineOptions, InitEmbeddingsConfig
 from tokext.errors import TokextError
 from tokext.hub import fetch_model, local_folder
@@ -22,9 +21,9 @@ from tokext.stages.init_embeddings.engines import ENGINES
 from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
 from tokext.stages.init_embeddings.table import one_thread
 from tokext.stages.init_embeddings.task import Task
-from tokext.stages.init_embeddings.tensors import Resizer, main_dtype
+from tokext.stages.init_embeddings.tensors import Resizer, main_dtype, output_tensors
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.load import load_tokenizer, read_id_remap
+from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer, read_id_remap
 from tokext.tokenizer.save import save_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -36,19 +35,48 @@ def init_embeddings(config: InitEmbeddingsConfig) -> Checkpoint:
     tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
     _check_apart(output, {"extended_tokenizer": tokenizer_folder, "base_model": local_folder(config.base_model)})
     check_replaceable(output, "checkpoint")
-    tokenizer_summary = read_summary(tokenizer_folder)
     arm = choose_arm(tokenizer_folder, config.arm)
-    language = _language(config.language, tokenizer_summary)
+    language = _language(config.language, read_summary(tokenizer_folder))
     extended = load_tokenizer(str(tokenizer_folder), trust_remote_code=config.trust_remote_code)
 
     model = open_model(fetch_model(config.base_model, config.revision), config.trust_remote_code)
+    dtype = None if config.dtype == "auto" else getattr(torch, config.dtype)
+    names = untied_names(model) if model.layout.tied and config.untie else None
+    tensors, sides = output_tensors(model, padded(len(extended.bpe), config.pad_to_multiple_of), dtype, names)
+
+    # The files' layout is now known, so the copy of the untouched tensors runs beside all that follows.
+    with staged_folder(output, "checkpoint") as folder, writing_weights(folder, model.weights, tensors) as writer:
+        resizer, files = _prepare(config, model, extended, arm, language, sorted(sides))
+        for path in [*model.companion_files(), *([tokenizer_folder / ID_REMAP] if arm == "replace" else [])]:
+            shutil.copyfile(path, folder / path.name)
+        for name, content in files.items():
+            write_json(folder / name, content)
+        # Before the rows, since it may refuse.
+        save_tokenizer(extended.bpe, extended, folder, config.trust_remote_code)
+        with one_thread():
+            for tensor in tensors:
+                if tensor.rebuilt:
+                    resizer.write(writer, tensor, sides[tensor.name])
+    logger.info("Wrote the checkpoint to %s.", output)
+    return Checkpoint(output)
+
+
+def _prepare(
+    config: InitEmbeddingsConfig,
+    model: StoredModel,
+    extended: LoadedTokenizer,
+    arm: Arm,
+    language: Language,
+    vocabulary_tensors: list[str],
+) -> tuple[Resizer, dict[str, Any]]:
+    """Check the model against the tokenizer. Returns what makes the rows, and the checkpoint's JSON files by name."""
+    tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
     base = load_tokenizer(str(model.folder), trust_remote_code=config.trust_remote_code).bpe
     plan = plan_rows(base, extended.bpe, read_id_remap(tokenizer_folder), config.pad_to_multiple_of)
-    _check_plan(plan, base, tokenizer_summary)
+    _check_plan(plan, base, read_summary(tokenizer_folder))
     check_resizable(model, len(base))
     tied = model.layout.tied and not config.untie
     configs = resized_configs(model, plan, base, extended.bpe, tied, config.dtype)
-    names = untied_names(model, configs[CONFIG]) if model.layout.tied and config.untie else None
 
     task = Task(model, base, language, [extended.bpe.token_bytes(id_) for id_ in plan.new_ids])
     with one_thread():
@@ -57,8 +85,6 @@ def init_embeddings(config: InitEmbeddingsConfig) -> Checkpoint:
     if tied:
         _explain_tying(options)
     resizer = Resizer(task, plan, ENGINES[config.method](options, task), options.num_samples)
-    dtype = None if config.dtype == "auto" else getattr(torch, config.dtype)
-    tensors = resizer.output_tensors(dtype, names)
     summary = {
         "format_version": FORMAT_VERSION,
         "arm": arm,
@@ -70,22 +96,11 @@ def init_embeddings(config: InitEmbeddingsConfig) -> Checkpoint:
         "padded_vocab_size": plan.padded_vocab_size,
         "new_rows": [plan.new_ids[0], plan.new_ids[-1] + 1],
         "tied": tied,
-        "dtype": dtype_name(dtype or main_dtype(model)),
-        "vocabulary_tensors": sorted(tensor.name for tensor in tensors if tensor.blocks),
+        "dtype": dtype_name(main_dtype(model)) if config.dtype == "auto" else config.dtype,
+        "vocabulary_tensors": vocabulary_tensors,
         **counts,
     }
-
-    with staged_folder(output, "checkpoint") as folder:
-        for path in [*model.companion_files(), *([tokenizer_folder / ID_REMAP] if arm == "replace" else [])]:
-            shutil.copyfile(path, folder / path.name)
-        for name, content in {**configs, INIT_SUMMARY: summary}.items():
-            write_json(folder / name, content)
-        # Before the weights, which can take minutes, since it may refuse.
-        save_tokenizer(extended.bpe, extended, folder, config.trust_remote_code)
-        with one_thread():
-            write_weights(folder, model.weights, tensors)
-    logger.info("Wrote the checkpoint to %s.", output)
-    return Checkpoint(output)
+    return resizer, {**configs, INIT_SUMMARY: summary}
 
 
 def _tokenizer_folder(path: str) -> Path:

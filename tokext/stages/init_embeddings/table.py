@@ -1,5 +1,6 @@
 """One tensor that is indexed by token id, and the statistics of its trained rows."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -34,7 +35,11 @@ class Table:
         return self.mean_of(self.trained)
 
     def mean_of(self, ids: torch.Tensor) -> torch.Tensor:
-        return torch.stack([block.sum(0) for block in self.blocks(ids)]).sum(0) / len(ids)
+        # Into one tensor: small results, allocated between the blocks, would keep the heap from reusing their space.
+        sums = torch.empty(math.ceil(len(ids) / block_rows(self.width)), self.width)
+        for block, total in zip(self.blocks(ids), sums, strict=False):
+            torch.sum(block, 0, out=total)
+        return sums.sum(0) / len(ids)
 
     def blocks(self, ids: torch.Tensor) -> Iterator[torch.Tensor]:
         """The rows in float32, a few at a time: a whole copy would triple the memory."""
@@ -45,7 +50,7 @@ class Table:
         if self.width == 1:  # a bias has no direction to keep
             return new_rows
         ids = self.target if prefer_target and len(self.target) else self.trained
-        median = _median(torch.cat([block.norm(dim=1) for block in self.blocks(ids)]))
+        median = _median(_norms(self.rows, ids))
         norms = new_rows.norm(dim=1, keepdim=True)
         return new_rows.mul_(torch.where(norms > 0, median / norms, 1.0))
 
@@ -67,9 +72,16 @@ def block_rows(width: int) -> int:
 
 def looks_trained(rows: torch.Tensor) -> torch.Tensor:
     """Whether each row is finite, and has more than a negligible norm."""
-    norms = torch.cat([block.float().norm(dim=1) for block in rows.split(block_rows(rows.shape[1]))])
+    norms = _norms(rows, torch.arange(len(rows)))
     usable = norms.isfinite() & (norms > 0)
     return usable & (norms > NEGLIGIBLE_NORM * _median(norms[usable])) if usable.any() else usable
+
+
+def _norms(rows: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    norms, step = torch.empty(len(ids)), block_rows(rows.shape[1])
+    for part, result in zip(ids.split(step), norms.split(step), strict=True):
+        result.copy_(rows.index_select(0, part).float().norm(dim=1))
+    return norms
 
 
 def _median(values: torch.Tensor) -> float:

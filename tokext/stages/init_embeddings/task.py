@@ -54,7 +54,7 @@ class Task:
 
     def _rows(self, name: str) -> torch.Tensor:
         layout = self.model.layout
-        return self.model.weights.read(name).movedim(layout.tensors[name].axis, 0).reshape(layout.rows, -1)
+        return self.model.weights.view(name).movedim(layout.tensors[name].axis, 0).reshape(layout.rows, -1)
 
 
 class Engine(Protocol):

@@ -3,15 +3,14 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 
 import torch
 
-from tokext.checkpoint.layout import Side, VocabularyTensor
+from tokext.checkpoint.layout import Side
 from tokext.checkpoint.model import StoredModel
 from tokext.checkpoint.row_plan import NEW, RowPlan
-from tokext.checkpoint.writer import OutputTensor
+from tokext.checkpoint.writer import OutputTensor, WeightWriter
 from tokext.errors import TokextError
 from tokext.stages.init_embeddings.table import Table, block_rows
 from tokext.stages.init_embeddings.task import Engine, Task
@@ -24,6 +23,32 @@ _TIED_SIDE: Side = "output"
 _PADDING_BIAS = -1e4  # finite, and within float16
 
 
+def output_tensors(
+    model: StoredModel, rows: int, dtype: torch.dtype | None, untied_names: tuple[str, str] | None
+) -> tuple[list[OutputTensor], dict[str, Side]]:
+    """The model's tensors with `rows` ids, and the side that each rebuilt one is filled as.
+
+    `untied_names` are the input's and the head's, if a tied model is to be untied.
+    """
+    main = main_dtype(model)
+    tensors = {}
+    sides: dict[str, Side] = {}
+    for name, stored in model.weights.tensors.items():
+        if (tensor := model.layout.tensors.get(name)) is None:
+            # A tensor that the base keeps in another dtype, such as a router's float32 bias, needs that dtype.
+            cast = dtype if dtype and stored.dtype == main else stored.dtype
+            tensors[name] = OutputTensor(name, cast, stored.shape, stored)
+        else:
+            shape = (*stored.shape[: tensor.axis], rows, *stored.shape[tensor.axis + 1 :])
+            tensors[name] = OutputTensor(name, dtype or stored.dtype, shape, stored, rebuilt=True)
+            sides[name] = _TIED_SIDE if tensor.shared and not untied_names else tensor.side
+    if untied_names:
+        shared = tensors[model.layout.input]
+        tensors |= {name: replace(shared, name=name) for name in untied_names}
+        sides |= {untied_names[0]: "input", untied_names[1]: "output"}
+    return list(tensors.values()), sides
+
+
 @dataclass(frozen=True)
 class Resizer:
     task: Task
@@ -31,43 +56,18 @@ class Resizer:
     engine: Engine
     num_samples: int
 
-    def output_tensors(self, dtype: torch.dtype | None, untied_names: tuple[str, str] | None) -> list[OutputTensor]:
-        """`untied_names` are the input's and the head's, if a tied model is to be untied."""
-        model = self.task.model
-        main = main_dtype(model)
-        tensors = {}
-        for name, stored in model.weights.tensors.items():
-            if (tensor := model.layout.tensors.get(name)) is None:
-                # A tensor that the base keeps in another dtype, such as a router's float32 bias, needs that dtype.
-                cast = dtype if dtype and stored.dtype == main else stored.dtype
-                tensors[name] = OutputTensor(name, cast, stored.shape, stored)
-            else:
-                side = _TIED_SIDE if tensor.shared and not untied_names else tensor.side
-                tensors[name] = self._resized(name, tensor, side, dtype)
-        if untied_names:
-            shared = model.layout.tensors[model.layout.input]
-            tensors[untied_names[0]] = self._resized(untied_names[0], shared, "input", dtype)
-            tensors[untied_names[1]] = self._resized(untied_names[1], shared, "output", dtype)
-        return list(tensors.values())
-
-    def _resized(self, name: str, tensor: VocabularyTensor, side: Side, dtype: torch.dtype | None) -> OutputTensor:
-        stored = self.task.model.weights.tensors[tensor.name]
-        shape = (*stored.shape[: tensor.axis], self.plan.padded_vocab_size, *stored.shape[tensor.axis + 1 :])
-        dtype = dtype or stored.dtype
-        return OutputTensor(name, dtype, shape, stored, partial(self._blocks, name, tensor, side, shape, dtype))
-
-    def _blocks(
-        self, name: str, tensor: VocabularyTensor, side: Side, shape: tuple[int, ...], dtype: torch.dtype
-    ) -> Iterator[torch.Tensor]:
-        table = self.task.table(tensor.name, side)
+    def write(self, writer: WeightWriter, tensor: OutputTensor, side: Side) -> None:
+        table = self.task.table(tensor.source.name, side)
         new_rows = self.engine.new_rows(table)
-        self._log_samples(name, new_rows)
-        is_logit_bias = side == "output" and table.width == 1 and name.endswith("bias")
-        blocks = _arrange(table, self.plan, new_rows, is_logit_bias, dtype)
-        if tensor.axis == 0:
-            return blocks
-        others = shape[: tensor.axis] + shape[tensor.axis + 1 :]
-        return iter([torch.cat(list(blocks)).reshape(-1, *others).movedim(0, tensor.axis)])
+        self._log_samples(tensor.name, new_rows)
+        is_logit_bias = side == "output" and table.width == 1 and tensor.name.endswith("bias")
+        axis = self.task.model.layout.tensors[tensor.source.name].axis
+        kept = self.plan.unmoved if axis == 0 and tensor.stored_as_is else 0
+        blocks = _arrange(table, self.plan, kept, new_rows, is_logit_bias, tensor.dtype)
+        if axis:
+            others = tensor.shape[:axis] + tensor.shape[axis + 1 :]
+            blocks = iter([torch.cat(list(blocks)).reshape(-1, *others).movedim(0, axis)])
+        writer.write(tensor, blocks, kept * table.width * tensor.dtype.itemsize)
 
     def _log_samples(self, name: str, new_rows: torch.Tensor) -> None:
         if new_rows.shape[1] == 1:
@@ -89,13 +89,13 @@ def main_dtype(model: StoredModel) -> torch.dtype:
 
 
 def _arrange(
-    table: Table, plan: RowPlan, new_rows: torch.Tensor, is_logit_bias: bool, dtype: torch.dtype
+    table: Table, plan: RowPlan, start: int, new_rows: torch.Tensor, is_logit_bias: bool, dtype: torch.dtype
 ) -> Iterator[torch.Tensor]:
-    """The resized table, a block at a time: survivors and new rows where the plan puts them, then padding."""
+    """The resized table from row `start`, in blocks: survivors and new rows as the plan puts them, then padding."""
     filled = 0
     # Values that are to change dtype are left for the writer to cast, since it checks their range.
     working = dtype if dtype == table.rows.dtype else torch.promote_types(table.rows.dtype, torch.float32)
-    for sources in torch.tensor(plan.sources).split(block_rows(table.width)):
+    for sources in torch.tensor(plan.sources[start:]).split(block_rows(table.width)):
         block = table.rows.index_select(0, sources.clamp(min=0)).to(working)
         is_new = sources == NEW
         if count := int(is_new.sum()):
