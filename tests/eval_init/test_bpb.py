@@ -44,6 +44,7 @@ def test_architectures_match_a_loop(architecture, tokenizer, score, tmp_path, mo
     if architecture in SCALED:
         monkeypatch.setitem(tiny_models.ARCHITECTURES, architecture, tiny_models.ARCHITECTURES["llama"])
     monkeypatch.setattr(logits, "_CPU_SLICE_LOGITS", 30_000)
+    monkeypatch.setattr(logits, "_TILE", 100)
     folder = write_model(tmp_path, tokenizer, architecture, initializer_range=0.3, **SCALED.get(architecture, {}))
     result = score(folder, max_length=40, stride=16, trust_remote_code="true")
     assert result.bpb == pytest.approx(loop_bpb(folder, 40, 16), rel=1e-5)
@@ -80,9 +81,31 @@ def test_the_head_sees_only_scored_positions_a_slice_at_a_time(model, score, mon
         return cross_entropy(values, *arguments, **options)
 
     monkeypatch.setattr(logits, "cross_entropy", spy)
+    monkeypatch.setattr(logits, "_is_plain_cpu_linear", lambda _: False)
     monkeypatch.setattr(logits, "_CPU_SLICE_LOGITS", 10 * len(AutoTokenizer.from_pretrained(model)))
     result = score(model, max_length=16, stride=2)
     assert (max(rows), sum(rows)) == (10, result.num_tokens)
+
+
+def test_a_linear_head_makes_each_logit_once_a_tile_at_a_time(model, score, monkeypatch):
+    tiles = []
+
+    def spy(*arguments):
+        tiles.append(torch.nn.functional.linear(*arguments))
+        return tiles[-1]
+
+    monkeypatch.setattr(logits, "linear", spy)
+    monkeypatch.setattr(logits, "_TILE", 50)
+    result = score(model, max_length=16, stride=2)
+    assert max(max(tile.shape) for tile in tiles) == 50
+    assert sum(tile.numel() for tile in tiles) == result.num_tokens * len(AutoTokenizer.from_pretrained(model))
+
+
+def test_a_bias_that_masks_a_whole_tile(tokenizer, score, tmp_path, monkeypatch):
+    monkeypatch.setattr(logits, "_TILE", 64)
+    folder = write_model(tmp_path, tokenizer, "phi", spare_rows=128)
+    edit_weights(folder, lambda tensors: tensors["lm_head.bias"][-128:].fill_(-math.inf))
+    assert score(folder, max_length=40, stride=16).bpb == pytest.approx(loop_bpb(folder, 40, 16), rel=1e-5)
 
 
 @pytest.mark.parametrize("head", [None, torch.nn.Identity()], ids=["no head", "head never called"])

@@ -12,12 +12,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import cross_entropy, linear
 
 logger = logging.getLogger(__name__)
 
 _CPU_SLICE_LOGITS = 2**24
 _GPU_SLICE_LOGITS = 2**27
+# Positions and ids in a tile: 4 MB of float32.
+_TILE = 1024
 
 
 class _HeadReached(Exception):
@@ -34,6 +36,7 @@ class SlicedLoss:
             self._project = self._find_projection(logits)
         budget = _GPU_SLICE_LOGITS if model.device.type == "cuda" else _CPU_SLICE_LOGITS
         self._slice = max(budget // logits.shape[-1], 1)
+        self._tiled = self._project is self._head and _is_plain_cpu_linear(self._head)
         if self._project is None:
             logger.warning("%s has no separable output head, so it scores one window at a time.", type(model).__name__)
 
@@ -46,7 +49,11 @@ class SlicedLoss:
                 self._sum(lambda logits: logits, self._forward(inputs[row : row + 1])[0], scored[row], targets[row])
                 for row in range(len(inputs))
             )
-        return self._sum(self._project, self._head_input(inputs), scored, targets)
+        states = self._head_input(inputs)
+        if self._tiled:
+            parts = zip(states[scored].split(_TILE), targets[scored].split(_TILE), strict=True)
+            return sum(_tiled_nats(self._head, part, expected) for part, expected in parts)
+        return self._sum(self._project, states, scored, targets)
 
     def _sum(self, project: Callable[[Tensor], Tensor], states: Tensor, scored: Tensor, targets: Tensor) -> float:
         states = states[scored.to(states.device)]
@@ -100,3 +107,24 @@ class SlicedLoss:
         """Logits with whatever the model does after its head, at the cost of a forward pass over one token."""
         with self._head.register_forward_pre_hook(lambda *_: (states,)):
             return self._forward(self._probe[:1, :1])
+
+
+def _is_plain_cpu_linear(head: Any) -> bool:
+    """Whether the head's weights alone say what it computes. An infinite bias could leave a tile with no peak."""
+    if type(head) is not torch.nn.Linear or "forward" in vars(head) or head._forward_hooks or head._forward_pre_hooks:
+        return False
+    return head.weight.device.type == "cpu" and (head.bias is None or bool(head.bias.isfinite().all()))
+
+
+def _tiled_nats(head: Any, states: Tensor, targets: Tensor) -> float:
+    """Cross-entropy from tiles of the logits that stay in the CPU's cache. Whole rows would go to memory and back."""
+    log_totals, picked = [], torch.empty(len(states))
+    tiles, columns = targets // _TILE, targets % _TILE
+    for tile, start in enumerate(range(0, len(head.weight), _TILE)):
+        ids = slice(start, start + _TILE)
+        logits = linear(states, head.weight[ids], None if head.bias is None else head.bias[ids]).float()
+        rows = (tiles == tile).nonzero().flatten()
+        picked[rows] = logits[rows, columns[rows]]
+        peaks = logits.amax(1, keepdim=True)
+        log_totals.append(logits.sub_(peaks).exp_().sum(1).double().log_() + peaks[:, 0])
+    return float((torch.stack(log_totals).logsumexp(0) - picked).sum())
