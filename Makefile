@@ -2,11 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+CORPORA ?= $(TOKEXT_TEST_CORPORA)
+TOKENIZERS ?= $(TOKEXT_TEST_TOKENIZERS)
 
 export ZENML_ANALYTICS_OPT_IN := false
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run test test-cluster lint docs setup
+.PHONY: run test benchmark test-cluster lint docs setup
 
 run: $(READY)
 	$(BIN)/zenml pipeline run extend_and_eval $(if $(CONFIG),-c "$(CONFIG)")
@@ -18,12 +20,15 @@ test: $(READY)
 test-cluster: $(READY)
 	tests/cluster/run.sh $(BIN)/python $(ARGS)
 
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks --corpora "$(CORPORA)" --tokenizers "$(TOKENIZERS)" $(ARGS)
+
 # mypy reads the source as a wheel lays it out, with the three ZenML folders inside the package.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
-	cp -R tokext extend_and_eval.py build/typed && cp -R materializers pipelines steps build/typed/tokext
+	cp -R tokext benchmarks extend_and_eval.py build/typed && cp -R materializers pipelines steps build/typed/tokext
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache .
 
 docs: $(READY)
