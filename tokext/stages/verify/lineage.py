@@ -24,19 +24,22 @@ def trace(base: Bpe, extended: Bpe, stated: IdRemap | None) -> Lineage:
     """`stated` is believed only if the strings bear it out."""
     if stated and not remap_faults(base, extended, stated):
         return Lineage(stated.new_ids, _lost_essentials(base, extended))
-    by_string = _by_string(base, extended)
-    if len(by_string) == len(base):
+    by_string, ordered = _by_string(base, extended), _ordered_prefix(base, extended)
+    displaced = _displaced(base, by_string, ordered)
+    pruned_blocks = _blocks_outside(base, ordered)
+    certain = dict(ordered)
+    while certain and not base.is_special(last := next(reversed(certain))) and _blocks(base, last) & pruned_blocks:
+        del certain[last]
+    # A base with few tokens in the script may have them all learned again. Then only the closed gaps show a replace.
+    if len(by_string) == len(base) and (displaced or all(old == new for old, new in certain.items())):
         return Lineage(by_string, [_moved(base, old, new) for old, new in by_string.items() if old != new])
-    ordered = _ordered_prefix(base, extended)
-    if displaced := _displaced(base, by_string, ordered):
+    if displaced:
         faults = [f"survivors are not dense and in order: {_moved(base, old, by_string[old])}" for old in displaced]
-        return Lineage(by_string, _lost_essentials(base, extended) + faults)
-    pruned_blocks = {block for old in range(len(base)) if old not in ordered for block in _blocks(base, old)}
-    uncertain = set()
-    while ordered and not base.is_special(last := next(reversed(ordered))) and _blocks(base, last) & pruned_blocks:
-        uncertain.add(base.tokens[last])
-        del ordered[last]
-    return Lineage(ordered, _lost_essentials(base, extended), frozenset(uncertain))
+        gone_blocks = _blocks_outside(base, by_string)
+        kept = {old: new for old, new in by_string.items() if old in ordered or not _blocks(base, old) & gone_blocks}
+        return Lineage(kept, _lost_essentials(base, extended) + faults)
+    uncertain = frozenset(base.tokens[old] for old in ordered if old not in certain)
+    return Lineage(certain, _lost_essentials(base, extended), uncertain)
 
 
 def remap_faults(base: Bpe, extended: Bpe, stated: IdRemap) -> list[str]:
@@ -92,6 +95,10 @@ def _lost_essentials(base: Bpe, extended: Bpe) -> list[str]:
 def _blocks(base: Bpe, id_: int) -> set[int]:
     """The runs of 128 code points that the token draws on beyond ASCII: a rough stand-in for its scripts."""
     return {ord(char) >> 7 for char in base.token_bytes(id_).decode(errors="ignore")} - {0}
+
+
+def _blocks_outside(base: Bpe, kept: dict[int, int]) -> set[int]:
+    return {block for old in range(len(base)) if old not in kept for block in _blocks(base, old)}
 
 
 def _moved(base: Bpe, old: int, new: int) -> str:
