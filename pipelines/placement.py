@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Collection
+from fractions import Fraction
 from typing import Any
 
 from zenml.client import Client
@@ -26,7 +27,7 @@ _CHECKPOINT_COPIES = {
     "score_checkpoint": 1,
     "gate_and_register": 1,
 }
-_GROWTH = 1.1  # the new rows
+_GROWTH = Fraction(11, 10)  # for the new rows
 
 
 def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConfig]:
@@ -44,7 +45,7 @@ def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConf
         scores = kind in _SCORING_STEPS and config.eval_init.device != "cpu"
         on_gpu = own.get("gpus", scores and cluster.gpu.gpus != 0)
         pool = cluster.gpu if on_gpu else cluster.cpu
-        keys = {"gpus": int(bool(on_gpu))} | pool.model_dump(exclude_none=True) | own
+        keys: dict[str, Any] = {"gpus": int(bool(on_gpu))} | pool.model_dump(exclude_none=True) | own
         if cluster.checkpoint_size and kind in _CHECKPOINT_COPIES:
             copies = _CHECKPOINT_COPIES[kind] * _GROWTH * size_in_bytes(cluster.checkpoint_size)
             besides = size_in_bytes(keys["disk"]) if "disk" in keys else 0

@@ -40,7 +40,6 @@ def cluster(tmp_path_factory):
     os.environ.update(
         ZENML_STORE_URL=ZENML,
         ZENML_STORE_API_KEY=new_api_key(),
-        MLFLOW_TRACKING_URI=MLFLOW,
         AWS_ENDPOINT_URL=S3,
         AWS_ACCESS_KEY_ID="test",
         AWS_SECRET_ACCESS_KEY=secret("tokext-credentials", "AWS_SECRET_ACCESS_KEY"),

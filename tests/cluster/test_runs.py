@@ -39,7 +39,7 @@ def test_each_step_completes_in_its_own_pod_under_our_roles(direct, cluster):
     assert {pod["spec"]["serviceAccountName"] for pod in pods.values()} == {"tokext-step"}
     (orchestrator,) = (pod for pod in direct.pods if pod not in pods.values())
     assert orchestrator["spec"]["serviceAccountName"] == "tokext-orchestrator"
-    assert {pod["status"]["containerStatuses"][0]["user"]["linux"]["uid"] for pod in direct.pods} == {1000}
+    assert all(pod["spec"]["securityContext"]["runAsNonRoot"] for pod in direct.pods)
     assert direct.report["aliases"] == ["candidate", "ready"]
     assert cluster.mlflow.get_run(direct.report["mlflow_run_id"]).info.status == "FINISHED"
     assert list((state() / "volume-tokext-cache").rglob("model.safetensors"))

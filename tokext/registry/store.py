@@ -25,7 +25,10 @@ def home() -> Path:
 def tracking_uri() -> str:
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         return uri
-    tracker = Client().active_stack.experiment_tracker
+    stack = Client().active_stack
+    if uri := stack.environment.get("MLFLOW_TRACKING_URI"):  # where `tokext stack` points the pods
+        return uri
+    tracker = stack.experiment_tracker
     if tracker is not None and tracker.flavor == "mlflow":
         tracker.configure_mlflow()  # type: ignore[attr-defined]  # puts its credentials where MLflow looks
         # Left in place, the address would outrank the tracker of any stack that is activated later.
