@@ -128,7 +128,7 @@ def _count(
         while start < document_end:
             end, code = start, 0
             while True:
-                code = (code ^ np.int64(text[end])) * 0x100000001B3  # FNV-1a; it wraps around
+                code = (code ^ int(text[end])) * 0x100000001B3  # FNV-1a; it wraps around
                 end += 1
                 if end == document_end:
                     break
