@@ -42,9 +42,9 @@ class TokextPipeline(Pipeline):
             with nullcontext() if orchestrator.is_local else service_errors():
                 try:
                     run = super().__call__(*args, **kwargs)
-                except EntityExistsError as error:
+                except EntityExistsError as clash:
                     remedy = "Put `{date}_{time}` in `run_name`."
-                    raise TokextError("run_name_taken", first_line(error), remedy) from None
+                    raise TokextError("run_name_taken", first_line(clash), remedy) from None
             # Remote orchestrators raise nothing themselves, and leave a run open if it could not be submitted.
             if run and not run.status.is_successful and (run.status.is_finished or orchestrator.is_synchronous):
                 error = failure_of(run)
