@@ -3,7 +3,6 @@
 import hashlib
 import logging
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from huggingface_hub import constants
 from tokext.digests import json_digest, stated_checksum
 from tokext.disk import require_space
 from tokext.errors import TokextError, first_line
+from tokext.outputs import staging_beside
 from tokext.redact import redact
 
 logger = logging.getLogger(__name__)
@@ -45,21 +45,19 @@ class RemoteModel:
         missing = [name for name in names if name in self.sizes and not (self.folder / name).exists()]
         if not missing:
             return self.folder
-        require_space([(self.folder, sum(self.sizes[name] for name in missing), "the base's files")])
-        logger.info("Fetching %d files of %s.", len(missing), self._name)
-        with self._errors():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".partial-", dir=self.folder.parent) as staging:
-                staged = {name: Path(staging, str(index)) for index, name in enumerate(missing)}
-                for name, path in staged.items():
-                    with self._fs.open(f"{self._root}/{name}", "rb") as source, path.open("wb") as copy:
-                        shutil.copyfileobj(source, copy, 2**24)
-                whole = all(path.stat().st_size == self.sizes[name] for name, path in staged.items())
-                if not whole or self._list()[1] != self.revision:
-                    raise self._changed(self.revision)
-                for name, path in staged.items():
-                    (self.folder / name).parent.mkdir(exist_ok=True)
-                    path.replace(self.folder / name)
+        with self._errors(), staging_beside(self.folder) as staging:
+            require_space([(self.folder, sum(self.sizes[name] for name in missing), "the base's files")])
+            logger.info("Fetching %d files of %s.", len(missing), self._name)
+            staged = {name: staging / str(index) for index, name in enumerate(missing)}
+            for name, path in staged.items():
+                with self._fs.open(f"{self._root}/{name}", "rb") as source, path.open("wb") as copy:
+                    shutil.copyfileobj(source, copy, 2**24)
+            whole = all(path.stat().st_size == self.sizes[name] for name, path in staged.items())
+            if not whole or self._list()[1] != self.revision:
+                raise self._changed(self.revision)
+            for name, path in staged.items():
+                (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                path.replace(self.folder / name)
         return self.folder
 
     def _list(self) -> tuple[dict[str, int], str]:

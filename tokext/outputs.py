@@ -63,7 +63,7 @@ def _is_empty_or_report(path: Path, telltale: str) -> bool:
 
 def write_report(path: str, report: Any) -> None:
     target = Path(path).expanduser().resolve()
-    with _staging_beside(target) as staging:
+    with staging_beside(target) as staging:
         write_json(staging / target.name, redact_values(report))
         (staging / target.name).replace(target)
 
@@ -93,7 +93,7 @@ def staged_folder(folder: Path, kind: str) -> Iterator[Path]:
     """Yield an empty folder to fill, which takes `folder`'s place if the block succeeds."""
     folder = folder.expanduser().resolve()
     check_replaceable(folder, kind)
-    with _staging_beside(folder) as staging:
+    with staging_beside(folder) as staging:
         new = staging / folder.name
         new.mkdir()
         yield new
@@ -115,7 +115,8 @@ def _check_parent(target: Path) -> None:
 
 
 @contextmanager
-def _staging_beside(target: Path) -> Iterator[Path]:
+def staging_beside(target: Path) -> Iterator[Path]:
+    """A scratch folder on `target`'s file system. It first clears away those that killed processes left."""
     new_parents = [parent for parent in target.parents if not parent.exists()]
     prefix = f".{target.name}.partial-"
     staging = target.with_name(prefix + uuid.uuid4().hex[:8])

@@ -139,3 +139,10 @@ def test_a_loader_that_changes_the_tokenizer_fails_the_build(bases, tmp_path, mo
     with pytest.raises(TokextError, match="tokenizer_not_reloadable"):
         run_extend(bases["gpt2"], tmp_path)
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_prefix_space_that_the_base_asks_its_loader_for_stays(bases, tmp_path):
+    base = shutil.copytree(bases["gpt2"], tmp_path / "base")
+    edit_json(base / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer", add_prefix_space=True)
+    result = run_extend(base, tmp_path, target_script_only=True)
+    assert AutoTokenizer.from_pretrained(result.path).tokenize("the") == ["Ġthe"]

@@ -10,9 +10,11 @@ import tokext
 from tests.tiny_models import edit_json
 from tokext import TokextError
 from tokext.artifacts import Check
+from tokext.config.handoff import HandoffConfig
 from tokext.config.pipeline import GatesConfig, PipelineConfig
 from tokext.gates import check_gates
 from tokext.pipelines.launch import run_report
+from tokext.registry.handoff import handoff
 from tokext.steps import inputs
 
 AT_THE_LIMITS = {
@@ -57,10 +59,15 @@ def test_a_faulty_checkpoint_is_not_registered(project, mlflow, monkeypatch):
 
 
 def test_a_damaged_version_is_not_reused_and_a_namesake_is_refused(project, tmp_path):
-    (Path(run_report(project.run()).checkpoint_uri) / "model.safetensors").unlink()
+    weights = Path(run_report(project.run()).checkpoint_uri) / "model.safetensors"
+    job = HandoffConfig.parse({"model": f"models:/{project.name}@ready", "output_dir": tmp_path / "job"})
+    handoff(job)
+    weights.unlink()
     again = run_report(project.run())
     assert (again.version, again.aliases) == ("2", ["candidate", "ready"])
     assert (Path(again.checkpoint_uri) / "model.safetensors").exists()
+    with pytest.raises(TokextError, match=r"output_dir_not_empty.*/1, not .*/2"):
+        handoff(job)
     namesake = shutil.copytree(project.base, tmp_path / "elsewhere" / project.base.name)
     with pytest.raises(TokextError, match="registered_name_taken"):
         project.run(model_id=str(namesake))

@@ -10,8 +10,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
+
+from tokext.compiled import compiled
 
 Points = NDArray[np.uint32]
 Ints = NDArray[np.int64]
@@ -110,7 +111,7 @@ def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
     return grown
 
 
-@njit(cache=True)
+@compiled
 def _rehash(slots: Ints, entries: Ints, size: int) -> None:
     for entry in range(size):
         slot = entries[entry, _HASH] & (len(slots) - 1)
@@ -119,7 +120,7 @@ def _rehash(slots: Ints, entries: Ints, size: int) -> None:
         slots[slot] = entry + 1
 
 
-@njit(cache=True)
+@compiled
 def _count(
     text: Points, ends: Ints, is_space: NDArray[np.bool_], slots: Ints, entries: Ints, points: Points, size: int
 ) -> int:

@@ -92,12 +92,18 @@ def _resolve(client: MlflowClient, uri: str) -> ModelVersion:
 
 
 def _holds(folder: Path, version: ModelVersion) -> bool:
-    if not (folder / _MANIFEST).exists():
+    """Whether the folder has this version, whole. Another version is refused: a job may be reading it."""
+    manifest = read_json(folder / _MANIFEST) if (folder / _MANIFEST).exists() else None
+    if not isinstance(manifest, dict) or "model_uri" not in manifest:
         return False
-    manifest = read_json(folder / _MANIFEST)
-    return (manifest["model_uri"], manifest["hf_model_path"]) == (pinned_uri(version), str(folder / _CHECKPOINT)) and (
-        folder_digest(folder / _CHECKPOINT) == version.tags[DIGEST_TAG]
-    )
+    if manifest["model_uri"] != pinned_uri(version):
+        raise TokextError(
+            "output_dir_not_empty",
+            f"{folder} holds {manifest['model_uri']}, not {pinned_uri(version)}",
+            f"Ask for {manifest['model_uri']} to go on with it, or choose another `output_dir`.",
+        )
+    in_place = manifest.get("hf_model_path") == str(folder / _CHECKPOINT)
+    return bool(in_place and folder_digest(folder / _CHECKPOINT) == version.tags[DIGEST_TAG])
 
 
 def _download(client: MlflowClient, version: ModelVersion, destination: Path) -> dict[str, str]:

@@ -37,7 +37,8 @@ def as_written(loaded: LoadedTokenizer, model_id: str, revision: str | None) -> 
     if (path := tokenizer_file(model_id, revision)) is None:
         return bpe, []
     written = json.loads(Tokenizer.from_file(str(path)).to_str())
-    if "ByteLevel" not in (part["type"] for part in components(written["pre_tokenizer"])):
+    # `add_prefix_space` is an option of the loader's, which a base may set on purpose.
+    if _prefix_spaces(written) != _prefix_spaces(bpe.settings):
         return bpe, []
     lost = {
         key: written[key]
@@ -55,3 +56,7 @@ def as_written(loaded: LoadedTokenizer, model_id: str, revision: str | None) -> 
 
 def _effect(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
     return [{key: value for key, value in part.items() if key != "trim_offsets"} for part in components(stage)]
+
+
+def _prefix_spaces(settings: dict[str, Any]) -> list[bool]:
+    return [part["add_prefix_space"] for part in components(settings["pre_tokenizer"]) if part["type"] == "ByteLevel"]

@@ -87,7 +87,7 @@ def extend_from_counts(
         if extension.remap:
             _write_removals(base.bpe, extension.remap, staging)
         loading = {"fix_mistral_regex": base.fix_mistral_regex, "restored_settings": restored}
-        summary = _summarize(config, written, extension, pattern, words, retention) | loading | {"output": str(folder)}
+        summary = _summarize(config, base.bpe, extension, pattern, words, retention) | loading | {"output": str(folder)}
         total = time.perf_counter() - started
         timings = {"train": round(train_sec, 3), "build": round(total - train_sec, 3), "total": round(total, 3)}
         write_json(staging / SUMMARY, redact_values({**summary, "timings_sec": timings}))

@@ -6,9 +6,9 @@ and a pair is found without hashing.
 """
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from tokext.compiled import compiled
 from tokext.memory import require_memory
 from tokext.stages.extend.segment import Segmentation
 
@@ -61,7 +61,7 @@ class PairTable:
         _merge(self._positions, self._pairs, self._occurrences, self._heap, self._sizes, self._neighbours, pair, symbol)
 
 
-@njit(cache=True)
+@compiled
 def _fill(positions: Ints, pairs: Ints, occurrences: Ints, heap: Ints, sizes: Ints) -> None:
     for at in range(len(positions)):
         if positions[at, _PAIR] != _NONE:
@@ -70,7 +70,7 @@ def _fill(positions: Ints, pairs: Ints, occurrences: Ints, heap: Ints, sizes: In
         _push(heap, sizes, pairs[pair, _COUNT], pair)
 
 
-@njit(cache=True)
+@compiled
 def _record(positions: Ints, pairs: Ints, occurrences: Ints, sizes: Ints, at: int, pair: int) -> None:
     """Appends, so that occurrences stay in text order: `a a a` must merge from the left, as the encoder does."""
     entry = sizes[_OCCURRENCES]
@@ -85,7 +85,7 @@ def _record(positions: Ints, pairs: Ints, occurrences: Ints, sizes: Ints, at: in
     positions[at, _PAIR] = pair
 
 
-@njit(cache=True)
+@compiled
 def _merge(
     positions: Ints, pairs: Ints, occurrences: Ints, heap: Ints, sizes: Ints, neighbours: Ints, pair: int, symbol: int
 ) -> None:
@@ -118,7 +118,7 @@ def _merge(
         _push(heap, sizes, pairs[new, _COUNT], new)
 
 
-@njit(cache=True)
+@compiled
 def _pop(pairs: Ints, heap: Ints, sizes: Ints) -> int:
     """Counts only fall, so an entry that is out of date is put back when it comes to the top."""
     while sizes[_HEAP]:
@@ -133,13 +133,13 @@ def _pop(pairs: Ints, heap: Ints, sizes: Ints) -> int:
 # Numba's `heapq` needs a typed list, which is slow to pass in from Python; hence a heap of (count, pair) rows.
 
 
-@njit(cache=True)
+@compiled
 def _outranks(count: int, pair: int, other_count: int, other_pair: int) -> bool:
     """On a tie the older pair wins: its symbols are the more frequent ones."""
     return count > other_count or (count == other_count and pair < other_pair)
 
 
-@njit(cache=True)
+@compiled
 def _push(heap: Ints, sizes: Ints, count: int, pair: int) -> None:
     if count == 0:
         return
@@ -154,7 +154,7 @@ def _push(heap: Ints, sizes: Ints, count: int, pair: int) -> None:
     heap[at, 0], heap[at, 1] = count, pair
 
 
-@njit(cache=True)
+@compiled
 def _remove_top(heap: Ints, sizes: Ints) -> None:
     sizes[_HEAP] -= 1
     size = sizes[_HEAP]
