@@ -44,7 +44,7 @@ def register_stack(config: StackConfig) -> dict[str, str]:
 
 def _require(module: str, extra: str) -> None:
     if not find_spec(module):
-        raise TokextError("missing_extra", f"{module} is not installed", f"Install `tokext[{extra}]`.")
+        raise TokextError("missing_extra", f"{module} is not installed", f"Install tokext with its `{extra}` extra.")
 
 
 def _kubernetes(config: StackConfig) -> tuple[str, dict[str, Any]]:

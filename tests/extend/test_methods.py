@@ -101,6 +101,15 @@ def test_expand_round_trips_latin_1_words_and_spares_special_tokens(bases, tmp_p
     assert spec(result.path)["model"]["merges"] == spec(bases[style])["model"]["merges"]
 
 
+def test_expand_leaves_the_bases_own_words_whole(bases, tmp_path):
+    base = backend(bases["specials_last"])
+    words = [word for id_ in range(base.get_vocab_size()) if (word := base.decode([id_])).strip().isalpha()]
+    words = [word for word in words if len(word) > 3 and len(ids_of(base, [word])[0]) == 1]
+    corpus = write_jsonl(tmp_path / "c.jsonl", [*(f"-{word[1:-1]}" for word in words), *HINDI])
+    result = run_extend(bases["specials_last"], tmp_path, method="expand", corpus=corpus, extension_size=100_000)
+    assert words and ids_of(backend(result.path), words) == ids_of(base, words)
+
+
 def test_a_base_that_prepends_spaces_takes_add_and_refuses_expand(bases, tmp_path):
     def legacy_layout(tokenizer):
         tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])

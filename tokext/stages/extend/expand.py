@@ -1,5 +1,6 @@
 """Adding candidates as literal text with no merges, for `expand`."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -12,11 +13,16 @@ _LITERAL = {"single_word": False, "lstrip": False, "rstrip": False, "normalized"
 def usable_surfaces(base: Bpe, candidates: Iterable[str]) -> Iterator[str]:
     """The candidates' decoded text, where that is safe to match as a literal."""
     markers = _Markers([base.tokens[id_] for id_ in base.added if not base.tokens[id_].isspace()])
+    texts = (base.token_bytes(id_).decode(errors="replace") for id_ in range(len(base)))
+    suffixes = sorted({text[start:] for text in texts for start in range(len(text))})
     for candidate in candidates:
         text = base.family.token_bytes(candidate)
         try:
             surface = text.decode()
         except UnicodeDecodeError:
+            continue
+        # A literal is matched anywhere, so one that occurs inside a base token would break up each use of that token.
+        if (at := bisect_left(suffixes, surface)) < len(suffixes) and suffixes[at].startswith(surface):
             continue
         # The decoder reads `Bác` as the byte-level spelling of other bytes; with a space in front it can't.
         decodes_to_itself = base.family.token_bytes(surface) == text
