@@ -43,16 +43,19 @@ class TokextMaterializer(BaseMaterializer):
     def extract_metadata(self, data: Any) -> dict[str, Any]:
         return {key: redact_values(value) for key, value in self.facts(data).items() if value is not None}
 
-    def save_visualizations(self, data: Any) -> dict[str, VisualizationType]:
+    def page(self, data: Any) -> str:
         tables = [(type(data).__name__, self.extract_metadata(data).items()), *self.previews(data)]
         # tabulate's `html` format escapes the cells, which hold corpus text.
         body = "".join(
             f"<h3>{html.escape(title)}</h3>{tabulate(list(rows), tablefmt='html', disable_numparse=True)}"
             for title, rows in tables
         )
+        return _PAGE.format(body)
+
+    def save_visualizations(self, data: Any) -> dict[str, VisualizationType]:
         uri = f"{self.uri}/visualization.html"
         with self.artifact_store.open(uri, "wb") as file:
-            file.write(_PAGE.format(body).encode())
+            file.write(self.page(data).encode())
         return {uri: VisualizationType.HTML}
 
     def write_json(self, name: str, data: dict[str, Any]) -> None:

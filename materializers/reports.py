@@ -1,16 +1,23 @@
 """Reports, and the fingerprints of inputs."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from zenml.enums import ArtifactType
 
-from tokext.artifacts import BpbReport, CheckReport, FertilityReport, Fingerprint, Report, RunReport
+from tokext.artifacts import BpbReport, CheckReport, FertilityReport, Fingerprint, Report, RunReport, TokenStudy
 from tokext.materializers.base import Table, TokextMaterializer
 from tokext.nested import flatten
 
 
 class ReportMaterializer(TokextMaterializer):
-    ASSOCIATED_TYPES = (BpbReport, CheckReport, FertilityReport, Fingerprint, RunReport)
+    ASSOCIATED_TYPES: ClassVar[tuple[type[Any], ...]] = (
+        BpbReport,
+        CheckReport,
+        FertilityReport,
+        Fingerprint,
+        RunReport,
+        TokenStudy,
+    )
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA_ANALYSIS
 
     def save(self, data: Report) -> None:
@@ -20,14 +27,18 @@ class ReportMaterializer(TokextMaterializer):
         return data_type.model_validate(self.read_json("report.json"))
 
     def facts(self, data: Report) -> dict[str, Any]:
-        facts = flatten(data.model_dump(mode="json", exclude={"checksums"}))
+        facts = flatten(data.model_dump(mode="json", exclude={"checksums", "details", "before", "after"}))
         return {key: value for key, value in facts if not key.endswith("checks")}
 
     def previews(self, data: Report) -> list[Table]:
-        report = data.gates if isinstance(data, RunReport) else data
-        if not isinstance(report, CheckReport):
+        if not isinstance(data, CheckReport):
             return []
-        return [("Checks", [(check.name, check.status, check.detail) for check in report.checks])]
+        return [("Checks", [(check.name, check.status, check.detail) for check in data.checks])]
+
+    def page(self, data: Report) -> str:
+        from tokext.report.pages import run_page
+
+        return run_page(data) if isinstance(data, RunReport) and data.details else super().page(data)
 
     def compute_content_hash(self, data: Report) -> str | None:
         """An input that is fingerprinted again with the same digest keeps the steps after it cached."""

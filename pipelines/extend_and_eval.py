@@ -6,14 +6,13 @@ from zenml.enums import ExecutionMode
 
 from tokext.config.pipeline import PipelineConfig
 from tokext.materializers.sources import pin_source
+from tokext.pipelines.counting import count
 from tokext.pipelines.launch import TokextPipeline, check_inputs
 from tokext.steps.build import extend_tokenizer, init_embeddings, verify_checkpoint
-from tokext.steps.inputs import count_shard, count_words, merge_counts, read_documents, sample_running_text
+from tokext.steps.inputs import read_documents, sample_running_text
 from tokext.steps.measure import evaluate_base, evaluate_tokenizer, score_base, score_checkpoint
+from tokext.steps.study import study_tokens
 from tokext.steps.tracking import gate_and_register, open_run
-
-# Only these bear on the counts, so that another method or budget finds them in the cache.
-_COUNTING_KEYS = {"script_normalizer", "remove_script", "max_distinct_words", "batch_size"}
 
 
 @pin_source
@@ -27,13 +26,7 @@ def wire(**parameters: Any) -> None:
     base, corpus, retention_source, eval_source = open_run(keys)
     retention_text = read_documents(retention_source, id="read_retention_corpus")
     given_text = read_documents(eval_source, id="read_eval_corpus") if config.eval_corpus else None
-    counting_keys = {key: value for key, value in extend.items() if key in _COUNTING_KEYS}
-    counting = (config.language, counting_keys, config.holdout.as_configured(), given_text)
-    if (shards := config.count_shards) == 1:
-        word_counts, eval_text = count_words(corpus, *counting)
-    else:
-        parts = [count_shard(corpus, index, shards, *counting, id=f"count_shard_{index}") for index in range(shards)]
-        word_counts, eval_text = merge_counts(corpus, parts, *counting, id="count_words")
+    word_counts, eval_text = count(config, corpus, given_text)
     shared = {"language": config.language, "corpus": keys["corpus"]}
     running_text = None
     if config.extend.multiword_budget:
@@ -48,8 +41,9 @@ def wire(**parameters: Any) -> None:
     before = score_base(base, eval_text, retention_text, scoring, after="verify_checkpoint")
     after = score_checkpoint(base, checkpoint, eval_text, retention_text, label, scoring, after="verify_checkpoint")
     target_bpb, retention_bpb = ([*pair] for pair in zip(before, after, strict=True))
+    study = study_tokens(base, tokenizer, eval_text)
     gate_and_register(
-        keys, base, corpus, tokenizer, checkpoint, verification, eval_text, fertility, target_bpb, retention_bpb
+        keys, base, corpus, tokenizer, checkpoint, verification, study, eval_text, fertility, target_bpb, retention_bpb
     )
 
 

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import click
 import yaml
@@ -19,6 +19,7 @@ from zenml.pipelines.pipeline_definition import Pipeline
 
 from tokext.artifacts import RunReport
 from tokext.cli.tables import describe_run
+from tokext.config.corpus import CorpusConfig
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError, did_you_mean, first_line
@@ -28,12 +29,14 @@ from tokext.pipelines.placement import place
 
 
 class TokextPipeline(Pipeline):
+    config_type: ClassVar[type[PipelineConfig]] = PipelineConfig
+
     def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Pipeline:
         """ZenML passes over keys that it doesn't know, so a typo would run the demo. Read the file strictly first."""
         if config_path:
             with _errors_as_messages():
                 parameters, zenml_keys = read_pipeline_file(config_path)
-                config_path = write_run_file(PipelineConfig.parse(parameters), zenml_keys)
+                config_path = write_run_file(self.config_type.parse(parameters), zenml_keys)
         return super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc]
 
     def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
@@ -58,14 +61,14 @@ class TokextPipeline(Pipeline):
 
     def _compile(self, *args: Any, **kwargs: Any) -> Any:
         placed = self.copy()  # the next run may be on another stack
-        place(placed, PipelineConfig.parse(self._parameters))
+        place(placed, self.config_type.parse(self._parameters))
         return Pipeline._compile(placed, *args, **kwargs)
 
 
 def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
     known = list(PipelineRunConfiguration.model_fields)
     for key in sorted(zenml_keys.keys() - known):
-        hint = "Move it under `parameters`." if key in PipelineConfig.model_fields else did_you_mean(key, known)
+        hint = "Move it under `parameters`." if key in type(config).model_fields else did_you_mean(key, known)
         raise TokextError("unknown_key", f"`{key}` is not one of ZenML's keys", hint.strip() or "Remove it.")
     try:
         PipelineRunConfiguration.model_validate(zenml_keys)
@@ -83,11 +86,11 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="tokext-")
 
 
-def check_inputs(config: PipelineConfig) -> None:
+def check_inputs(config: PipelineConfig, *more: CorpusConfig) -> None:
     """Refuse a mistyped path before any step starts. On a cluster only the pods can tell."""
     if Client().active_stack.orchestrator.config.is_local:
         local_folder(config.model_id)
-        for corpus in filter(None, (config.corpus, config.eval_corpus, config.retention_corpus)):
+        for corpus in filter(None, (config.corpus, config.eval_corpus, config.retention_corpus, *more)):
             Corpus(corpus)
 
 

@@ -32,7 +32,7 @@ _GROWTH = Fraction(11, 10)  # for the new rows
 
 def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConfig]:
     cluster, overrides = config.cluster, config.cluster.steps or {}
-    kinds = {step_id: re.sub(r"_\d+$", "", step_id) for step_id in step_ids}
+    kinds = {step_id: re.sub(r"(_\d+)+$", "", step_id) for step_id in step_ids}
     known = sorted({*kinds, *kinds.values()})
     for name in sorted(overrides.keys() - known):
         remedy = f"{did_you_mean(name, known)}Steps here: {', '.join(known)}."

@@ -10,7 +10,7 @@ from zenml.config import CachePolicy
 from zenml.steps import BaseStep
 
 # Importing a materializer registers it for its types.
-from tokext.materializers import folders, id_remap, reports, texts  # noqa: F401
+from tokext.materializers import folders, id_remap, reports, sweeps, texts  # noqa: F401
 from tokext.materializers.sources import pin_source
 from tokext.redact import redact
 from tokext.steps.caching import code_digest, mark_as_cacheable, never_the_same

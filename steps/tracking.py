@@ -7,6 +7,7 @@ from typing import Annotated
 from zenml import get_step_context, log_metadata
 from zenml.artifacts.unmaterialized_artifact import UnmaterializedArtifact
 from zenml.client import Client
+from zenml.models import PipelineRunResponse
 
 from tokext import gates
 from tokext.artifacts import (
@@ -17,15 +18,21 @@ from tokext.artifacts import (
     FertilityReport,
     Fingerprint,
     Report,
+    RunDetails,
     RunReport,
+    TokenStudy,
 )
 from tokext.config.pipeline import PipelineConfig
 from tokext.digests import json_digest
+from tokext.notes import notes_on
+from tokext.price import price_of
 from tokext.redact import redact
 from tokext.registry import runs
 from tokext.registry.promotion import challenge_ready
 from tokext.registry.store import connect
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path, pinned_uri, register
+from tokext.report import REPORT
+from tokext.report.pages import run_page
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
@@ -45,13 +52,8 @@ def open_run(
     Annotated[Fingerprint, "eval_source"],
 ]:
     """All that must be looked at afresh on each run, in one step, since on a cluster each step is a pod."""
-    config, run = PipelineConfig.parse(keys), get_step_context().pipeline_run
-    with connect() as client:
-        parameters = config.model_dump(exclude={"cluster"})
-        run_id = runs.open_run(client, config.registry.experiment, run.name, parameters, str(run.id))
-        link = {MLFLOW_RUN_KEY: run_id, "mlflow_tracking_uri": redact(client.tracking_uri)}
-    log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
-    expire_steps_without_files()
+    config = PipelineConfig.parse(keys)
+    run_id = start_tracking(config)
 
     base, corpus = fingerprint_model(config), fingerprint_corpus(config.corpus)
     retention = fingerprint_corpus(config.retention_corpus)
@@ -80,6 +82,7 @@ def gate_and_register(
     tokenizer: ExtendedTokenizer,
     checkpoint: UnmaterializedArtifact,
     verification: CheckReport,
+    study: TokenStudy,
     eval_text: Documents,
     fertility: list[FertilityReport],
     target_bpb: list[BpbReport],
@@ -108,6 +111,7 @@ def gate_and_register(
             trust_remote_code=config.trust_remote_code,
         )
     metrics |= gain
+    price = price_of(study.model_size, summary["final_vocab_size"], metrics["token_reduction"], config.init_embeddings)
     verdict = gates.check_gates(config.gates, metrics, against_ready)
     reports = {"summary": summary, "gates": verdict.model_dump(), "verification": verification.model_dump()}
     pairs: dict[str, Sequence[Report]] = {
@@ -119,15 +123,7 @@ def gate_and_register(
         reports |= {f"base_{measure}": before.model_dump(), measure: after.model_dump()}
     run = Client().get_pipeline_run(get_step_context().pipeline_run.id)
     run_id = str(run.run_metadata[MLFLOW_RUN_KEY])
-    lineage = {
-        BASE_TAG: redact(base.pinned["model_id"]),
-        "base.revision": base.pinned["revision"] or f"sha256:{base.digest}",
-        "corpus.digest": corpus.digest,
-        "tokext.code_digest": code_digest(),
-        "tokext.pretokenizer": summary["pretokenizer"]["decision"],
-        "zenml.run_id": str(run.id),
-        "zenml.run_name": run.name,
-    }
+    lineage = lineage_of(run, base, corpus) | {"tokext.pretokenizer": summary["pretokenizer"]["decision"]}
     artifact_ids = {
         f"zenml.artifact.{step_name}.{output}": str(artifact.id)
         for step_name, step_run in run.steps.items()
@@ -148,8 +144,8 @@ def gate_and_register(
         model_uri = pinned_uri(version)
         client.set_tag(run_id, "tokext.model_uri", model_uri)
         log_metadata(metadata={"mlflow_model_uri": model_uri}, run_id_name_or_prefix=run.id)
-        client.set_terminated(run_id)
-        return RunReport(
+        page_uri = f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"
+        outcome = RunReport(
             model_name=name,
             version=str(version.version),
             new_version=is_new,
@@ -160,20 +156,42 @@ def gate_and_register(
             headline_metric=fertility[1].headline_metric,
             metrics=metrics,
             gates=verdict,
-            warnings=_warnings(config, summary),
+            warnings=notes_on(config, summary),
+            report_uri=redact(str(local_path(page_uri) or page_uri)),
+            details=RunDetails(
+                model_id=redact(config.model_id),
+                language=config.extend.target_language(config.language).name,
+                method=summary["method"],
+                engine=config.init_embeddings.method,
+                study=study,
+                price=price,
+                verification=verification,
+                lineage=lineage | {MLFLOW_RUN_KEY: run_id, "mlflow_model_uri": model_uri},
+            ),
         )
+        client.log_text(run_id, run_page(outcome), REPORT)
+        client.set_terminated(run_id)
+        return outcome
 
 
-def _warnings(config: PipelineConfig, summary: Keys) -> list[str]:
-    warnings = [summary["pretokenizer"]["runtime_warning"]]
-    if overlap := summary["corpus_stats"]["eval_docs_in_training"]:
-        total = summary["corpus_stats"]["eval_docs"]
-        warnings.append(f"{overlap} of {total} evaluation documents are also training text, which flatters fertility.")
-    if dropped := summary["corpus_stats"]["words_dropped_by_cap"]:
-        warnings.append(
-            f"`max_distinct_words` was hit and {dropped:,} occurrences were dropped, so the tokenizer depends on "
-            "`count_shards` and on the order of the documents."
-        )
-    if config.learns_from_a_sample:
-        warnings.append("This run learned from the small bundled sample. Set `corpus` before you train on the result.")
-    return [warning for warning in warnings if warning]
+def start_tracking(config: PipelineConfig) -> str:
+    """Open this run's MLflow run, and return its id."""
+    run = get_step_context().pipeline_run
+    with connect() as client:
+        parameters = config.model_dump(exclude={"cluster", "output_dir"})
+        run_id = runs.open_run(client, config.registry.experiment, run.name, parameters, str(run.id))
+        link = {MLFLOW_RUN_KEY: run_id, "mlflow_tracking_uri": redact(client.tracking_uri)}
+    log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
+    expire_steps_without_files()
+    return run_id
+
+
+def lineage_of(run: PipelineRunResponse, base: Fingerprint, corpus: Fingerprint) -> dict[str, str]:
+    return {
+        BASE_TAG: redact(base.pinned["model_id"]),
+        "base.revision": base.pinned["revision"] or f"sha256:{base.digest}",
+        "corpus.digest": corpus.digest,
+        "tokext.code_digest": code_digest(),
+        "zenml.run_id": str(run.id),
+        "zenml.run_name": run.name,
+    }

@@ -147,6 +147,71 @@ class CheckReport(Report):
     checks: list[Check]
 
 
+class Token(Record):
+    hex: str
+    """Its bytes, which may be part of a character."""
+    new: bool
+    uses: int = 0
+
+
+class NewTokenUse(Record):
+    most: list[Token]
+    least: list[Token]
+    """Of those that occur."""
+    unseen: list[Token]
+    unseen_share: float
+
+
+class TokenUse(Record):
+    """How one tokenizer cuts the evaluation text."""
+
+    sentences: list[list[Token]]
+    new_tokens: NewTokenUse | None
+
+
+class ModelSize(Record):
+    """The base's parameters, counted from its config."""
+
+    parameters: int
+    rows: int
+    width: int
+    row_parameters: int
+    """What one more token id adds."""
+    tied: bool
+    body_parameters: int
+    """Those that decoding one token reads, besides the head."""
+    bytes_per_parameter: int
+
+
+class Price(Record):
+    added_parameters: int
+    parameter_growth: float
+    added_bytes: int
+    estimated_speedup: float
+    """Target text decoded in a given time, over the base's."""
+    estimated_other_speedup: float
+    """The same for text that takes as many tokens as before."""
+
+
+class TokenStudy(Report):
+    before: TokenUse
+    after: TokenUse
+    model_size: ModelSize | None
+
+
+class RunDetails(Record):
+    """What `report.html` shows of a run besides its figures."""
+
+    model_id: str
+    language: str
+    method: str
+    engine: str
+    study: TokenStudy
+    price: Price | None
+    verification: CheckReport
+    lineage: dict[str, str]
+
+
 class RunReport(Report):
     """How a pipeline run ended."""
 
@@ -161,6 +226,8 @@ class RunReport(Report):
     metrics: dict[str, float]
     gates: CheckReport
     warnings: list[str]
+    report_uri: str | None = None
+    details: RunDetails | None = None
 
 
 class StoredCheckpoint(Record):

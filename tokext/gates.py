@@ -23,8 +23,12 @@ def compare_bpb(text: str, base: BpbReport, extended: BpbReport) -> dict[str, fl
 
 
 def check_gates(gates: GatesConfig, metrics: Mapping[str, float], against_ready: Check) -> CheckReport:
+    return verdict([*tokenizer_gates(gates, metrics), *model_gates(gates, metrics), against_ready])
+
+
+def tokenizer_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> list[Check]:
     budget = metrics["tokens_requested"] if gates.budget_delivered else "off"
-    checks = [
+    return [
         _gate("budget_delivered", metrics["tokens_spliced"], operator.ge, budget, "{:,.0f} of {:,.0f} tokens"),
         _gate(
             "min_token_reduction",
@@ -33,15 +37,20 @@ def check_gates(gates: GatesConfig, metrics: Mapping[str, float], against_ready:
             gates.min_token_reduction,
             "{:.1%} fewer tokens; needs {:.1%}",
         ),
-        *(
-            _gate(f"max_{ratio}", metrics[ratio], operator.le, limit, "{:.4f}× the base's; allows {:g}×")
-            for ratio, limit in (
-                ("retention_bpb_ratio", gates.max_retention_bpb_ratio),
-                ("target_bpb_ratio", gates.max_target_bpb_ratio),
-            )
-        ),
-        against_ready,
     ]
+
+
+def model_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> list[Check]:
+    return [
+        _gate(f"max_{ratio}", metrics[ratio], operator.le, limit, "{:.4f}× the base's; allows {:g}×")
+        for ratio, limit in (
+            ("retention_bpb_ratio", gates.max_retention_bpb_ratio),
+            ("target_bpb_ratio", gates.max_target_bpb_ratio),
+        )
+    ]
+
+
+def verdict(checks: list[Check]) -> CheckReport:
     return CheckReport(subject="gates", passed=all(check.status != "fail" for check in checks), checks=checks)
 
 

@@ -97,10 +97,14 @@ def staged_folder(folder: Path, kind: str) -> Iterator[Path]:
         new = staging / folder.name
         new.mkdir()
         yield new
-        files = [name for name in list_files(new) if name != MANIFEST]
-        write_json(new / MANIFEST, {"format_version": FORMAT_VERSION, "kind": kind, "files": files})
+        write_manifest(new, kind)
         check_replaceable(folder, kind)
         _move_into_place(new, folder)
+
+
+def write_manifest(folder: Path, kind: str) -> None:
+    files = [name for name in list_files(folder) if name != MANIFEST]
+    write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "kind": kind, "files": files})
 
 
 def is_disk_full(error: Exception) -> bool:

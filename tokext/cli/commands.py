@@ -20,6 +20,7 @@ from tokext.config.init_embeddings import InitEmbeddingsConfig
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.schedule import ScheduleConfig
 from tokext.config.stack import StackConfig
+from tokext.config.sweep import SweepConfig
 from tokext.config.verify import VerifyConfig
 from tokext.languages import profiles
 
@@ -105,6 +106,21 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
         return Outcome(launch.describe(run), launch.run_report(run).model_dump() if run.status.is_finished else {})
 
 
+def _sweep(config: SweepConfig, zenml_keys: dict[str, Any]) -> Outcome:
+    from tokext.sweep.output import check_output
+
+    check_output(config)
+    with _zenml():
+        from tokext.pipelines.launch import write_run_file
+        from tokext.pipelines.sweep import export, sweep
+
+        run = sweep.with_options(config_path=write_run_file(config, zenml_keys))()
+        if run is None or not run.status.is_finished:
+            return Outcome("Submitted. The report will be in MLflow; `output_dir` is written only by waiting.", {})
+        report, folder = export(config, run)
+    return Outcome(tables.describe_sweep(report, folder), report.model_dump(mode="json"))
+
+
 def _handoff(config: HandoffConfig) -> Outcome:
     with redirect_stdout(sys.stderr):
         from tokext.registry.handoff import handoff
@@ -143,6 +159,7 @@ def _languages(_: Config) -> Outcome:
 
 COMMANDS = {
     "run": Command("Run the extend_and_eval pipeline.", PipelineConfig, _run),
+    "sweep": Command("Compare methods, budgets and engines, and recommend one.", SweepConfig, _sweep),
     "extend": Command("Extend a base's tokenizer for a language.", ExtendConfig, _extend),
     "init_embeddings": Command("Resize a model to an extended tokenizer.", InitEmbeddingsConfig, _init_embeddings),
     "evaluate": Command("Measure a tokenizer's fertility.", EvaluateConfig, _evaluate),

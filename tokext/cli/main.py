@@ -45,7 +45,7 @@ def _execute(name: str, config_file: str | None, overrides: list[str]) -> Outcom
     command = COMMANDS[name]
     if command.positional and overrides and "=" not in overrides[0].split("/")[0]:
         overrides = [f"{command.positional}={overrides[0]}", *overrides[1:]]
-    if command.config is PipelineConfig:
+    if issubclass(command.config, PipelineConfig):
         keys, zenml_keys = read_pipeline_file(config_file) if config_file else ({}, {})
         return command.run(command.config.parse(apply_overrides(keys, overrides)), zenml_keys)
     config = command.config.parse(apply_overrides(read_yaml(config_file) if config_file else {}, overrides))
@@ -81,7 +81,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
 def _log_to_stderr(name: str) -> None:
     logger = logging.getLogger("tokext")
     logger.setLevel(logging.INFO)
-    if name not in ("run", "handoff", "stack", "schedule", "clean"):  # ZenML brings a handler of its own
+    if name not in ("run", "sweep", "handoff", "stack", "schedule", "clean"):  # ZenML brings a handler of its own
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
         logger.handlers = [handler]

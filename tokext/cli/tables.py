@@ -3,15 +3,19 @@
 import shlex
 import textwrap
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from tabulate import tabulate
 
 from tokext.artifacts import BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
+from tokext.config.sweep import TARGET
 from tokext.languages import profiles
+from tokext.report import REPORT
+from tokext.report.wording import METRIC_NAMES, price_facts
+from tokext.sweep.artifacts import RECOMMENDED, SweepReport
 
 _WIDTH = 100
-_COMPRESSION = {"fertility": "Tokens per word", "chars_per_token": "Characters per token"}
 
 
 def describe_facts(facts: Mapping[str, Any]) -> str:
@@ -20,7 +24,7 @@ def describe_facts(facts: Mapping[str, Any]) -> str:
 
 
 def _compression_metrics(headline: str) -> list[str]:
-    return sorted(_COMPRESSION, key=lambda metric: metric != headline)
+    return sorted(METRIC_NAMES, key=lambda metric: metric != headline)
 
 
 def describe_fertility(report: FertilityReport) -> str:
@@ -28,7 +32,7 @@ def describe_fertility(report: FertilityReport) -> str:
     return describe_facts(
         {
             "Tokenizer": report.label,
-            **{_COMPRESSION[key]: f"{metrics[key]:.4f}" for key in _compression_metrics(report.headline_metric)},
+            **{METRIC_NAMES[key]: f"{metrics[key]:.4f}" for key in _compression_metrics(report.headline_metric)},
             "Vocabulary used": f"{report.metrics.unique_tokens_used:,} of {report.vocab_size:,}",
             **{name.capitalize(): total for name, total in report.totals.model_dump().items()},
         }
@@ -64,7 +68,7 @@ def describe_languages() -> str:
 
 
 def describe_run(report: RunReport) -> str:
-    names = {key: _COMPRESSION[key] for key in _compression_metrics(report.headline_metric)}
+    names = {key: METRIC_NAMES[key] for key in _compression_metrics(report.headline_metric)}
     names |= {"target_bpb": "Bits per byte, target", "retention_bpb": "Bits per byte, retention"}
     pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
     rows = [(name, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}") for name, (old, new) in pairs.items()]
@@ -78,6 +82,7 @@ def describe_run(report: RunReport) -> str:
         "Version": f"{report.model_name} {report.version} ({age}); aliases: {', '.join(report.aliases)}",
         "Gates": None if report.gates.passed else "failed, so `ready` did not move",
         "Checkpoint": report.checkpoint_uri,
+        "Report": report.report_uri,
         "Hand-off": f"tokext handoff models:/{report.model_name}@{alias}",
         "ZenML UI": "zenml login --local",
         "MLflow UI": report.tracking_uri if serves_itself else mlflow_ui,
@@ -89,6 +94,33 @@ def describe_run(report: RunReport) -> str:
         describe_facts(facts),
     ]
     return "\n\n".join(sections)
+
+
+def describe_sweep(report: SweepReport, folder: Path) -> str:
+    metric, chosen = report.headline_metric, report.chosen
+    rows = [("base", "", f"{report.base[metric]:.3f}", "", "")] + [
+        (
+            each.name,
+            f"{each.tokens_spliced:,}",
+            f"{getattr(each, metric):.3f}",
+            f"{each.against_base[TARGET].value:+.1%}",
+            "; ".join(filter(None, ["recommended" if each is chosen else None, each.flag])),
+        )
+        for each in report.arms
+    ]
+    headers = ("Arm", "New tokens", METRIC_NAMES[metric], "Tokens", "")
+    faults = [check.name for check in (*report.gates.checks, *report.verification.checks) if check.status == "fail"]
+    facts = {
+        "Recommended": " with ".join(filter(None, [report.arm, report.engine])),
+        **{topic.capitalize(): textwrap.fill(reason, _WIDTH - 20) for topic, reason in report.reasons.items()},
+        **(price_facts(chosen.price) if chosen.price else {}),
+        "Failed checks": ", ".join(faults) or None,
+        "Report": str(folder / REPORT),
+        "Next": f"tokext run -c {shlex.quote(str(folder / RECOMMENDED))}",
+    }
+    table = tabulate(rows, headers, disable_numparse=True, colalign=["left", *["right"] * 3, "left"])
+    notes = (textwrap.fill(f"Note: {warning}", _WIDTH) for warning in report.warnings)
+    return "\n\n".join([table, *notes, describe_facts(facts)])
 
 
 def describe_cleaning(report: CleanReport) -> str:

@@ -21,9 +21,13 @@ def open_run(client: MlflowClient, experiment: str, name: str, parameters: Mappi
     # A retried step finds the run that its first attempt opened.
     found = client.search_runs([experiment_id], f"tags.`zenml.run_id` = '{zenml_run_id}'")
     run = found[0] if found else client.create_run(experiment_id, run_name=name, tags={"zenml.run_id": zenml_run_id})
-    params = [Param(key, redact(str(value))[:_MAX_PARAM_CHARS]) for key, value in flatten(parameters)]
-    client.log_batch(run.info.run_id, params=params)
+    log_parameters(client, run.info.run_id, parameters)
     return str(run.info.run_id)
+
+
+def log_parameters(client: MlflowClient, run_id: str, parameters: Mapping[str, Any]) -> None:
+    params = [Param(key, redact(str(value))[:_MAX_PARAM_CHARS]) for key, value in flatten(parameters)]
+    client.log_batch(run_id, params=params)
 
 
 def has_finished(client: MlflowClient, run_id: str, tag: str, value: str) -> bool:

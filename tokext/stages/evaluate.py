@@ -1,8 +1,8 @@
 """Fertility: how many tokens a tokenizer spends on a corpus."""
 
 import time
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
 
 from tqdm import tqdm
 
@@ -44,6 +44,12 @@ def measure_fertility(tokenizer: LoadedTokenizer, documents: Documents, *, name:
     return _measure(tokenizer, documents.texts, documents.source, name=name, label=label)
 
 
+def headline_metric(texts: Sequence[str]) -> Literal["fertility", "chars_per_token"]:
+    """Tokens per word says little where spaces don't mark words."""
+    openings = "\n".join(text[:_SAMPLE_CHARS] for text in texts[:_SAMPLE_DOCS])
+    return "chars_per_token" if lacks_spaces(openings) else "fertility"
+
+
 def _measure(
     tokenizer: LoadedTokenizer,
     texts: Iterable[str],
@@ -79,7 +85,7 @@ def _measure(
         vocab_size=vocab_size,
         fix_mistral_regex=tokenizer.fix_mistral_regex,
         eval_corpus=source,
-        headline_metric="chars_per_token" if lacks_spaces("\n".join(sample)) else "fertility",
+        headline_metric=headline_metric(sample),
         totals=FertilityTotals(docs=docs, words=tally.words, tokens=tally.tokens, chars=chars),
         metrics=FertilityMetrics(
             fertility=tally.tokens / tally.words,

@@ -87,7 +87,11 @@ def raw_copy(backend: Tokenizer) -> Tokenizer:
 def exactness(tokenizer: LoadedTokenizer) -> Callable[[str], bool] | None:
     """A test for the texts whose chunks give exactly their tokens, or None if that is known of no text."""
     backend = getattr(tokenizer.hf, "backend_tokenizer", None)
-    if backend is None or any(map(_sees_across_cut, backend.get_added_tokens_decoder().values())):
+    return None if backend is None else backend_exactness(backend)
+
+
+def backend_exactness(backend: Tokenizer) -> Callable[[str], bool] | None:
+    if any(map(_sees_across_cut, backend.get_added_tokens_decoder().values())):
         return None
     if any(part["type"] not in _SAFE_NORMALIZERS for part in _parts(backend.normalizer)):
         return None

@@ -18,7 +18,7 @@ from tokext.hub import local_folder, read_model_config
 from tokext.memory import paused_gc
 from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
 from tokext.redact import redact_values
-from tokext.stages.extend.build import Extension, build_extension
+from tokext.stages.extend.build import Candidates, Extension, build_extension
 from tokext.stages.extend.multiword import with_phrases
 from tokext.stages.extend.pretokenizer import RUNTIME_WARNING, PatternDecision, choose_pattern
 from tokext.tokenizer.as_written import as_written
@@ -54,7 +54,6 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     return extend_from_counts(config, base, words, running_text, retention, folder, started)
 
 
-@paused_gc()
 def extend_from_counts(
     config: ExtendConfig,
     base: LoadedTokenizer,
@@ -65,33 +64,63 @@ def extend_from_counts(
     started: float,
 ) -> ExtendedTokenizer:
     """`running_text` is needed only for multiword tokens."""
-    language = config.target_language(config.language)
-    language.warn_if_foreign(words.counts)
-
-    def survives_loading(bpe: Bpe) -> bool:
-        model_config = read_model_config(config.model_id, config.revision)
-        return model_config is None or loader_keeps_settings(bpe, model_config, config.trust_remote_code)
-
-    written, restored = as_written(base, config.model_id, config.revision)
-    patterned, pattern = choose_pattern(written, words, language, config.pretokenizer, survives_loading)
-    phrasal = None
-    if config.multiword_budget:
-        phrasal = with_phrases(patterned, language, config.multiword_max_words, survives_loading)
-    extension = build_extension(patterned, phrasal, words, running_text, language, config)
-    train_sec = time.perf_counter() - started - extension.splice_sec
-    with staged_folder(folder, _KIND) as staging:
-        # First, so that the checks judge the tokenizer as it comes back from its files.
-        save_tokenizer(extension.bpe, base, staging, config.trust_remote_code)
-        _check_ranks(extension)
-        _check_round_trip(written, extension.bpe, words)
-        if extension.remap:
-            _write_removals(base.bpe, extension.remap, staging)
-        loading = {"fix_mistral_regex": base.fix_mistral_regex, "restored_settings": restored}
-        summary = _summarize(config, base.bpe, extension, pattern, words, retention) | loading | {"output": str(folder)}
-        total = time.perf_counter() - started
-        timings = {"train": round(train_sec, 3), "build": round(total - train_sec, 3), "total": round(total, 3)}
-        write_json(staging / SUMMARY, redact_values({**summary, "timings_sec": timings}))
+    Extender(config, base, words, running_text, retention).write(folder, started)
     return ExtendedTokenizer(folder)
+
+
+class Extender:
+    """Writes tokenizers that differ in method, budget or multiword share. It trains once for each base vocabulary."""
+
+    @paused_gc()
+    def __init__(
+        self,
+        config: ExtendConfig,
+        base: LoadedTokenizer,
+        words: WordCounts,
+        running_text: list[str],
+        retention: Documents,
+    ) -> None:
+        self._config, self._base, self._words = config, base, words
+        self._running_text, self._retention = running_text, retention
+        self._language = config.target_language(config.language)
+        self._language.warn_if_foreign(words.counts)
+        self._written, self._restored = as_written(base, config.model_id, config.revision)
+        self._patterned, self._pattern = choose_pattern(
+            self._written, words, self._language, config.pretokenizer, self._survives_loading
+        )
+        self._candidates: dict[bool, Candidates] = {}
+
+    @paused_gc()
+    def write(self, folder: Path, started: float, **changes: Any) -> Extension:
+        """`changes` may set `method`, `extension_size` and `multiword_fraction`."""
+        config, base, words = self._config.model_copy(update=changes), self._base, self._words
+        extension = self._build(config)
+        train_sec = time.perf_counter() - started - extension.splice_sec
+        with staged_folder(folder, _KIND) as staging:
+            # First, so that the checks judge the tokenizer as it comes back from its files.
+            save_tokenizer(extension.bpe, base, staging, config.trust_remote_code)
+            _check_ranks(extension)
+            _check_round_trip(self._written, extension.bpe, words)
+            if extension.remap:
+                _write_removals(base.bpe, extension.remap, staging)
+            summary = _summarize(config, base.bpe, extension, self._pattern, words, self._retention)
+            summary |= {"fix_mistral_regex": base.fix_mistral_regex, "restored_settings": self._restored}
+            total = time.perf_counter() - started
+            timings = {"train": round(train_sec, 3), "build": round(total - train_sec, 3), "total": round(total, 3)}
+            write_json(staging / SUMMARY, redact_values({**summary, "output": str(folder), "timings_sec": timings}))
+        return extension
+
+    def _build(self, config: ExtendConfig) -> Extension:
+        language, phrasal = self._language, None
+        if config.multiword_budget:
+            phrasal = with_phrases(self._patterned, language, config.multiword_max_words, self._survives_loading)
+        if (prunes := config.method == "replace") not in self._candidates:
+            self._candidates[prunes] = Candidates(self._patterned, self._words, language, config)
+        return build_extension(self._candidates[prunes], phrasal, self._running_text, language, config)
+
+    def _survives_loading(self, bpe: Bpe) -> bool:
+        model_config = read_model_config(self._config.model_id, self._config.revision)
+        return model_config is None or loader_keeps_settings(bpe, model_config, self._config.trust_remote_code)
 
 
 def _summarize(

@@ -1,10 +1,11 @@
 """From a base and word counts to an extended tokenizer, in memory."""
 
+import copy
 import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, tee
 
 from tokext.artifacts import IdRemap, WordCounts
 from tokext.config.extend import ExtendConfig
@@ -49,26 +50,45 @@ class Extension:
         return len(self.bpe) - before
 
 
+class Candidates:
+    """One training, to be read any number of times. It never learns the budget, so a smaller one reads a prefix."""
+
+    def __init__(self, base: Bpe, words: WordCounts, language: Language, config: ExtendConfig) -> None:
+        self.remap: IdRemap | None
+        self.start, self.remap = prune(base, language) if config.method == "replace" else (base, None)
+        allowed = language.owns if config.target_script_only else None
+        training = train(self.start, words, allowed, config.corpus.min_frequency)
+        self.word_floor: float = training.pre_tokens / words.stats["words"]
+        # These two are never advanced, so a copy of one starts at the first candidate.
+        self._tokens, to_decode = tee(training.candidates)
+        (self._surfaces,) = tee(usable_surfaces(base, to_decode), 1)
+
+    def tokens(self) -> Iterator[str]:
+        return copy.copy(self._tokens)
+
+    def surfaces(self) -> Iterator[str]:
+        return copy.copy(self._surfaces)
+
+
 def build_extension(
-    base: Bpe, phrasal: Bpe | None, words: WordCounts, running_text: list[str], language: Language, config: ExtendConfig
+    candidates: Candidates, phrasal: Bpe | None, running_text: list[str], language: Language, config: ExtendConfig
 ) -> Extension:
     """`phrasal` is the base with the pattern for multiword tokens, if some of the budget is for them."""
     budget, min_frequency = config.extension_size, config.corpus.min_frequency
-    result = Extension(*prune(base, language)) if config.method == "replace" else Extension(base, None)
-    training = train(result.bpe, words, language.owns if config.target_script_only else None, min_frequency)
-    result.word_floor = training.pre_tokens / words.stats["words"]
+    result, tokens = Extension(candidates.start, candidates.remap), candidates.tokens()
+    result.word_floor = candidates.word_floor
     if config.method == "expand":
-        result.grow(usable_surfaces(base, training.candidates), budget, literal=True)
+        result.grow(candidates.surfaces(), budget, literal=True)
     elif phrasal:
-        result.grow(training.candidates, budget - config.multiword_budget)
+        result.grow(tokens, budget - config.multiword_budget)
         result.bpe = result.bpe.with_settings(pre_tokenizer=phrasal.settings["pre_tokenizer"])
         phrases = learn_phrases(result.bpe, running_text, language, config.multiword_max_words, min_frequency)
         result.multiword_tokens = result.grow(phrases, budget)
         if result.multiword_tokens < config.multiword_budget:
             logger.warning("The corpus supplies only %s multiword tokens.", f"{result.multiword_tokens:,}")
-        result.grow(training.candidates, budget)
+        result.grow(tokens, budget)
     else:
-        result.grow(training.candidates, budget)
+        result.grow(tokens, budget)
     if not result.tokens_spliced:
         raise TokextError(
             "no_tokens_spliced",

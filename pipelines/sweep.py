@@ -1,0 +1,93 @@
+"""From a base and a corpus to a recommended method, budget and engine."""
+
+from pathlib import Path
+from typing import Any
+
+from zenml.enums import ExecutionMode
+from zenml.models import PipelineRunResponse
+
+from tokext.config.sweep import Arm, SweepConfig
+from tokext.materializers.sources import pin_source
+from tokext.pipelines.counting import count
+from tokext.pipelines.launch import TokextPipeline, check_inputs
+from tokext.steps.arms import build_arms, cap_corpus, choose_arm, measure_base, score_blocks, verify_tokenizer
+from tokext.steps.build import init_embeddings, verify_checkpoint
+from tokext.steps.inputs import read_documents, sample_running_text
+from tokext.steps.sweep_tracking import conclude_sweep, open_sweep, read_other_corpus
+from tokext.sweep.artifacts import SweepReport
+from tokext.sweep.output import write_output
+
+
+@pin_source
+def wire(**parameters: Any) -> None:
+    config = SweepConfig.parse(parameters)
+    check_inputs(config, *config.other_corpora.values())
+    keys = {key: value for key, value in config.as_configured().items() if key not in ("cluster", "output_dir")}
+
+    base, corpus, retention_source, eval_source = open_sweep(keys)
+    retention_text = read_documents(retention_source, id="read_retention_corpus")
+    given_text = read_documents(eval_source, id="read_eval_corpus") if config.eval_corpus else None
+    other_texts = [
+        read_other_corpus(block.as_configured(), id=f"read_other_corpus_{index}", after="open_sweep")
+        for index, block in enumerate(config.other_corpora.values())
+    ]
+    word_counts, eval_text = count(config, corpus, given_text)
+    texts = [eval_text, retention_text, *other_texts], list(config.other_corpora)
+
+    built: list[Any] = []
+    for size in dict.fromkeys(arm.corpus_size for arm in config.arms):
+        arms = [arm for arm in config.arms if arm.corpus_size == size]
+        source, counts, held_out, suffix = corpus, word_counts, eval_text, f"_{size}" if size else ""
+        if size:
+            # What this part holds out includes all of `eval_text` that it has, so none of that is trained on.
+            source = cap_corpus(corpus, size, id=f"cap_corpus{suffix}")
+            counts, held_out = count(config, source, given_text, suffix)
+        running_text = None
+        if any(arm.multiword_fraction for arm in arms):
+            chars = config.extend.multiword_sample_chars
+            running_text = sample_running_text(source, held_out, chars, id=f"sample_running_text{suffix}")
+        for group in _sharing_a_training(arms):
+            run_keys = config.run_keys(group[0])
+            extend = run_keys["extend"] | {"language": config.language, "corpus": run_keys["corpus"]}
+            members = [arm.model_dump() for arm in group]
+            built.append(build_arms(base, counts, *texts, extend, members, running_text, id=f"build_arms_{len(built)}"))
+    folders, measurements = map(list, zip(*built, strict=True))
+
+    base_measurement = measure_base(base, *texts)
+    choice, tokenizer = choose_arm(keys, base_measurement, measurements, folders)
+    if config.engines:
+        verifications, scores = _try_engines(config, base, tokenizer, eval_text, retention_text)
+    else:
+        verifications, scores = [verify_tokenizer(base, tokenizer, retention_text)], None
+    conclude_sweep(keys, base, corpus, base_measurement, measurements, choice, verifications, scores)
+
+
+def _sharing_a_training(arms: list[Arm]) -> list[list[Arm]]:
+    """`add` and `expand` continue from the base's vocabulary, and `replace` from a pruned one."""
+    groups = ([arm for arm in arms if (arm.method == "replace") == prunes] for prunes in (False, True))
+    return [group for group in groups if group]
+
+
+def _try_engines(config: SweepConfig, base: Any, tokenizer: Any, *texts: Any) -> tuple[list[Any], list[Any]]:
+    """The steps have the ids of a single run's, so that they get the same pods."""
+    scoring, verifications, scores = config.eval_init.as_configured(), [], []
+    for index, engine in enumerate(config.engines):
+        checkpoint = init_embeddings(base, tokenizer, engine.as_configured(), id=f"init_embeddings_{index}")
+        verified = f"verify_checkpoint_{index}"
+        verifications.append(verify_checkpoint(base, checkpoint, texts[1], engine.pad_to_multiple_of, id=verified))
+        scores.append(score_blocks(base, *texts, scoring, checkpoint, id=f"score_checkpoint_{index}", after=verified))
+    return verifications, [score_blocks(base, *texts, scoring, id="score_base", after="verify_checkpoint_0"), *scores]
+
+
+def export(config: SweepConfig, run: PipelineRunResponse) -> tuple[SweepReport, Path]:
+    """Fill `output_dir`. No step can, since on a cluster it is on another machine."""
+    report: SweepReport = run.steps["conclude_sweep"].output.load()
+    steps = [step for name, step in run.steps.items() if name.startswith("build_arms")]
+    return report, write_output(config, report, (step.regular_outputs["tokenizers"].load() for step in steps))
+
+
+class SweepPipeline(TokextPipeline):
+    config_type = SweepConfig
+
+
+sweep = SweepPipeline(name="sweep", entrypoint=wire, execution_mode=ExecutionMode.FAIL_FAST)

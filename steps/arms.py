@@ -1,0 +1,88 @@
+"""The cached steps of a sweep. `texts` are the target text, the retention text, and the others that `names` gives."""
+
+from typing import Annotated
+
+from zenml import get_step_context
+
+from tokext.artifacts import Checkpoint, CheckReport, Documents, ExtendedTokenizer, Fingerprint, WordCounts
+from tokext.config.corpus import CorpusConfig
+from tokext.config.eval_init import ScoringOptions
+from tokext.config.extend import ExtendConfig
+from tokext.config.sweep import RETENTION, TARGET, Arm, SweepConfig
+from tokext.config.verify import VerifyConfig
+from tokext.corpus.fingerprint import fingerprint
+from tokext.materializers.sweeps import ArmFoldersMaterializer
+from tokext.outputs import write_manifest
+from tokext.steps.definition import Keys, cached_step
+from tokext.sweep import engines, recommend
+from tokext.sweep.artifacts import ArmFolders, ArmMeasurements, BaseMeasurement, BlockScores, Choice
+from tokext.tokenizer.load import load_tokenizer
+
+
+@cached_step
+def cap_corpus(source: Fingerprint, samples: int) -> Annotated[Fingerprint, "corpus_source"]:
+    capped = CorpusConfig.parse(source.pinned | {"samples": samples, "num_docs": None})
+    found = fingerprint(capped, dict(enumerate(source.checksums)))
+    return Fingerprint(digest=found.digest, pinned=found.pinned.as_configured(), checksums=found.checksums)
+
+
+@cached_step
+def measure_base(base: Fingerprint, texts: list[Documents], names: list[str]) -> Annotated[BaseMeasurement, "base"]:
+    from tokext.checkpoint.size import model_size
+    from tokext.sweep import arms
+
+    return arms.measure_base(load_tokenizer(**base.pinned).bpe, _named(texts, names), model_size(**base.pinned))
+
+
+@cached_step
+def build_arms(
+    base: Fingerprint,
+    word_counts: WordCounts,
+    texts: list[Documents],
+    names: list[str],
+    keys: Keys,
+    group: list[Keys],
+    running_text: Documents | None = None,
+) -> tuple[Annotated[ArmFolders, "tokenizers"], Annotated[ArmMeasurements, "measurements"]]:
+    from tokext.stages.extend import Extender
+    from tokext.sweep import arms
+
+    config, named = ExtendConfig.parse(keys | base.pinned), _named(texts, names)
+    phrases_from = running_text.texts if running_text else []
+    extender = Extender(config, load_tokenizer(**base.pinned), word_counts, phrases_from, named[RETENTION])
+    folder = ArmFoldersMaterializer(get_step_context().get_output_artifact_uri("tokenizers")).local_folder()
+    measurements = arms.build_arms(extender, [Arm.parse(arm) for arm in group], named, folder)
+    write_manifest(folder, "arms")
+    return ArmFolders(folder), measurements
+
+
+@cached_step
+def choose_arm(
+    keys: Keys, base: BaseMeasurement, measurements: list[ArmMeasurements], folders: list[ArmFolders]
+) -> tuple[Annotated[Choice, "choice"], Annotated[ExtendedTokenizer, "tokenizer"]]:
+    choice = recommend.choose_arm(SweepConfig.parse(keys), base, [arm for each in measurements for arm in each.arms])
+    return choice, ExtendedTokenizer(next(path for each in folders if (path := each.path / choice.arm).is_dir()))
+
+
+@cached_step
+def verify_tokenizer(
+    base: Fingerprint, tokenizer: ExtendedTokenizer, retention_text: Documents
+) -> Annotated[CheckReport, "verification"]:
+    from tokext.stages.verify import audit
+
+    keys = base.pinned | {"path": tokenizer.path}
+    keys["base"] = keys.pop("model_id")
+    return audit(VerifyConfig.parse(keys), retention_text)
+
+
+@cached_step
+def score_blocks(
+    base: Fingerprint, target: Documents, retention: Documents, keys: Keys, checkpoint: Checkpoint | None = None
+) -> Annotated[BlockScores, "scores"]:
+    """Of the checkpoint, or else of the base."""
+    model = base.pinned | ({"model_id": str(checkpoint.path), "revision": None} if checkpoint else {})
+    return engines.score_blocks(model, {TARGET: target, RETENTION: retention}, ScoringOptions.parse(keys))
+
+
+def _named(texts: list[Documents], names: list[str]) -> dict[str, Documents]:
+    return dict(zip([TARGET, RETENTION, *names], texts, strict=True))

@@ -1,0 +1,63 @@
+"""The uncached steps of a sweep: those that look at its inputs afresh, and the one that tells MLflow."""
+
+from typing import Annotated
+
+from zenml import get_step_context
+from zenml.client import Client
+
+from tokext.artifacts import CheckReport, Documents, Fingerprint
+from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
+from tokext.config.sweep import SweepConfig
+from tokext.corpus.reader import Corpus
+from tokext.registry.store import connect
+from tokext.registry.sweeps import log_sweep
+from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
+from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
+from tokext.steps.tracking import lineage_of, start_tracking
+from tokext.sweep.artifacts import ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport
+from tokext.sweep.conclusion import conclude
+from tokext.sweep.output import sweep_files
+
+
+@uncached_step
+def open_sweep(
+    keys: Keys,
+) -> tuple[
+    Annotated[Fingerprint, "base_model"],
+    Annotated[Fingerprint, "corpus_source"],
+    Annotated[Fingerprint, "retention_source"],
+    Annotated[Fingerprint, "eval_source"],
+]:
+    config = SweepConfig.parse(keys)
+    start_tracking(config)
+    corpus = fingerprint_corpus(config.corpus)
+    evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
+    return fingerprint_model(config), corpus, fingerprint_corpus(config.retention_corpus), evaluation
+
+
+@uncached_step
+def read_other_corpus(keys: Keys) -> Annotated[Documents, "documents"]:
+    """Later steps are cached by the text itself."""
+    return Documents(list(Corpus(CorpusConfig.parse(keys), SCORING_DOC_CAP)), keys)
+
+
+@uncached_step
+def conclude_sweep(
+    keys: Keys,
+    base: Fingerprint,
+    corpus: Fingerprint,
+    base_measurement: BaseMeasurement,
+    measurements: list[ArmMeasurements],
+    choice: Choice,
+    verifications: list[CheckReport],
+    scores: list[BlockScores] | None = None,
+) -> Annotated[SweepReport, "sweep_report"]:
+    run = Client().get_pipeline_run(get_step_context().pipeline_run.id)
+    run_id = str(run.run_metadata[MLFLOW_RUN_KEY])
+    arms, lineage = [arm for each in measurements for arm in each.arms], lineage_of(run, base, corpus)
+    lineage[MLFLOW_RUN_KEY] = run_id
+    report = conclude(SweepConfig.parse(keys), base_measurement, arms, choice, verifications, scores or [], lineage)
+    with connect() as client:
+        log_sweep(client, run_id, report, sweep_files(report))
+        client.set_terminated(run_id)
+    return report

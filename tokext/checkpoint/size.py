@@ -1,0 +1,49 @@
+"""Counting a model's parameters from its config, with no weights."""
+
+import re
+import tempfile
+from pathlib import Path
+
+from tokext.artifacts import ModelSize
+from tokext.checkpoint.configs import CONFIG, OTHER_MODALITY, Json, entries
+from tokext.checkpoint.skeleton import build_skeleton
+from tokext.hub import local_folder, read_model_config
+from tokext.outputs import write_json
+
+_ROUTED_EXPERT = re.compile(r"\.experts\.")
+_EXPERT_COUNT_KEYS = ("n_routed_experts", "num_local_experts", "num_experts")
+
+
+def model_size(model_id: str, revision: str | None, trust_remote_code: bool) -> ModelSize | None:
+    """None for a bare tokenizer, and for an architecture that can't be built here."""
+    if (config := read_model_config(model_id, revision)) is None:
+        return None
+    with tempfile.TemporaryDirectory() as scratch:
+        write_json(Path(scratch) / CONFIG, config)
+        skeleton = build_skeleton(local_folder(model_id, revision) or Path(scratch), trust_remote_code)
+    if skeleton is None:
+        return None
+    rows, width = skeleton.tensors[skeleton.output_name].shape
+    parameters = dict(skeleton.model.named_parameters())  # a tied matrix is listed once
+    tables = {name for name, tensor in parameters.items() if tensor.shape[:1] == (rows,)}
+    active = _share_of_experts(config)
+    body = sum(
+        tensor.numel() * (active if _ROUTED_EXPERT.search(name) else 1)
+        for name, tensor in parameters.items()
+        if name not in tables and not OTHER_MODALITY.search(name)
+    )
+    return ModelSize(
+        parameters=sum(tensor.numel() for tensor in parameters.values()),
+        rows=rows,
+        width=width,
+        row_parameters=sum(parameters[name].numel() for name in tables) // rows,
+        tied=skeleton.tensors[skeleton.input_name] is skeleton.tensors[skeleton.output_name],
+        body_parameters=round(body),
+        bytes_per_parameter=2 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 4,
+    )
+
+
+def _share_of_experts(config: Json) -> float:
+    numbers = {path[-1]: value for path, value in entries(config) if isinstance(value, int) and value > 0}
+    total = next((numbers[key] for key in _EXPERT_COUNT_KEYS if key in numbers), None)
+    return numbers.get("num_experts_per_tok", total) / total if total else 1

@@ -1,0 +1,147 @@
+"""Keys of `tokext sweep`: those of the pipeline, and the lists of what to compare."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from tokext.config.base import Config
+from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
+from tokext.config.extend import ExtendOptions
+from tokext.config.init_embeddings import InitOptions
+from tokext.config.pipeline import PipelineConfig
+from tokext.errors import TokextError
+from tokext.nested import flatten
+from tokext.redact import redact
+
+Method = Literal["add", "replace", "expand"]
+METHODS: tuple[Method, ...] = ("add", "replace", "expand")
+"""From the least to the most that they ask of the model's users."""
+TARGET, RETENTION = "target", "retention"
+
+_AXES = {"methods": "method", "extension_sizes": "extension_size", "multiword_fractions": "multiword_fraction"}
+_DEMO_SIZES = [100, 200, 400]
+
+
+class Arm(Config):
+    """One tokenizer to build."""
+
+    method: Method
+    extension_size: int
+    multiword_fraction: float = 0
+    corpus_size: int | None = None
+
+    @property
+    def family(self) -> str:
+        """What the arms on one budget curve share."""
+        return self.method + (f"-multiword{self.multiword_fraction}" if self.multiword_fraction else "")
+
+    @property
+    def name(self) -> str:
+        return f"{self.family}-{self.extension_size}" + (f"-docs{self.corpus_size}" if self.corpus_size else "")
+
+    @property
+    def extend_keys(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"corpus_size"})
+
+
+class SweepConfig(PipelineConfig):
+    methods: list[Method] = Field(list(METHODS), min_length=1, description="Unset: `extend.method`, else all three.")
+    extension_sizes: list[PositiveInt] = Field(
+        [15_000, 30_000, 45_000], min_length=1, description="The budgets. Unset: `extend.extension_size`, if set."
+    )
+    multiword_fractions: list[Annotated[float, Field(ge=0, lt=1)]] = Field(
+        [0], min_length=1, description="For `add` and `replace`. Unset: `extend.multiword_fraction`."
+    )
+    corpus_sizes: list[PositiveInt] = Field([], description="Smaller values of `corpus.samples`, to see saturation.")
+    engines: list[InitOptions] = Field(
+        [], description="Each is a method's name, or keys that beat those of `init_embeddings`. None: no weights load."
+    )
+    other_corpora: dict[str, CorpusConfig] = Field(
+        {}, description="By name, a corpus block for each further language whose tokens are counted."
+    )
+    min_budget_gain: float = Field(
+        0.02, ge=0, description="The share of tokens that each further 10,000 ids must save."
+    )
+    min_method_gain: float = Field(0.01, ge=0, description="The share of tokens to save over the plainest method.")
+    output_dir: str = Field("output/sweep", min_length=1, description="Where the report and the tokenizers go.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _demo_without_a_corpus(cls, data: Any) -> Any:
+        """Takes the place of the pipeline's, whose one budget would leave nothing to compare."""
+        if not isinstance(data, Mapping):
+            return data
+        extend = data["extend"] if isinstance(data.get("extend"), Mapping) else {}
+        single = {axis: [extend[key]] for axis, key in _AXES.items() if extend.get(key) is not None}
+        data = single | {key: value for key, value in data.items() if value is not None or key not in _AXES}
+        if "corpus" in data or data.get("language") not in (None, "hindi"):
+            return data
+        return {"extension_sizes": _DEMO_SIZES, **data, "language": "hindi", "corpus": {"path": "sample:hindi"}}
+
+    @field_validator(*_AXES, "corpus_sizes", mode="before")
+    @classmethod
+    def _one_is_a_list(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | int | float) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_engines(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or not data.get("engines"):
+            return data
+        listed = data["engines"] if isinstance(data["engines"], list | tuple) else [data["engines"]]
+        blocks = [{"method": engine} if isinstance(engine, str) else engine for engine in listed]
+        return {**data, "engines": [_merged(data.get("init_embeddings") or {}, block) for block in blocks]}
+
+    @model_validator(mode="after")
+    def _check_lists(self) -> Self:
+        for arm in self.arms:
+            ExtendOptions.parse(self.extend.as_configured() | arm.extend_keys)
+        if 0 < (cap := self.corpus.doc_cap(TRAINING_DOC_CAP)) <= max(self.corpus_sizes, default=0):
+            cause = f"`corpus_sizes` reaches the {cap:,} documents that `corpus.samples` allows"
+            raise TokextError("invalid_value", cause, "List only smaller sizes: the whole corpus is always tried.")
+        for name in self.other_corpora:
+            if name in (TARGET, RETENTION) or not (name.isascii() and name.replace("-", "_").isidentifier()):
+                remedy = f"Use ASCII letters, digits, `_` and `-`, and neither `{TARGET}` nor `{RETENTION}`."
+                raise TokextError("invalid_value", f"`{name}` can't name one of `other_corpora`", remedy)
+        if len({engine.model_dump_json() for engine in self.engines}) < len(self.engines):
+            raise TokextError("invalid_value", "two of `engines` are the same", "Remove one.")
+        return self
+
+    @property
+    def arms(self) -> list[Arm]:
+        """The plainest first. Only the first curve is drawn again on the smaller corpora."""
+        arms = [
+            Arm(method=method, extension_size=size, multiword_fraction=fraction)
+            for method in sorted(set(self.methods), key=METHODS.index)
+            for fraction in ([0] if method == "expand" else sorted(set(self.multiword_fractions)))
+            for size in sorted(set(self.extension_sizes))
+        ]
+        plainest = [arm for arm in arms if arm.family == arms[0].family]
+        sizes = sorted(set(self.corpus_sizes))
+        return arms + [arm.model_copy(update={"corpus_size": size}) for size in sizes for arm in plainest]
+
+    @property
+    def engine_names(self) -> list[str]:
+        """Each one's method, with the keys that tell it from the others of that method."""
+        keys = [dict(flatten(engine.as_configured())) | {"method": engine.method} for engine in self.engines]
+        names = []
+        for own in keys:
+            alike = [other for other in keys if other["method"] == own["method"]]
+            telling = [f"{key}={value}" for key, value in own.items() if any(each.get(key) != value for each in alike)]
+            names.append(redact(" ".join([own["method"], *telling])))
+        return names
+
+    def run_keys(self, arm: Arm, engine: InitOptions | None = None) -> dict[str, Any]:
+        """The keys with which `tokext run` builds `arm`."""
+        keys = {key: value for key, value in self.as_configured().items() if key in PipelineConfig.model_fields}
+        keys["extend"] = self.extend.as_configured() | arm.extend_keys
+        if arm.corpus_size:
+            keys["corpus"] |= {"samples": arm.corpus_size, "num_docs": None}
+        return keys | ({"init_embeddings": engine.as_configured()} if engine else {})
+
+
+def _merged(shared: Any, own: Any) -> Any:
+    if not (isinstance(shared, Mapping) and isinstance(own, Mapping)):
+        return own
+    return {**shared, **{key: _merged(shared.get(key), value) for key, value in own.items()}}

@@ -1,0 +1,20 @@
+"""What a run's user should know about its tokenizer, although no gate judges it."""
+
+from typing import Any
+
+from tokext.config.pipeline import PipelineConfig
+
+
+def notes_on(config: PipelineConfig, summary: dict[str, Any]) -> list[str]:
+    warnings = [summary["pretokenizer"]["runtime_warning"]]
+    if overlap := summary["corpus_stats"]["eval_docs_in_training"]:
+        total = summary["corpus_stats"]["eval_docs"]
+        warnings.append(f"{overlap} of {total} evaluation documents are also training text, which flatters fertility.")
+    if dropped := summary["corpus_stats"]["words_dropped_by_cap"]:
+        warnings.append(
+            f"`max_distinct_words` was hit and {dropped:,} occurrences were dropped, so the tokenizer depends on "
+            "`count_shards` and on the order of the documents."
+        )
+    if config.learns_from_a_sample:
+        warnings.append("This run learned from the small bundled sample. Set `corpus` before you train on the result.")
+    return [warning for warning in warnings if warning]

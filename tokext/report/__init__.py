@@ -1,0 +1,3 @@
+"""`report.html`: one self-contained page for a run or a sweep."""
+
+REPORT = "report.html"

@@ -1,0 +1,96 @@
+"""A sweep's curves, as inline SVG."""
+
+import io
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from tokext.report.wording import METRIC_NAMES
+from tokext.sweep.artifacts import ArmResult, SweepReport
+
+# `add` and `replace` nearly coincide, so the lines differ in more than colour.
+_LINES: list[dict[str, Any]] = [
+    {"color": "#0072b2", "marker": "o", "linestyle": "-", "markersize": 7},
+    {"color": "#e69f00", "marker": "x", "linestyle": (0, (3, 4)), "markersize": 7},
+    {"color": "#009e73", "marker": "s", "linestyle": "-", "markersize": 5},
+    {"color": "#cc79a7", "marker": "+", "linestyle": (0, (3, 4)), "markersize": 8},
+    {"color": "#d55e00", "marker": "^", "linestyle": "-", "markersize": 6},
+    {"color": "#56b4e9", "marker": "v", "linestyle": ":", "markersize": 6},
+    {"color": "#555555", "marker": "D", "linestyle": "-.", "markersize": 4},
+]
+_STYLE: dict[Any, Any] = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "tokext",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#999999",
+    "axes.grid": True,
+    "axes.titlesize": 10,
+    "grid.color": "#eeeeee",
+    "legend.frameon": False,
+}
+
+
+def budget_chart(report: SweepReport) -> Markup:
+    metric, arms = report.headline_metric, [each for each in report.arms if not each.arm.corpus_size]
+
+    def draw(figure: Figure) -> None:
+        whole, close = figure.subplots(1, 2)
+        for family, line in zip(dict.fromkeys(each.arm.family for each in arms), cycle(_LINES)):
+            x, y = _points([each for each in arms if each.arm.family == family], "tokens_spliced", metric)
+            whole.plot([0, *x], [report.base[metric], *y], markevery=slice(1, None), **line)
+            close.plot(x, y, label=family, **line)
+        whole.plot([0], [report.base[metric]], "o", color="#444444")
+        whole.annotate("base", (0, report.base[metric]), (8, -3), textcoords="offset points")
+        for axes, title in ((whole, "From the base"), (close, "The arms alone")):
+            point = _points([report.chosen], "tokens_spliced", metric)
+            axes.plot(*point, "o", markersize=16, fillstyle="none", color="#222222", label="recommended")
+            _label(axes, "New tokens", metric, title)
+        close.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+    return _svg(draw)
+
+
+def corpus_chart(report: SweepReport) -> Markup:
+    arms = [each for each in report.arms if each.arm.family == report.arms[0].arm.family]
+
+    def draw(figure: Figure) -> None:
+        axes = figure.subplots()
+        for size, line in zip(dict.fromkeys(each.arm.extension_size for each in arms), cycle(_LINES)):
+            curve = sorted((each for each in arms if each.arm.extension_size == size), key=lambda e: e.training_docs)
+            label = f"{arms[0].arm.family}, {size:,}"
+            axes.plot(*_points(curve, "training_docs", report.headline_metric), label=label, **line)
+        if flagged := [each for each in arms if each.flag]:
+            points = _points(flagged, "training_docs", report.headline_metric)
+            axes.plot(*points, "s", markersize=14, fillstyle="none", color="#b42318", label="short of its budget")
+        _label(axes, "Training documents", report.headline_metric, "")
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+
+    return _svg(draw)
+
+
+def _points(arms: Sequence[ArmResult], x: str, y: str) -> tuple[list[float], list[float]]:
+    return [getattr(each, x) for each in arms], [getattr(each, y) for each in arms]
+
+
+def _label(axes: Axes, x: str, metric: str, title: str) -> None:
+    axes.set(xlabel=x, ylabel=METRIC_NAMES[metric], title=title)
+    axes.margins(0.08)
+    axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 1.5, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+
+
+def _svg(draw: Callable[[Figure], None]) -> Markup:
+    """Safe as markup, since the only text in a chart is ours."""
+    with matplotlib.rc_context(_STYLE), io.StringIO() as file:
+        figure = Figure(figsize=(10, 3.2), layout="constrained")
+        draw(figure)
+        figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+        return Markup(file.getvalue()[file.getvalue().index("<svg") :])

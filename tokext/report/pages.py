@@ -1,0 +1,36 @@
+"""Filling the templates. Jinja escapes every value, so a corpus's text stays text."""
+
+from functools import cache
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tokext.artifacts import RunReport
+from tokext.outputs import FORMAT_VERSION
+from tokext.report import text, wording
+from tokext.sweep.artifacts import SweepReport
+
+
+def run_page(report: RunReport) -> str:
+    return _templates().get_template("run.html").render(report=report, details=report.details)
+
+
+def sweep_page(report: SweepReport) -> str:
+    from tokext.report import charts  # matplotlib takes a second, which a single run needn't pay
+
+    keys = yaml.safe_dump({"parameters": report.recommended}, sort_keys=False, allow_unicode=True)
+    return _templates().get_template("sweep.html").render(report=report, charts=charts, recommended=keys)
+
+
+@cache
+def _templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("tokext.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(text=text, wording=wording, format_version=FORMAT_VERSION)
+    environment.filters["as"] = format
+    return environment

@@ -1,0 +1,1 @@
+"""Comparing methods, budgets and engines, and recommending one."""

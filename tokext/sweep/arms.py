@@ -1,0 +1,50 @@
+"""Building and measuring the arms."""
+
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tokext.artifacts import Documents, ExtendedTokenizer, ModelSize
+from tokext.config.sweep import TARGET, Arm
+from tokext.stages.evaluate import headline_metric
+from tokext.stages.extend import Extender
+from tokext.sweep.artifacts import ArmMeasurement, ArmMeasurements, BaseMeasurement, Measurement
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.usage import ChunkedDocuments, describe_use
+
+logger = logging.getLogger(__name__)
+
+
+def measure_base(base: Bpe, texts: Mapping[str, Documents], size: ModelSize | None) -> BaseMeasurement:
+    target = texts[TARGET].texts
+    return BaseMeasurement(
+        measurement=_measure(base, _chunked(texts), new_tokens=0),
+        words=sum(len(text.split()) for text in target),
+        chars=sum(map(len, target)),
+        headline_metric=headline_metric(target),
+        model_size=size,
+    )
+
+
+def build_arms(
+    extender: Extender, arms: Sequence[Arm], texts: Mapping[str, Documents], folder: Path
+) -> ArmMeasurements:
+    chunked, results = _chunked(texts), []
+    for arm in arms:
+        logger.info("Building %s.", arm.name)
+        extension = extender.write(folder / arm.name, time.perf_counter(), **arm.extend_keys)
+        measurement = _measure(extension.bpe, chunked, extension.tokens_spliced)
+        summary = ExtendedTokenizer(folder / arm.name).summary
+        results.append(ArmMeasurement(arm=arm, summary=summary, measurement=measurement))
+    return ArmMeasurements(arms=results)
+
+
+def _chunked(texts: Mapping[str, Documents]) -> dict[str, ChunkedDocuments]:
+    return {name: ChunkedDocuments(documents.texts) for name, documents in texts.items()}
+
+
+def _measure(bpe: Bpe, texts: Mapping[str, ChunkedDocuments], new_tokens: int) -> Measurement:
+    counts = {name: documents.count(bpe) for name, documents in texts.items()}
+    use = describe_use(bpe, texts[TARGET].texts, counts[TARGET].by_id if new_tokens else None, new_tokens)
+    return Measurement(tokens={name: each.by_document.tolist() for name, each in counts.items()}, use=use)

@@ -1,0 +1,120 @@
+"""What the steps of a sweep hand on. ZenML stores these classes by import path, so they keep their names."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tokext.artifacts import CheckReport, ModelSize, Price, Record, Report, TokenUse
+from tokext.config.sweep import Arm
+
+RECOMMENDED = "recommended.yaml"
+
+
+@dataclass(frozen=True)
+class ArmFolders:
+    """A folder that holds a tokenizer's folder for each arm, under the arm's name."""
+
+    path: Path
+
+
+class Measurement(Record):
+    tokens: dict[str, list[int]]
+    """For each text, the tokens of each document."""
+    use: TokenUse
+
+
+class BaseMeasurement(Report):
+    measurement: Measurement
+    words: int
+    chars: int
+    headline_metric: Literal["fertility", "chars_per_token"]
+    model_size: ModelSize | None
+
+
+class ArmMeasurement(Record):
+    arm: Arm
+    summary: dict[str, Any]
+    measurement: Measurement
+
+
+class ArmMeasurements(Report):
+    arms: list[ArmMeasurement]
+
+
+class BlockScores(Report):
+    """A model's loss on blocks of documents, which a bootstrap can draw from."""
+
+    bits: dict[str, list[float]]
+    num_bytes: dict[str, list[int]]
+
+    def bpb(self, text: str) -> float:
+        return sum(self.bits[text]) / sum(self.num_bytes[text])
+
+
+class Change(Record):
+    """A relative difference, and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def is_tie(self) -> bool:
+        return self.low <= 0 <= self.high
+
+
+class ArmResult(Record):
+    name: str
+    arm: Arm
+    training_docs: int
+    tokens_spliced: int
+    vocab_size: int
+    tokens: int
+    fertility: float
+    chars_per_token: float
+    against_base: dict[str, Change]
+    """The change in tokens on each text."""
+    against_plainest: Change | None
+    """Against the first arm of the same budget; unset for that arm, and where `tokens_spliced` differs from its."""
+    flag: str | None
+    retention_lines_changed: int
+    unseen_share: float
+    price: Price | None
+
+
+class EngineResult(Record):
+    name: str
+    options: dict[str, Any]
+    metrics: dict[str, float]
+    against_best: Change | None
+    gates: CheckReport
+    verification: CheckReport
+
+
+class Choice(Report):
+    """The arms' figures, and the arm to build."""
+
+    arms: list[ArmResult]
+    arm: str
+    reasons: dict[str, str]
+
+
+class SweepReport(Choice):
+    model_id: str
+    language: str
+    headline_metric: Literal["fertility", "chars_per_token"]
+    base: dict[str, float]
+    engines: list[EngineResult]
+    engine: str | None
+    gates: CheckReport
+    verification: CheckReport
+    before: TokenUse
+    after: TokenUse
+    recommended: dict[str, Any]
+    """The keys for `tokext run`."""
+    warnings: list[str]
+    lineage: dict[str, str]
+
+    @property
+    def chosen(self) -> ArmResult:
+        return next(result for result in self.arms if result.name == self.arm)

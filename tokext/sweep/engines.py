@@ -1,0 +1,84 @@
+"""Scoring the engines' checkpoints, and choosing among them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tokext.artifacts import CheckReport, Documents
+from tokext.config.eval_init import ScoringOptions
+from tokext.config.sweep import RETENTION, TARGET, SweepConfig
+from tokext.gates import model_gates, verdict
+from tokext.redact import redact_values
+from tokext.sweep.artifacts import BlockScores, EngineResult
+from tokext.sweep.bootstrap import change
+
+# Windows are batched within a block, so a block for each of many documents would leave a GPU idle.
+_MAX_BLOCKS = 100
+
+
+def score_blocks(model: Mapping[str, Any], texts: Mapping[str, Documents], options: ScoringOptions) -> BlockScores:
+    from tokext.stages.eval_init import score_model
+
+    blocks = {name: _blocks(documents, options.max_docs) for name, documents in texts.items()}
+    named = {f"{name} {index}": block for name in texts for index, block in enumerate(blocks[name])}
+    reports = score_model(label="model", texts=named, options=options, **model)
+    results = {
+        name: [reports[f"{name} {index}"].results["model"] for index in range(len(blocks[name]))] for name in texts
+    }
+    return BlockScores(
+        bits={name: [each.loss * each.num_tokens / math.log(2) for each in results[name]] for name in texts},
+        num_bytes={name: [each.num_bytes for each in results[name]] for name in texts},
+    )
+
+
+def _blocks(documents: Documents, max_docs: int) -> list[Documents]:
+    texts = documents.texts[: max_docs if max_docs > 0 else None]
+    count = min(len(texts), _MAX_BLOCKS)
+    return [Documents(texts[index::count], documents.source) for index in range(count)]
+
+
+def choose_engine(
+    config: SweepConfig, base: BlockScores, scores: Sequence[BlockScores], verifications: Sequence[CheckReport]
+) -> tuple[list[EngineResult], EngineResult, str]:
+    """Of those that pass the gates, the first listed that ties with the lowest BPB. If none passes, of all."""
+    names, metrics = config.engine_names, [_metrics(base, each) for each in scores]
+    gates = [verdict(model_gates(config.gates, each)) for each in metrics]
+    eligible = [index for index, report in enumerate(gates) if report.passed] or list(range(len(scores)))
+    best = min(eligible, key=lambda index: scores[index].bpb(TARGET))
+    differences = [change(scores[best].bits[TARGET], each.bits[TARGET]) for each in scores]
+    chosen = next(index for index in eligible if differences[index].is_tie)
+    results = [
+        EngineResult(
+            name=names[index],
+            options=redact_values(engine.as_configured()),
+            metrics=metrics[index],
+            against_best=None if index == best else differences[index],
+            gates=gates[index],
+            verification=verifications[index],
+        )
+        for index, engine in enumerate(config.engines)
+    ]
+    return results, results[chosen], _reason(results, results[chosen], results[best])
+
+
+def _metrics(base: BlockScores, own: BlockScores) -> dict[str, float]:
+    metrics: dict[str, float] = {}
+    for text in (TARGET, RETENTION):
+        before, after = base.bpb(text), own.bpb(text)
+        metrics |= {f"base_{text}_bpb": before, f"{text}_bpb": after, f"{text}_bpb_ratio": after / before}
+    return metrics
+
+
+def _reason(results: Sequence[EngineResult], chosen: EngineResult, best: EngineResult) -> str:
+    figures = "{target_bpb:.3f} bits per byte, against the base's {base_target_bpb:.3f}".format_map(chosen.metrics)
+    sentences = [f"{chosen.name} has {figures}."]
+    for other in results:
+        if other is chosen:
+            continue
+        if chosen.gates.passed and not other.gates.passed:
+            sentences.append(f"{other.name} fails a gate.")
+        elif other.against_best and not other.against_best.is_tie:
+            sentences.append(f"{other.name} is {other.against_best.value:.1%} above {best.name}.")
+        else:
+            sentences.append(f"{other.name} ties, and is listed later.")
+    return " ".join(sentences if chosen.gates.passed else [*sentences, "No engine passes the gates."])

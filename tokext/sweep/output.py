@@ -1,0 +1,61 @@
+"""The files of a sweep."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tokext.artifacts import SUMMARY
+from tokext.config.sweep import SweepConfig
+from tokext.errors import TokextError
+from tokext.outputs import FORMAT_VERSION, check_replaceable, read_json, staged_folder, write_json
+from tokext.report import REPORT
+from tokext.sweep.artifacts import RECOMMENDED, ArmFolders, SweepReport
+
+ARMS = "arms"
+_KIND = "sweep"
+
+
+def sweep_files(report: SweepReport, **more_keys: Any) -> dict[str, str]:
+    from tokext.report.pages import sweep_page  # a config error needn't wait for the templates
+
+    keys = yaml.safe_dump({"parameters": _literal(report.recommended | more_keys)}, sort_keys=False, allow_unicode=True)
+    return {
+        REPORT: sweep_page(report),
+        RECOMMENDED: f"# format_version: {FORMAT_VERSION}\n# tokext run -c {RECOMMENDED}\n{keys}",
+        "sweep.json": json.dumps(report.model_dump(mode="json"), indent=2, ensure_ascii=False) + "\n",
+    }
+
+
+def _literal(value: Any) -> Any:
+    """Escapes what the config reader would take for an interpolation."""
+    if isinstance(value, dict):
+        return {key: _literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_literal, value))
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def check_output(config: SweepConfig) -> Path:
+    folder = Path(config.output_dir).expanduser().resolve()
+    check_replaceable(folder, _KIND)
+    if Path(config.model_id).expanduser().resolve().is_relative_to(folder):
+        raise TokextError("output_overlaps_input", f"{folder} holds the base", "Choose another `output_dir`.")
+    return folder
+
+
+def write_output(config: SweepConfig, report: SweepReport, groups: Iterable[ArmFolders]) -> Path:
+    folder = check_output(config)
+    # The steps never see the `cluster` block. Its `steps` name those of the sweep, which a run would refuse.
+    cluster = {key: value for key, value in config.cluster.as_configured().items() if key != "steps"}
+    with staged_folder(folder, _KIND) as staging:
+        for name, text in sweep_files(report, **({"cluster": cluster} if cluster else {})).items():
+            (staging / name).write_text(text, encoding="utf-8")
+        for source in (path for group in groups for path in group.path.iterdir() if path.is_dir()):
+            summary = shutil.copytree(source, staging / ARMS / source.name) / SUMMARY
+            write_json(summary, read_json(summary) | {"output": str(folder / ARMS / source.name)})
+    return folder

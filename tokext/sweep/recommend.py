@@ -1,0 +1,96 @@
+"""Choosing a budget, and then a method at that budget. The cheaper option stands unless another clearly beats it."""
+
+from collections.abc import Callable, Sequence
+
+from tokext.config.sweep import TARGET, SweepConfig
+from tokext.sweep.artifacts import ArmMeasurement, ArmResult, BaseMeasurement, Change, Choice
+from tokext.sweep.bootstrap import change
+from tokext.sweep.results import arm_results
+
+Compare = Callable[[ArmResult, ArmResult], Change]
+_BUDGET_STEP = 10_000
+
+
+def choose_arm(config: SweepConfig, base: BaseMeasurement, arms: Sequence[ArmMeasurement]) -> Choice:
+    measured = {each.arm.name: each for each in arms}
+    results = arm_results(base, [measured[arm.name] for arm in config.arms], config.init_embeddings)
+
+    def compare(first: ArmResult, second: ArmResult) -> Change:
+        return change(*(measured[each.name].measurement.tokens[TARGET] for each in (first, second)))
+
+    whole = [each for each in results if not each.arm.corpus_size]
+    curve = [each for each in whole if each.arm.family == whole[0].arm.family]
+    knee, why_budget = _knee(curve, compare, config.min_budget_gain)
+    peers = [each for each in results if each.arm.extension_size == knee.arm.extension_size]
+    winner, why_method = _method([each for each in peers if each in whole], compare, config.min_method_gain)
+    reasons = {"budget": why_budget, "method": why_method}
+    if smaller := [each for each in peers if each.arm.corpus_size]:
+        reasons["corpus"] = _saturation(smaller[-1], knee, compare)
+    return Choice(arms=results, arm=winner.name, reasons=reasons)
+
+
+def _knee(curve: Sequence[ArmResult], compare: Compare, min_gain: float) -> tuple[ArmResult, str]:
+    if len(curve) == 1:
+        return curve[0], "Only one budget was tried."
+    knee, taken = curve[0], ""
+    refused: list[str] = []
+    for larger in curve[1:]:
+        pays, outcome = _budget_step(knee, larger, compare(knee, larger), min_gain)
+        sentence = f"Going from {knee.arm.extension_size:,} to {larger.arm.extension_size:,} {outcome}."
+        if pays:
+            knee, taken, refused = larger, sentence, []
+        else:
+            refused.append(sentence)
+    end = refused[0] if refused else "The curve has not flattened: a larger budget may pay."
+    return knee, " ".join(filter(None, [f"On the curve of {knee.arm.family}:", taken, end]))
+
+
+def _budget_step(smaller: ArmResult, larger: ArmResult, step: Change, min_gain: float) -> tuple[bool, str]:
+    if (more := larger.tokens_spliced - smaller.tokens_spliced) <= 0:
+        return False, "adds nothing, since the corpus supplies no more tokens"
+    if step.is_tie:
+        return False, "is a tie"
+    if step.value > 0:
+        return False, f"takes {step.value:.1%} more tokens"
+    rate = -step.value * _BUDGET_STEP / more
+    saving = f"saves {-step.value:.1%} of tokens, or {rate:.1%} for each {_BUDGET_STEP:,} ids"
+    if rate < min_gain:
+        return False, f"{saving}, short of the {min_gain:.1%} asked"
+    if smaller.price and larger.price and larger.price.estimated_speedup < smaller.price.estimated_speedup:
+        return False, f"{saving}, but the larger head is estimated to slow decoding by more"
+    return True, saving
+
+
+def _method(peers: Sequence[ArmResult], compare: Compare, min_gain: float) -> tuple[ArmResult, str]:
+    holder, sentences = peers[0], []
+    for other in peers[1:]:
+        if other.tokens_spliced != holder.tokens_spliced:
+            sentences.append(f"{other.name} {other.flag}.")
+            continue
+        wins, outcome = _challenge(holder, other, compare(holder, other), min_gain)
+        sentences.append(f"{other.arm.family} {outcome}.")
+        holder = other if wins else holder
+    return holder, " ".join(sentences) or "Only one method was tried."
+
+
+def _challenge(holder: ArmResult, other: ArmResult, difference: Change, min_gain: float) -> tuple[bool, str]:
+    if difference.is_tie:
+        return False, f"ties with {holder.arm.family}"
+    if difference.value > 0:
+        return False, f"takes {difference.value:.2%} more tokens than {holder.arm.family}"
+    saving = f"takes {-difference.value:.2%} fewer tokens than {holder.arm.family}"
+    if -difference.value < min_gain:
+        return False, f"{saving}, short of the {min_gain:.1%} asked"
+    for name, cost in other.against_base.items():
+        if cost.low > 0 and cost.value > max(min_gain, holder.against_base[name].value):
+            return False, f"{saving}, but makes the {name} text {cost.value:.1%} longer than under the base"
+    return True, saving
+
+
+def _saturation(part: ArmResult, whole: ArmResult, compare: Compare) -> str:
+    step = f"Going from {part.training_docs:,} to {whole.training_docs:,} training documents"
+    if part.tokens_spliced != whole.tokens_spliced:
+        return f"{step} takes the new tokens from {part.tokens_spliced:,} to {whole.tokens_spliced:,}: not ranked."
+    if (difference := compare(part, whole)).is_tie:
+        return f"{step} is a tie."
+    return f"{step} takes {abs(difference.value):.2%} {'more' if difference.value > 0 else 'fewer'} tokens."

@@ -1,0 +1,48 @@
+"""From the arms' token counts to their figures."""
+
+from collections.abc import Sequence
+
+from tokext.config.init_embeddings import InitOptions
+from tokext.config.sweep import TARGET
+from tokext.price import price_of
+from tokext.sweep.artifacts import ArmMeasurement, ArmResult, BaseMeasurement
+from tokext.sweep.bootstrap import change
+
+
+def arm_results(base: BaseMeasurement, arms: Sequence[ArmMeasurement], options: InitOptions) -> list[ArmResult]:
+    """`arms` come plainest first."""
+    return [_result(base, arm, _plainest_peer(arm, arms), options) for arm in arms]
+
+
+def _plainest_peer(own: ArmMeasurement, arms: Sequence[ArmMeasurement]) -> ArmMeasurement:
+    return next(other for other in arms if other.arm.extension_size == own.arm.extension_size)
+
+
+def _result(base: BaseMeasurement, own: ArmMeasurement, peer: ArmMeasurement, options: InitOptions) -> ArmResult:
+    summary, by_text = own.summary, own.measurement.tokens
+    tokens, spliced = sum(by_text[TARGET]), summary["tokens_spliced"]
+    against_base = {name: change(base.measurement.tokens[name], counts) for name, counts in by_text.items()}
+    comparable = spliced == peer.summary["tokens_spliced"]
+    flag = None
+    if not comparable:
+        flag = f"has {spliced:,} new tokens and {peer.arm.name} has {peer.summary['tokens_spliced']:,}: not ranked"
+    elif spliced < own.arm.extension_size:
+        flag = f"has only {spliced:,} new tokens: the corpus supplies no more"
+    ranked = comparable and peer is not own
+    assert own.measurement.use.new_tokens
+    return ArmResult(
+        name=own.arm.name,
+        arm=own.arm,
+        training_docs=summary["corpus_stats"]["training_docs"],
+        tokens_spliced=spliced,
+        vocab_size=summary["final_vocab_size"],
+        tokens=tokens,
+        fertility=tokens / base.words,
+        chars_per_token=base.chars / tokens,
+        against_base=against_base,
+        against_plainest=change(peer.measurement.tokens[TARGET], by_text[TARGET]) if ranked else None,
+        flag=flag,
+        retention_lines_changed=summary["retention"]["lines_changed"],
+        unseen_share=own.measurement.use.new_tokens.unseen_share,
+        price=price_of(base.model_size, summary["final_vocab_size"], -against_base[TARGET].value, options),
+    )

@@ -1,0 +1,105 @@
+"""How each of several tokenizers cuts the same documents, which are split into chunks only once."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokext.artifacts import NewTokenUse, Token, TokenUse
+from tokext.corpus.chunks import batches
+from tokext.memory import paused_gc
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.chunking import backend_exactness
+from tokext.tokenizer.comparison import encode
+
+Ints = NDArray[np.int64]
+_Item = TypeVar("_Item")
+
+_CUT = re.compile(r"(?<=\S)(?= \S)")
+_SENTENCE_END = re.compile(r"(?<=[.!?।۔؟])\s+|(?<=。)|\n")
+_BATCH_TEXTS = 100_000
+_SENTENCES = 5
+_SHORTEST_SENTENCE, _LONGEST_SENTENCE = 40, 160
+_LISTED_TOKENS = 24
+
+
+@dataclass(frozen=True)
+class Counts:
+    by_document: Ints
+    by_id: Ints
+
+
+class ChunkedDocuments:
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts = texts
+        index: dict[str, int] = {}
+        rows = [np.array([index.setdefault(chunk, len(index)) for chunk in _CUT.split(text)]) for text in texts]
+        self._chunks = list(index)
+        self._occurrences = np.concatenate(rows)
+        self._starts = np.cumsum([0, *map(len, rows[:-1])])
+
+    def count(self, bpe: Bpe) -> Counts:
+        is_exact = backend_exactness(bpe.backend)
+        if not (is_exact and all(map(is_exact, self.texts))):
+            return Counts(*_count(bpe, self.texts, np.ones(len(self.texts), np.int64)))
+        lengths, by_id = _count(bpe, self._chunks, np.bincount(self._occurrences))
+        return Counts(np.add.reduceat(lengths[self._occurrences], self._starts), by_id)
+
+
+@paused_gc()
+def _count(bpe: Bpe, texts: Sequence[str], times: Ints) -> tuple[Ints, Ints]:
+    lengths: list[int] = []
+    by_id = np.zeros(len(bpe), np.int64)
+    for batch in batches(texts, _BATCH_TEXTS):
+        encodings, start = encode(bpe.backend, batch), len(lengths)
+        lengths += map(len, encodings)
+        ids = np.fromiter(chain.from_iterable(encodings), np.int64)
+        np.add.at(by_id, ids, np.repeat(times[start : len(lengths)], lengths[start:]))
+    return np.array(lengths, np.int64), by_id
+
+
+def describe_use(bpe: Bpe, texts: Sequence[str], by_id: Ints | None = None, new_tokens: int = 0) -> TokenUse:
+    """`new_tokens` is how many of the last ids are new, and `by_id` how often each id occurs in `texts`."""
+    first_new = len(bpe) - new_tokens
+
+    def tokens(ids: Sequence[int]) -> list[Token]:
+        return [
+            Token(hex=bpe.token_bytes(id_).hex(), new=id_ >= first_new, uses=0 if by_id is None else int(by_id[id_]))
+            for id_ in ids
+        ]
+
+    sentences = [tokens(ids) for ids in encode(bpe.backend, sample_sentences(texts))]
+    if by_id is None:
+        return TokenUse(sentences=sentences, new_tokens=None)
+    ranked = (first_new + np.argsort(-by_id[first_new:], kind="stable")).tolist()
+    seen = int(np.count_nonzero(by_id[first_new:]))
+    listed = min(_LISTED_TOKENS, (seen + 1) // 2)
+    use = NewTokenUse(
+        most=tokens(ranked[:listed]),
+        least=tokens(ranked[max(listed, seen - listed) : seen]),
+        unseen=tokens(_spread(ranked[seen:], _LISTED_TOKENS)),
+        unseen_share=1 - seen / new_tokens,
+    )
+    return TokenUse(sentences=sentences, new_tokens=use)
+
+
+def sample_sentences(texts: Sequence[str]) -> list[str]:
+    """From evenly spaced documents, and blind to any tokenizer, so that they flatter none."""
+    chosen = []
+    for text in _spread(texts, _SENTENCES):
+        sentences = [sentence.strip() for sentence in _SENTENCE_END.split(text.strip())]
+        sentence = next((each for each in sentences if len(each) >= _SHORTEST_SENTENCE), max(sentences, key=len))
+        if len(sentence) > _LONGEST_SENTENCE:
+            end = sentence.rfind(" ", _SHORTEST_SENTENCE, _LONGEST_SENTENCE)
+            sentence = sentence[: end if end > 0 else _LONGEST_SENTENCE]
+        chosen.append(sentence)
+    return chosen
+
+
+def _spread(items: Sequence[_Item], count: int) -> list[_Item]:
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
