@@ -58,7 +58,7 @@ def wire(**parameters: Any) -> None:
     if config.engines:
         verifications, scores = _try_engines(config, base, tokenizer, eval_text, retention_text)
     else:
-        verifications, scores = [verify_tokenizer(base, tokenizer, retention_text)], None
+        verifications, scores = [verify_tokenizer(base, tokenizer, retention_text)], []
     conclude_sweep(keys, base, corpus, base_measurement, measurements, choice, verifications, scores)
 
 

@@ -1,6 +1,7 @@
 """The cached steps of a sweep. `texts` are the target text, the retention text, and the others that `names` gives."""
 
-from typing import Annotated
+from functools import lru_cache
+from typing import Annotated, Any
 
 from zenml import get_step_context
 
@@ -16,7 +17,7 @@ from tokext.outputs import write_manifest
 from tokext.steps.definition import Keys, cached_step
 from tokext.sweep import engines, recommend
 from tokext.sweep.artifacts import ArmFolders, ArmMeasurements, BaseMeasurement, BlockScores, Choice
-from tokext.tokenizer.load import load_tokenizer
+from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
 
 @cached_step
@@ -31,7 +32,7 @@ def measure_base(base: Fingerprint, texts: list[Documents], names: list[str]) ->
     from tokext.checkpoint.size import model_size
     from tokext.sweep import arms
 
-    return arms.measure_base(load_tokenizer(**base.pinned).bpe, _named(texts, names), model_size(**base.pinned))
+    return arms.measure_base(_load(base.digest, **base.pinned).bpe, _named(texts, names), model_size(**base.pinned))
 
 
 @cached_step
@@ -49,7 +50,7 @@ def build_arms(
 
     config, named = ExtendConfig.parse(keys | base.pinned), _named(texts, names)
     phrases_from = running_text.texts if running_text else []
-    extender = Extender(config, load_tokenizer(**base.pinned), word_counts, phrases_from, named[RETENTION])
+    extender = Extender(config, _load(base.digest, **base.pinned), word_counts, phrases_from, named[RETENTION])
     folder = ArmFoldersMaterializer(get_step_context().get_output_artifact_uri("tokenizers")).local_folder()
     measurements = arms.build_arms(extender, [Arm.parse(arm) for arm in group], named, folder)
     write_manifest(folder, "arms")
@@ -82,6 +83,12 @@ def score_blocks(
     """Of the checkpoint, or else of the base."""
     model = base.pinned | ({"model_id": str(checkpoint.path), "revision": None} if checkpoint else {})
     return engines.score_blocks(model, {TARGET: target, RETENTION: retention}, ScoringOptions.parse(keys))
+
+
+@lru_cache(maxsize=1)
+def _load(digest: str, **pinned: Any) -> LoadedTokenizer:
+    """Local steps share a process, and a large vocabulary takes seconds to load. `digest` tells a changed folder."""
+    return load_tokenizer(**pinned)
 
 
 def _named(texts: list[Documents], names: list[str]) -> dict[str, Documents]:

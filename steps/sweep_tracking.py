@@ -50,13 +50,13 @@ def conclude_sweep(
     measurements: list[ArmMeasurements],
     choice: Choice,
     verifications: list[CheckReport],
-    scores: list[BlockScores] | None = None,
+    scores: list[BlockScores],
 ) -> Annotated[SweepReport, "sweep_report"]:
     run = Client().get_pipeline_run(get_step_context().pipeline_run.id)
     run_id = str(run.run_metadata[MLFLOW_RUN_KEY])
     arms, lineage = [arm for each in measurements for arm in each.arms], lineage_of(run, base, corpus)
     lineage[MLFLOW_RUN_KEY] = run_id
-    report = conclude(SweepConfig.parse(keys), base_measurement, arms, choice, verifications, scores or [], lineage)
+    report = conclude(SweepConfig.parse(keys), base_measurement, arms, choice, verifications, scores, lineage)
     with connect() as client:
         log_sweep(client, run_id, report, sweep_files(report))
         client.set_terminated(run_id)

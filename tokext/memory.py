@@ -1,5 +1,6 @@
 """Stopping with a named error before the kernel kills the process, and sparing the garbage collector."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -49,3 +50,15 @@ def paused_gc() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def rare_full_gc() -> Iterator[None]:
+    """With ZenML, MLflow and torch loaded, a full collection takes half a second, and so does each of those at exit."""
+    young, middle, old = gc.get_threshold()
+    gc.set_threshold(young, middle, 100 * old)
+    atexit.register(gc.freeze)
+    try:
+        yield
+    finally:
+        gc.set_threshold(young, middle, old)

@@ -19,7 +19,7 @@ from tokext.pipelines.launch import run_report
 from tokext.steps import caching
 
 ALWAYS = {"open_run", "gate_and_register"}
-AFTER_EXTEND = {"evaluate_tokenizer", "init_embeddings", "verify_checkpoint", "score_checkpoint"}
+AFTER_EXTEND = {"evaluate_tokenizer", "study_tokens", "init_embeddings", "verify_checkpoint", "score_checkpoint"}
 
 
 def executed(run):
@@ -76,6 +76,17 @@ def test_mlflow_and_zenml_point_at_each_other(first, mlflow):
     assert record.data.tags["corpus.digest"] == run.steps["open_run"].regular_outputs["corpus_source"].load().digest
     assert (record.data.params["extend.method"], record.data.metrics["tokens_spliced"]) == ("replace", 100)
     assert "reports/verification.json" in {file.path for file in mlflow.list_artifacts(record.info.run_id, "reports")}
+
+
+def test_the_report_is_in_both_dashboards(first, mlflow, tmp_path):
+    _, run = first
+    report = run_report(run)
+    page = Path(report.report_uri).read_text()
+    assert page == Path(run.steps["gate_and_register"].output.visualizations[0].uri).read_text()
+    assert page == Path(mlflow.download_artifacts(report.mlflow_run_id, "report.html", str(tmp_path))).read_text()
+    assert ("passed its gates" in page) == report.gates.passed
+    for shown in (f"{report.metrics['target_bpb']:.3f}", "surviving_rows", "Most used", str(run.id)):
+        assert shown in page
 
 
 def test_handoff_gives_a_checkpoint_that_loads(first, tmp_path, capsys):

@@ -18,6 +18,7 @@ from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.kubeflow import TokextKubeflowOrchestrator
 from tokext.pipelines.placement import GPU, pods
 from tokext.pipelines.stack import register_stack
+from tokext.pipelines.sweep import sweep
 
 STEPS = ["count_shard_0", "count_shard_1", "init_embeddings", "score_base"]
 CLUSTER = {
@@ -137,6 +138,21 @@ def test_kubernetes_settings_join_the_stacks_and_yield_to_zenmls_keys(register):
     assert step.config.retry.max_retries == 2
     assert step.config.docker_settings.parent_image == "registry.invalid/tokext:1"
     assert all(not each.step.configuration.settings for each in pipeline.invocations.values())
+
+
+def test_a_sweeps_groups_wait_only_for_their_inputs_and_only_scoring_gets_gpus(register):
+    register()
+    pipeline = sweep.copy()
+    cluster = CLUSTER | {"steps": {"build_arms": {"memory": "64Gi"}, "count_shard": {"memory": "1Gi"}}}
+    pipeline.prepare(cluster=cluster, engines=["subword", "baseline"], corpus_sizes=[50], count_shards=2)
+    steps = pipeline._compile()[0].step_configurations
+    settings = Client().active_stack.orchestrator.get_settings
+    limits = {name: settings(step).pod_settings.resources["limits"] for name, step in steps.items()}
+    groups = [name for name in steps if name.startswith("build_arms")]
+    assert [limits[name]["memory"] for name in [*groups, "count_shard_50_1"]] == [*["64Gi"] * 3, "1Gi"]
+    waited_for = {upstream for name in groups for upstream in steps[name].spec.upstream_steps}
+    assert waited_for == {"open_sweep", "read_retention_corpus", "count_words", "count_words_50"}
+    assert {name for name in steps if GPU in limits[name]} == {"score_base", "score_checkpoint_0", "score_checkpoint_1"}
 
 
 def test_requests_reach_the_compiled_kubeflow_spec(register, monkeypatch):

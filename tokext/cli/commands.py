@@ -107,10 +107,11 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
 
 
 def _sweep(config: SweepConfig, zenml_keys: dict[str, Any]) -> Outcome:
+    from tokext.memory import rare_full_gc
     from tokext.sweep.output import check_output
 
     check_output(config)
-    with _zenml():
+    with rare_full_gc(), _zenml():
         from tokext.pipelines.launch import write_run_file
         from tokext.pipelines.sweep import export, sweep
 

@@ -66,7 +66,7 @@ def _explain(root: type[Config], detail: ErrorDetails) -> TokextError:
         if path[-1] == "corpus":
             return TokextError("corpus_source_unset", "no corpus is set", f"Set `{key}.path` or `{key}.hf_dataset`.")
         return TokextError("missing_key", f"`{key}` is not set", f"Add it to the file, or pass `{key}=VALUE`.")
-    name = "unknown_method" if path[-1:] == ["method"] else "invalid_value"
+    name = "unknown_method" if path[-1:] == ["method"] or path[-2:-1] == ["methods"] else "invalid_value"
     problem = "It should be a block of keys" if detail["type"] == "model_type" else detail["msg"]
     return TokextError(name, f"`{key}` can't be {detail['input']!r}", f"{problem.removeprefix('Value error, ')}.")
 

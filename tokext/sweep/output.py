@@ -23,7 +23,9 @@ _KIND = "sweep"
 def sweep_files(report: SweepReport, **more_keys: Any) -> dict[str, str]:
     from tokext.report.pages import sweep_page  # a config error needn't wait for the templates
 
-    keys = yaml.safe_dump({"parameters": _literal(report.recommended | more_keys)}, sort_keys=False, allow_unicode=True)
+    keys = yaml.safe_dump(
+        {"parameters": without_interpolation(report.recommended | more_keys)}, sort_keys=False, allow_unicode=True
+    )
     return {
         REPORT: sweep_page(report),
         RECOMMENDED: f"# format_version: {FORMAT_VERSION}\n# tokext run -c {RECOMMENDED}\n{keys}",
@@ -31,12 +33,12 @@ def sweep_files(report: SweepReport, **more_keys: Any) -> dict[str, str]:
     }
 
 
-def _literal(value: Any) -> Any:
+def without_interpolation(value: Any) -> Any:
     """Escapes what the config reader would take for an interpolation."""
     if isinstance(value, dict):
-        return {key: _literal(item) for key, item in value.items()}
+        return {key: without_interpolation(item) for key, item in value.items()}
     if isinstance(value, list):
-        return list(map(_literal, value))
+        return list(map(without_interpolation, value))
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 

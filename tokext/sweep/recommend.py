@@ -36,13 +36,15 @@ def _knee(curve: Sequence[ArmResult], compare: Compare, min_gain: float) -> tupl
     refused: list[str] = []
     for larger in curve[1:]:
         pays, outcome = _budget_step(knee, larger, compare(knee, larger), min_gain)
-        sentence = f"Going from {knee.arm.extension_size:,} to {larger.arm.extension_size:,} {outcome}."
+        sentence = (
+            f"Taking {knee.arm.family} from {knee.arm.extension_size:,} to {larger.arm.extension_size:,} {outcome}."
+        )
         if pays:
             knee, taken, refused = larger, sentence, []
         else:
             refused.append(sentence)
     end = refused[0] if refused else "The curve has not flattened: a larger budget may pay."
-    return knee, " ".join(filter(None, [f"On the curve of {knee.arm.family}:", taken, end]))
+    return knee, " ".join(filter(None, [taken, end]))
 
 
 def _budget_step(smaller: ArmResult, larger: ArmResult, step: Change, min_gain: float) -> tuple[bool, str]:

@@ -1,0 +1,48 @@
+from itertools import pairwise
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tokext.artifacts import Token
+from tokext.report.text import reads_right_to_left, spelling, stretches
+from tokext.tokenizer.usage import sample_sentences
+
+
+def tokens(*parts):
+    return [Token(hex=(part if isinstance(part, bytes) else part.encode()).hex(), new=False) for part in parts]
+
+
+@given(st.text(min_size=1), st.data())
+def test_any_cut_keeps_the_text_and_shows_every_token(text, data):
+    raw = text.encode()
+    cuts = sorted(data.draw(st.sets(st.integers(0, len(raw)))) | {0, len(raw)})
+    found = stretches(tokens(*(raw[start:end] for start, end in pairwise(cuts))))
+    assert "".join(stretch.text for stretch in found) == text
+    assert {position for stretch in found for position in stretch.tokens} == set(range(len(cuts) - 1))
+
+
+def test_a_split_syllable_or_character_stays_whole():
+    found = stretches(tokens(" क", "िताब", b"\xe0\xb8", b"\x81"))
+    assert [(each.text, list(each.tokens)) for each in found] == [
+        (" ", [0]),
+        ("कि", [0, 1]),
+        ("ताब", [1]),
+        ("ก", [2, 3]),
+    ]
+
+
+def test_a_token_on_its_own_shows_what_has_no_shape():
+    mark, partial, override = tokens("िक", b" \xe0\xa4\x95\xe0\xa4", "a\u202eb\n")
+    assert spelling(mark) == [("◌िक", False)]
+    assert spelling(partial) == [("␣क", False), ("E0 A4", True)]
+    assert spelling(override) == [("a", False), ("U+202E", True), ("b↵", False)]
+
+
+def test_a_latin_name_doesnt_turn_a_sentence_around():
+    assert reads_right_to_left("BBC نے آج یہ خبر دی")
+    assert not reads_right_to_left("آج means today")
+
+
+def test_sentences_are_short_whatever_the_documents():
+    long_enough = "Short. " + "word " * 10 + "ends here. Next."
+    assert sample_sentences([" a ", long_enough, "ก" * 999]) == ["a", "word " * 10 + "ends here.", "ก" * 160]

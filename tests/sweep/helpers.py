@@ -1,0 +1,27 @@
+"""A sweep's library calls, without ZenML."""
+
+from tokext.artifacts import Documents
+from tokext.config.extend import ExtendConfig
+from tokext.config.sweep import RETENTION, TARGET
+from tokext.corpus.holdout import sample_training_text
+from tokext.corpus.reader import Corpus
+from tokext.corpus.words import count_words
+from tokext.stages.extend import Extender
+from tokext.sweep.arms import build_arms, measure_base
+from tokext.tokenizer.load import load_tokenizer
+
+
+def extend_keys(config, arm):
+    keys = config.run_keys(arm)
+    return keys["extend"] | {key: keys[key] for key in ("model_id", "language", "corpus")}
+
+
+def measure(config, eval_texts, folder):
+    extend, base = ExtendConfig.parse(extend_keys(config, config.arms[0])), load_tokenizer(config.model_id)
+    corpus = Corpus(config.corpus)
+    words = count_words(corpus, extend.target_language(config.language).normalize, extend.max_distinct_words, 100)
+    words.stats["eval_docs_in_training"] = 0
+    texts = {TARGET: Documents(eval_texts, {}), RETENTION: Documents(list(Corpus(config.retention_corpus)), {})}
+    running_text = sample_training_text(corpus, (), extend.multiword_sample_chars)
+    extender = Extender(extend, base, words, running_text, texts[RETENTION])
+    return measure_base(base.bpe, texts, None), build_arms(extender, config.arms, texts, folder).arms
