@@ -24,7 +24,7 @@ def wire(**parameters: Any) -> None:
     keys = {key: value for key, value in config.as_configured().items() if key != "cluster"}
     extend, scoring = config.extend.as_configured(), config.eval_init.as_configured()
 
-    base, corpus, retention_source, eval_source = open_run(keys)
+    base, corpus, retention_source, eval_source, engine_inputs = open_run(keys)
     retention_text = read_documents(retention_source, id="read_retention_corpus")
     given_text = read_documents(eval_source, id="read_eval_corpus") if config.eval_corpus else None
     counting_keys = {key: value for key, value in extend.items() if key in _COUNTING_KEYS}
@@ -42,7 +42,9 @@ def wire(**parameters: Any) -> None:
     label = config.evaluate.label
     fertility = [evaluate_base(base, eval_text), evaluate_tokenizer(tokenizer, eval_text, label)]
 
-    checkpoint = init_embeddings(base, tokenizer, config.init_embeddings.as_configured())
+    # Other engines keep their checkpoints in the cache when these texts change.
+    scored = (eval_text, retention_text) if config.init_embeddings.engine_options.corpora else ()
+    checkpoint = init_embeddings(base, tokenizer, config.init_embeddings.as_configured(), engine_inputs, *scored)
     verification = verify_checkpoint(base, checkpoint, retention_text, config.init_embeddings.pad_to_multiple_of)
     # Scoring is the costly part, so it waits for the steps that may still refuse the run.
     before = score_base(base, eval_text, retention_text, scoring, after="verify_checkpoint")

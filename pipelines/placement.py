@@ -43,7 +43,8 @@ def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConf
         for name in (kind, step_id):
             own |= overrides.get(name, PodConfig()).model_dump(exclude_none=True)
         scores = kind in _SCORING_STEPS and config.eval_init.device != "cpu"
-        on_gpu = own.get("gpus", scores and cluster.gpu.gpus != 0)
+        initializes = kind == "init_embeddings" and config.init_embeddings.needs_gpu
+        on_gpu = own.get("gpus", (scores or initializes) and cluster.gpu.gpus != 0)
         pool = cluster.gpu if on_gpu else cluster.cpu
         keys: dict[str, Any] = {"gpus": int(bool(on_gpu))} | pool.model_dump(exclude_none=True) | own
         if cluster.checkpoint_size and kind in _CHECKPOINT_COPIES:

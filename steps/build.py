@@ -14,6 +14,7 @@ from tokext.config.verify import VerifyConfig
 from tokext.errors import TokextError
 from tokext.materializers.folders import FolderMaterializer
 from tokext.steps.definition import Keys, cached_step
+from tokext.steps.engine_inputs import check_unchanged, pinned_keys
 from tokext.steps.space import check_space
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 
@@ -37,11 +38,21 @@ def extend_tokenizer(
 
 
 @cached_step
-def init_embeddings(base: Fingerprint, tokenizer: ExtendedTokenizer, keys: Keys) -> Annotated[Checkpoint, "checkpoint"]:
+def init_embeddings(
+    base: Fingerprint,
+    tokenizer: ExtendedTokenizer,
+    keys: Keys,
+    engine_inputs: Fingerprint,
+    eval_text: Documents | None = None,
+    retention_text: Documents | None = None,
+) -> Annotated[Checkpoint, "checkpoint"]:
+    """The texts are kept from an engine that learns from a corpus."""
     folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
-    config = InitEmbeddingsConfig.parse(keys | _base_keys(base, "base_model") | folders)
+    config = InitEmbeddingsConfig.parse(pinned_keys(keys, engine_inputs) | _base_keys(base, "base_model") | folders)
     check_space(base, config.dtype, builds_here=True)
-    return tokext.init_embeddings(config)
+    checkpoint = tokext.init_embeddings(config, scored=[text for text in (eval_text, retention_text) if text])
+    check_unchanged(engine_inputs, config)
+    return checkpoint
 
 
 @cached_step

@@ -21,16 +21,21 @@ from tokext.steps.definition import Keys, cached_step
 
 
 def fingerprint_model(config: PipelineConfig) -> Fingerprint:
-    model_id, revision = config.model_id, config.revision
-    if is_url(model_id):
-        contents = revision = RemoteModel(model_id, revision).revision
-    elif folder := local_folder(model_id):
-        model_id, revision = str(folder.resolve()), None
-        contents = folder_digest(folder, [name for name in list_files(folder) if not name.startswith(".")])
-    else:
-        contents = revision = resolve_commit(model_id, revision)
+    contents, model_id, revision = pin_model(config.model_id, config.revision)
     pinned = {"model_id": model_id, "revision": revision, "trust_remote_code": config.trust_remote_code}
     return Fingerprint(digest=json_digest([contents, config.trust_remote_code]), pinned=pinned)
+
+
+def pin_model(model_id: str, revision: str | None) -> tuple[str, str, str | None]:
+    """A digest of the model's contents, and the id and revision that find exactly those."""
+    if is_url(model_id):
+        revision = RemoteModel(model_id, revision).revision
+    elif folder := local_folder(model_id):
+        names = [name for name in list_files(folder) if not name.startswith(".")]
+        return folder_digest(folder, names), str(folder.resolve()), None
+    else:
+        revision = resolve_commit(model_id, revision)
+    return revision, model_id, revision
 
 
 def fingerprint_corpus(config: CorpusConfig) -> Fingerprint:

@@ -28,6 +28,7 @@ from tokext.registry.store import connect
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path, pinned_uri, register
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
+from tokext.steps.engine_inputs import fingerprint_engine
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
 from tokext.steps.space import check_space
 
@@ -43,6 +44,7 @@ def open_run(
     Annotated[Fingerprint, "corpus_source"],
     Annotated[Fingerprint, "retention_source"],
     Annotated[Fingerprint, "eval_source"],
+    Annotated[Fingerprint, "engine_inputs"],
 ]:
     """All that must be looked at afresh on each run, in one step, since on a cluster each step is a pod."""
     config, run = PipelineConfig.parse(keys), get_step_context().pipeline_run
@@ -56,7 +58,9 @@ def open_run(
     base, corpus = fingerprint_model(config), fingerprint_corpus(config.corpus)
     retention = fingerprint_corpus(config.retention_corpus)
     evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
-    inputs = json_digest([keys, code_digest(), [source.digest for source in (base, corpus, retention, evaluation)]])
+    engine = fingerprint_engine(config.init_embeddings, config.extend.target_language(config.language))
+    sources = base, corpus, retention, evaluation, engine
+    inputs = json_digest([keys, code_digest(), [source.digest for source in sources]])
     with connect() as client:
         if not config.registry.name:
             check_same_base(client, config.registered_name, redact(base.pinned["model_id"]))
@@ -69,7 +73,7 @@ def open_run(
                 builds_here=Client().active_stack.orchestrator.config.is_local,
                 registry_folder=local_path(client.get_run(run_id).info.artifact_uri),
             )
-    return base, corpus, retention, evaluation
+    return base, corpus, retention, evaluation, engine
 
 
 @uncached_step

@@ -1,6 +1,11 @@
 from collections import Counter
 
-from tokext.corpus.holdout import Holdout, Overlap
+import pytest
+
+from tokext import CorpusConfig, TokextError
+from tokext.artifacts import Documents
+from tokext.corpus.holdout import Holdout, Overlap, unscored_documents
+from tokext.corpus.reader import Corpus
 
 TEXTS = [f"document {number}" for number in range(1000)]
 
@@ -34,3 +39,16 @@ def test_overlap_counts_each_evaluation_document_once():
     overlap = Overlap(["document 1", "document  2", "another"])
     assert list(overlap.training_documents(TEXTS * 2)) == TEXTS * 2
     assert overlap.overlap == 2
+
+
+@pytest.mark.parametrize(("scored_limit", "corpus_limit"), [(0, 0), (9, 0), (0, 9), (9, 12)])
+def test_scored_documents_are_left_out_however_each_copy_was_cut(tmp_path, scored_limit, corpus_limit):
+    texts = ["the first document", "the second document", "the third document"]
+    (tmp_path / "a.txt").write_text("\n".join(texts))
+    corpus = Corpus(CorpusConfig.parse({"path": tmp_path / "a.txt", "max_doc_chars": corpus_limit}))
+    first, second, third = (
+        Documents([text[: scored_limit or None]], {"max_doc_chars": scored_limit}) for text in texts
+    )
+    assert list(unscored_documents(corpus, [first, third])) == [texts[1][: corpus_limit or None]]
+    with pytest.raises(TokextError, match=r"^only_scored_text"):
+        list(unscored_documents(corpus, [first, second, third]))

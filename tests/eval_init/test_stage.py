@@ -15,8 +15,9 @@ from tests.tiny_tokenizers import STYLES, write_tokenizer
 from tokext import EvalInitConfig, TokextError
 from tokext.artifacts import Documents
 from tokext.config.eval_init import ScoringOptions
+from tokext.model.loading import CheckedModel
+from tokext.model.placement import Placement, choose_placement
 from tokext.stages.eval_init import REFERENCE_LABEL, score_model
-from tokext.stages.eval_init.models import CheckedModel, Placement, choose_placement
 from tokext.stages.eval_init.stage import unique_labels
 from tokext.stages.eval_init.windows import encode_text
 from tokext.tokenizer.load import load_tokenizer
@@ -206,4 +207,4 @@ def test_default_placement(monkeypatch, gpus, has_bfloat16, expected):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bfloat16)
-    assert choose_placement(ScoringOptions()) == Placement(*expected)
+    assert choose_placement() == Placement(*expected)

@@ -42,7 +42,9 @@ class Toleration(Config):
 class PodConfig(Config):
     cpus: PositiveFloat | None = Field(None, description="Cores to request.")
     memory: Size | None = Field(None, description="Memory to request, and the limit: `64Gi`.")
-    gpus: NonNegativeInt | None = Field(None, description="`nvidia.com/gpu`. Unset: 1 for scoring steps, else 0.")
+    gpus: NonNegativeInt | None = Field(
+        None, description="`nvidia.com/gpu`. Unset: 1 for steps that run a model, else 0."
+    )
     disk: Size | None = Field(None, description="Ephemeral storage, besides what `checkpoint_size` adds.")
     node_selector: dict[str, str] | None = Field(None, description="Labels that the node must have.")
     tolerations: list[Toleration] | None = Field(None, description="Each has `key`, `operator`, `value`, `effect`.")

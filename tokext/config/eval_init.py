@@ -1,13 +1,13 @@
 """The keys of `tokext eval_init`, and the part of them that the pipeline shares."""
 
 import os
-import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from tokext.config.base import Config, LoadsModel
 from tokext.config.corpus import CorpusConfig
+from tokext.config.device import Device
 from tokext.errors import TokextError
 
 ALL = -1
@@ -31,7 +31,7 @@ class ScoringOptions(Config):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
         "auto", description="Precision of the model. `auto` is bfloat16 on a GPU that has it, else float32."
     )
-    device: str = Field("auto", description="`auto`, `cpu`, `mps`, `cuda` (all visible GPUs) or `cuda:N`.")
+    device: Device = Field("auto", description="`auto`, `cpu`, `mps`, `cuda` (all visible GPUs) or `cuda:N`.")
     batch_size: PositiveInt | None = Field(
         None, description="Windows in a batch. Unset: as many as fit in 2,048 tokens, or in 16,384 on CUDA."
     )
@@ -40,13 +40,6 @@ class ScoringOptions(Config):
     @classmethod
     def _expand_alias(cls, dtype: Any) -> Any:
         return _DTYPE_ALIASES.get(dtype, dtype) if isinstance(dtype, str) else dtype
-
-    @field_validator("device")
-    @classmethod
-    def _check_device(cls, device: str) -> str:
-        if not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9][0-9]*))?", device):
-            raise ValueError("It should be auto, cpu, mps, cuda or cuda:N")
-        return device
 
 
 class EvalInitConfig(ScoringOptions, LoadsModel):

@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from tokext.config.base import Config, LoadsModel
+from tokext.config.corpus import CorpusConfig
 from tokext.errors import TokextError
+from tokext.languages import Language
 
 
 def _also_spelled(**spellings: str) -> BeforeValidator:
@@ -21,6 +23,24 @@ Dtype = Annotated[
 
 class EngineOptions(Config):
     num_samples: NonNegativeInt = Field(10, description="How many new rows to describe in the log.")
+
+    @property
+    def needs_gpu(self) -> bool:
+        """Whether the engine runs a model, and so should get a GPU on a cluster."""
+        return False
+
+    @property
+    def corpora(self) -> dict[str, CorpusConfig]:
+        """By key, like the other inputs below. The pipeline fingerprints and pins them all."""
+        return {key: value for key, value in self if isinstance(value, CorpusConfig)}
+
+    def models(self, language: Language | None) -> dict[str, str]:
+        """The auxiliary models in use. Each has a `revision_key` beside its own."""
+        return {}
+
+
+def revision_key(model_key: str) -> str:
+    return model_key.removesuffix("model") + "revision"
 
 
 class BaselineOptions(EngineOptions):
@@ -91,6 +111,10 @@ class InitOptions(Config):
         """The block that `method` selects."""
         options: EngineOptions = getattr(self, self.method)
         return options
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.engine_options.needs_gpu
 
 
 class InitEmbeddingsConfig(InitOptions, LoadsModel):

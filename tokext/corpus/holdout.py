@@ -5,6 +5,10 @@ import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from tokext.artifacts import Documents
+from tokext.corpus.reader import Corpus
+from tokext.errors import TokextError
+
 
 def _position(text: str) -> float:
     """Where a text falls in [0, 1). Copies that differ only in whitespace fall together."""
@@ -72,6 +76,25 @@ class Overlap:
         """Nothing: a part has counted the words of what it saw, so only the overlap is left to note."""
         self.overlap += sum(self._unseen.pop(_position(text), 0) for text in set_aside)
         return ()
+
+
+def unscored_documents(corpus: Corpus, scored: Iterable[Documents]) -> Iterator[str]:
+    """The corpus without the `scored` documents, even where `max_doc_chars` has cut only one of two copies."""
+    excluded: dict[int | None, set[float]] = {}
+    for documents in scored:
+        limit = min(filter(None, (corpus.config.max_doc_chars, documents.source.get("max_doc_chars"))), default=None)
+        excluded.setdefault(limit, set()).update(_position(text[:limit]) for text in documents.texts)
+    any_left = False
+    for text in corpus:
+        if not any(_position(text[:limit]) in positions for limit, positions in excluded.items()):
+            any_left = True
+            yield text
+    if not any_left:
+        raise TokextError(
+            "only_scored_text",
+            f"every document of {corpus.label} is also text that the model is scored on",
+            "Give other text to learn from, or score fewer documents of it with `samples`.",
+        )
 
 
 def sample_training_text(documents: Iterable[str], eval_texts: Iterable[str], max_chars: int) -> list[str]:

@@ -1,21 +1,19 @@
 """The stage itself: check everything, then score one model at a time."""
 
-import gc
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tokext.artifacts import BpbReport, BpbResult, Documents
 from tokext.config.eval_init import ALL, EvalInitConfig, ScoringOptions
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
+from tokext.model.loading import CheckedModel, check_model
+from tokext.model.logits import SlicedLoss
+from tokext.model.placement import Placement, choose_placement
 from tokext.outputs import check_report_path, write_report
-from tokext.stages.eval_init.logits import SlicedLoss
-from tokext.stages.eval_init.models import CheckedModel, Placement, check_model, choose_placement
 from tokext.stages.eval_init.scoring import summarize, total_nats
 from tokext.stages.eval_init.windows import EncodedText, encode_text
 from tokext.tokenizer.chunking import raw_encoder
@@ -27,7 +25,7 @@ REFERENCE_LABEL = "base_model (reference)"
 def eval_init(config: EvalInitConfig) -> BpbReport:
     """Score each model on the same text, and write the report to `config.output_json` if that is set."""
     check_report_path(config.output_json, "results")
-    placement = choose_placement(config)
+    placement = choose_placement(config.device, config.dtype)
     corpus = Corpus(config.corpus_block(), default_cap=max(config.max_docs, 0))
     sources = {REFERENCE_LABEL: (config.base_model, config.revision)} if config.base_model else {}
     for label, model_id in zip(unique_labels(config.models), config.models, strict=True):
@@ -58,7 +56,7 @@ def score_model(
     trust_remote_code: bool,
 ) -> dict[str, BpbReport]:
     """Load a model once, and report on each named set of documents."""
-    placement = choose_placement(options)
+    placement = choose_placement(options.device, options.dtype)
     model = check_model(model_id, load_tokenizer(model_id, revision, trust_remote_code), revision, trust_remote_code)
     options = _fit_window(options, [model])
     sources = {
@@ -129,11 +127,8 @@ def _score(
     for text in texts:
         windows = text.windows(options.max_length, options.stride)
         results.append(summarize(total_nats(loss, windows, options.batch_size, placement.on_gpu, label), text))
-    # A model holds reference cycles, and the next one is placed by how much memory the GPUs report as free.
     del loss
-    gc.collect()
-    if placement.on_gpu:
-        torch.cuda.empty_cache()
+    placement.release()
     return results
 
 

@@ -2,12 +2,14 @@
 
 import logging
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint
+from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint, Documents
+from tokext.checkpoint.layout import Side
 from tokext.checkpoint.model import StoredModel, check_resizable, open_model
 from tokext.checkpoint.row_plan import Arm, RowPlan, choose_arm, padded, plan_rows, read_summary, row_count_mismatch
 from tokext.checkpoint.weights import dtype_name
@@ -17,6 +19,7 @@ from tokext.errors import TokextError
 from tokext.hub import fetch_model, local_folder
 from tokext.languages import Language, profiles, resolve_language
 from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
+from tokext.redact import redact_values
 from tokext.stages.init_embeddings.engines import ENGINES
 from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
 from tokext.stages.init_embeddings.table import one_thread
@@ -29,8 +32,8 @@ from tokext.tokenizer.save import save_tokenizer
 logger = logging.getLogger(__name__)
 
 
-def init_embeddings(config: InitEmbeddingsConfig) -> Checkpoint:
-    """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`."""
+def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents] = ()) -> Checkpoint:
+    """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`. No engine learns from `scored`."""
     output = Path(config.output_dir).expanduser().resolve()
     tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
     _check_apart(output, {"extended_tokenizer": tokenizer_folder, "base_model": local_folder(config.base_model)})
@@ -46,7 +49,7 @@ def init_embeddings(config: InitEmbeddingsConfig) -> Checkpoint:
 
     # The files' layout is now known, so the copy of the untouched tensors runs beside all that follows.
     with staged_folder(output, "checkpoint") as folder, writing_weights(folder, model.weights, tensors) as writer:
-        resizer, files = _prepare(config, model, extended, arm, language, sorted(sides))
+        resizer, files = _prepare(config, model, extended, arm, language, sides, scored)
         for path in [*model.companion_files(), *([tokenizer_folder / ID_REMAP] if arm == "replace" else [])]:
             shutil.copyfile(path, folder / path.name)
         for name, content in files.items():
@@ -67,18 +70,30 @@ def _prepare(
     extended: LoadedTokenizer,
     arm: Arm,
     language: Language,
-    vocabulary_tensors: list[str],
+    sides: dict[str, Side],
+    scored: Sequence[Documents],
 ) -> tuple[Resizer, dict[str, Any]]:
     """Check the model against the tokenizer. Returns what makes the rows, and the checkpoint's JSON files by name."""
     tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
-    base = load_tokenizer(str(model.folder), trust_remote_code=config.trust_remote_code).bpe
+    base_tokenizer = load_tokenizer(str(model.folder), trust_remote_code=config.trust_remote_code)
+    base = base_tokenizer.bpe
     plan = plan_rows(base, extended.bpe, read_id_remap(tokenizer_folder), config.pad_to_multiple_of)
     _check_plan(plan, base, read_summary(tokenizer_folder))
     check_resizable(model, len(base))
     tied = model.layout.tied and not config.untie
     configs = resized_configs(model, plan, base, extended.bpe, tied, config.dtype)
 
-    task = Task(model, base, language, [extended.bpe.token_bytes(id_) for id_ in plan.new_ids])
+    task = Task(
+        model,
+        base_tokenizer,
+        extended,
+        plan,
+        language,
+        tied,
+        frozenset(sides.values()),
+        config.trust_remote_code,
+        scored,
+    )
     with one_thread():
         counts = _count_rows(task, plan)
     options = config.engine_options
@@ -89,7 +104,7 @@ def _prepare(
         "format_version": FORMAT_VERSION,
         "arm": arm,
         "method": config.method,
-        "options": options.model_dump(mode="json", exclude={"num_samples"}),
+        "options": redact_values(options.model_dump(mode="json", exclude={"num_samples"})),
         "language": language.name,
         "base_vocab_size": plan.base_vocab_size,
         "vocab_size": plan.vocab_size,
@@ -97,7 +112,7 @@ def _prepare(
         "new_rows": [plan.new_ids[0], plan.new_ids[-1] + 1],
         "tied": tied,
         "dtype": dtype_name(main_dtype(model)) if config.dtype == "auto" else config.dtype,
-        "vocabulary_tensors": vocabulary_tensors,
+        "vocabulary_tensors": sorted(sides),
         **counts,
     }
     return resizer, {**configs, INIT_SUMMARY: summary}

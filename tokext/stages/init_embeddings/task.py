@@ -1,26 +1,53 @@
-"""What an engine is told. Nothing here says how the tokenizer was extended, or where a new row will go."""
+"""What an engine is told."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
 import torch
 
+from tokext.artifacts import Documents
 from tokext.checkpoint.layout import Side
 from tokext.checkpoint.model import StoredModel
+from tokext.checkpoint.row_plan import RowPlan
+from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
+from tokext.corpus.holdout import unscored_documents
+from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.languages import Language
 from tokext.stages.init_embeddings.table import Table, looks_trained
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.load import LoadedTokenizer
 
 
 @dataclass(frozen=True)
 class Task:
     model: StoredModel
-    base: Bpe
+    base_tokenizer: LoadedTokenizer
+    extended_tokenizer: LoadedTokenizer
+    plan: RowPlan
     language: Language
-    texts: list[bytes]
-    """The new tokens, in the order of their rows."""
+    tied: bool
+    """Whether the result is tied, which a tied base under `untie` is not."""
+    sides: frozenset[Side]
+    """The sides that rows will be asked for."""
+    trust_remote_code: bool
+    scored: Sequence[Documents]
+    """Text that the result will be judged on, and that an engine must not learn from."""
+
+    @property
+    def base(self) -> Bpe:
+        return self.base_tokenizer.bpe
+
+    @cached_property
+    def texts(self) -> list[bytes]:
+        """The new tokens, in the order of their rows."""
+        return [self.extended_tokenizer.bpe.token_bytes(id_) for id_ in self.plan.new_ids]
+
+    def documents(self, corpus: CorpusConfig) -> Iterator[str]:
+        """Streams the corpus's raw documents, less those that are `scored`."""
+        return unscored_documents(Corpus(corpus, TRAINING_DOC_CAP), self.scored)
 
     @cached_property
     def trained(self) -> torch.Tensor:

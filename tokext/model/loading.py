@@ -1,4 +1,4 @@
-"""Checking a checkpoint without loading it, choosing where it runs, and loading it."""
+"""Checking a checkpoint without loading it, and loading it."""
 
 import logging
 from collections.abc import Iterator
@@ -11,37 +11,15 @@ import torch
 from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM
 
-from tokext.config.eval_init import ScoringOptions
 from tokext.errors import TokextError, first_line
 from tokext.hub import fetch_model, local_folder
+from tokext.model.placement import Placement
 from tokext.outputs import read_json
 from tokext.tokenizer.load import LoadedTokenizer
 
 logger = logging.getLogger(__name__)
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length", "n_ctx")
-
-
-@dataclass(frozen=True)
-class Placement:
-    device: str
-    dtype: str
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.device.startswith("cuda")
-
-
-def choose_placement(options: ScoringOptions) -> Placement:
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    device = options.device if options.device != "auto" else "cuda" if gpus else "cpu"
-    kind, _, index = device.partition(":")
-    if (kind == "cuda" and int(index or 0) >= gpus) or (kind == "mps" and not torch.backends.mps.is_available()):
-        raise TokextError("device_unavailable", f"torch finds no device `{device}`", "Set `device=auto`.")
-    if options.dtype != "auto":
-        return Placement(device, options.dtype)
-    has_bfloat16 = kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return Placement(device, "bfloat16" if has_bfloat16 else "float32")
 
 
 @dataclass(frozen=True)

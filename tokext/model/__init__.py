@@ -1,0 +1,1 @@
+"""Running a model, for the stages that need more than its files."""

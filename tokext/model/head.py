@@ -1,0 +1,75 @@
+"""A causal model in two parts: all that comes before its output head, and the rest.
+
+A hook on the head splits it without knowing how the model is laid out, which keeps it right for architectures that ship
+their own code.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class _HeadReached(Exception):
+    pass
+
+
+class SplitModel:
+    """Gradients flow through each part, unless the caller turns them off."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.head = model.get_output_embeddings()
+        self._probe = torch.arange(1, 11, device=model.device).view(2, 5)
+        with torch.no_grad():
+            logits = self.logits(self._probe)
+            self.project = self._find_projection(logits)
+            """From `states` to logits. It is `head` itself if nothing follows that, and None if there is no split."""
+        self.rows: int = logits.shape[-1]
+
+    def logits(self, inputs: Tensor) -> Tensor:
+        # Padding is on the right, where no causal layer lets an earlier position see it, so nothing is masked.
+        output = self.model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False)
+        logits: Tensor = output[0]
+        return logits
+
+    def states(self, inputs: Tensor) -> Any:
+        """What the model feeds its head, or None if it doesn't call the head in the usual way."""
+        seen: list[Any] = []
+
+        def stop(_: Any, arguments: tuple[Any, ...]) -> None:
+            seen.extend(arguments)
+            raise _HeadReached
+
+        with self.head.register_forward_pre_hook(stop), suppress(_HeadReached):
+            self.logits(inputs)
+        return seen[0] if len(seen) == 1 else None
+
+    def _find_projection(self, logits: Tensor) -> Callable[[Tensor], Tensor] | None:
+        """The cheapest function from the head's input to the logits that gives what the model itself gives."""
+        if self.head is None:
+            return None
+        states = self.states(self._probe)
+        if states is None or states.shape[:-1] != self._probe.shape:
+            return None
+        states = states.flatten(0, 1)[None]
+        try:
+            replayed = self._through_model(states)
+        except RuntimeError:  # the model reshapes the logits to match its input
+            return None
+        tolerance = 8 * torch.finfo(states.dtype).eps * float(logits.nan_to_num(0, 0, 0).abs().max())
+        if replayed.shape != (1, states.shape[1], logits.shape[-1]) or not torch.allclose(
+            replayed.view_as(logits), logits, rtol=0, atol=tolerance, equal_nan=True
+        ):
+            return None
+        # A soft cap barely moves small logits, so the test is on large ones.
+        loud = states * 64
+        bare = self.head(loud).float().to(logits.device)
+        return self.head if torch.equal(bare, self._through_model(loud).float()) else self._through_model
+
+    def _through_model(self, states: Tensor) -> Tensor:
+        """Logits with whatever the model does after its head, at the cost of a forward pass over one token."""
+        with self.head.register_forward_pre_hook(lambda *_: (states,)):
+            return self.logits(self._probe[:1, :1])
