@@ -8,7 +8,14 @@ from tokext.config.pipeline import PipelineConfig
 from tokext.materializers.sources import pin_source
 from tokext.pipelines.launch import TokextPipeline, check_inputs
 from tokext.steps.build import extend_tokenizer, init_embeddings, verify_checkpoint
-from tokext.steps.inputs import count_shard, count_words, merge_counts, read_documents, sample_running_text
+from tokext.steps.inputs import (
+    count_shard,
+    count_words,
+    merge_counts,
+    read_documents,
+    read_probe_text,
+    sample_running_text,
+)
 from tokext.steps.measure import evaluate_base, evaluate_tokenizer, score_base, score_checkpoint
 from tokext.steps.tracking import gate_and_register, open_run
 
@@ -22,9 +29,10 @@ def wire(**parameters: Any) -> None:
     check_inputs(config)
     # Where steps run is kept from the steps, and so from their cache keys and from MLflow.
     keys = {key: value for key, value in config.as_configured().items() if key != "cluster"}
-    extend, scoring = config.extend.as_configured(), config.eval_init.as_configured()
+    extend = config.extend.as_configured()
+    scoring = {key: value for key, value in config.eval_init.as_configured().items() if key != "probe_corpus"}
 
-    base, corpus, retention_source, eval_source, engine_inputs = open_run(keys)
+    base, corpus, retention_source, eval_source, engine_inputs, probe_source = open_run(keys)
     retention_text = read_documents(retention_source, id="read_retention_corpus")
     given_text = read_documents(eval_source, id="read_eval_corpus") if config.eval_corpus else None
     counting_keys = {key: value for key, value in extend.items() if key in _COUNTING_KEYS}
@@ -46,9 +54,14 @@ def wire(**parameters: Any) -> None:
     scored = (eval_text, retention_text) if config.init_embeddings.engine_options.corpora else ()
     checkpoint = init_embeddings(base, tokenizer, config.init_embeddings.as_configured(), engine_inputs, *scored)
     verification = verify_checkpoint(base, checkpoint, retention_text, config.init_embeddings.pad_to_multiple_of)
+    probe_text = None
+    if config.eval_init.probe_steps:
+        probe_text = read_probe_text(probe_source, eval_text, retention_text, config.eval_init.probe_keys())
     # Scoring is the costly part, so it waits for the steps that may still refuse the run.
-    before = score_base(base, eval_text, retention_text, scoring, after="verify_checkpoint")
-    after = score_checkpoint(base, checkpoint, eval_text, retention_text, label, scoring, after="verify_checkpoint")
+    before = score_base(base, eval_text, retention_text, scoring, probe_text, after="verify_checkpoint")
+    after = score_checkpoint(
+        base, checkpoint, eval_text, retention_text, label, scoring, probe_text, after="verify_checkpoint"
+    )
     target_bpb, retention_bpb = ([*pair] for pair in zip(before, after, strict=True))
     gate_and_register(
         keys, base, corpus, tokenizer, checkpoint, verification, eval_text, fertility, target_bpb, retention_bpb

@@ -87,8 +87,8 @@ def check_inputs(config: PipelineConfig) -> None:
     """Refuse a mistyped path before any step starts. On a cluster only the pods can tell."""
     if Client().active_stack.orchestrator.config.is_local:
         local_folder(config.model_id)
-        engine_corpora = config.init_embeddings.engine_options.corpora.values()
-        for corpus in filter(None, (config.corpus, config.eval_corpus, config.retention_corpus, *engine_corpora)):
+        others = (config.eval_init.probe_corpus_in_use, *config.init_embeddings.engine_options.corpora.values())
+        for corpus in filter(None, (config.corpus, config.eval_corpus, config.retention_corpus, *others)):
             Corpus(corpus)
 
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from tokext.artifacts import Documents, Fingerprint, PartCounts, WordCounts
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP, CorpusConfig
+from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.pipeline import HoldoutConfig, PipelineConfig
 from tokext.corpus.counting import Counting
@@ -103,6 +104,18 @@ def sample_running_text(
     texts = sample_training_text(corpus, eval_text.texts, max_chars)
     _check_unchanged(source, corpus)
     return Documents(texts, source.pinned)
+
+
+@cached_step
+def read_probe_text(
+    source: Fingerprint, eval_text: Documents, retention_text: Documents, keys: Keys
+) -> Annotated[Documents, "probe_text"]:
+    from tokext.stages.eval_init import sample_probe_text
+
+    corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)
+    text = sample_probe_text(corpus, ScoringOptions.parse(keys), [eval_text, retention_text])
+    _check_unchanged(source, corpus)
+    return text
 
 
 def _counting(language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None) -> Counting:

@@ -26,24 +26,33 @@ def evaluate_tokenizer(
 
 @cached_step
 def score_base(
-    base: Fingerprint, target: Documents, retention: Documents, keys: Keys
+    base: Fingerprint, target: Documents, retention: Documents, keys: Keys, probe_text: Documents | None = None
 ) -> tuple[Annotated[BpbReport, "base_target_bpb"], Annotated[BpbReport, "base_retention_bpb"]]:
     from tokext.stages.eval_init import REFERENCE_LABEL
 
-    reports = _score(base.pinned, REFERENCE_LABEL, target, retention, keys)
+    reports = _score(base.pinned, REFERENCE_LABEL, target, retention, keys, probe_text)
     return reports["target"], reports["retention"]
 
 
 @cached_step
 def score_checkpoint(
-    base: Fingerprint, checkpoint: Checkpoint, target: Documents, retention: Documents, label: str, keys: Keys
+    base: Fingerprint,
+    checkpoint: Checkpoint,
+    target: Documents,
+    retention: Documents,
+    label: str,
+    keys: Keys,
+    probe_text: Documents | None = None,
 ) -> tuple[Annotated[BpbReport, "target_bpb"], Annotated[BpbReport, "retention_bpb"]]:
-    reports = _score(base.pinned | {"model_id": str(checkpoint.path), "revision": None}, label, target, retention, keys)
+    model = base.pinned | {"model_id": str(checkpoint.path), "revision": None}
+    reports = _score(model, label, target, retention, keys, probe_text)
     return reports["target"], reports["retention"]
 
 
-def _score(model: Keys, label: str, target: Documents, retention: Documents, keys: Keys) -> dict[str, BpbReport]:
+def _score(
+    model: Keys, label: str, target: Documents, retention: Documents, keys: Keys, probe_text: Documents | None
+) -> dict[str, BpbReport]:
     from tokext.stages.eval_init import score_model
 
     texts = {"target": target, "retention": retention}
-    return score_model(label=label, texts=texts, options=ScoringOptions.parse(keys), **model)
+    return score_model(label=label, texts=texts, options=ScoringOptions.parse(keys), probe_text=probe_text, **model)

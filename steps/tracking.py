@@ -45,6 +45,7 @@ def open_run(
     Annotated[Fingerprint, "retention_source"],
     Annotated[Fingerprint, "eval_source"],
     Annotated[Fingerprint, "engine_inputs"],
+    Annotated[Fingerprint, "probe_source"],
 ]:
     """All that must be looked at afresh on each run, in one step, since on a cluster each step is a pod."""
     config, run = PipelineConfig.parse(keys), get_step_context().pipeline_run
@@ -59,7 +60,8 @@ def open_run(
     retention = fingerprint_corpus(config.retention_corpus)
     evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
     engine = fingerprint_engine(config.init_embeddings, config.extend.target_language(config.language))
-    sources = base, corpus, retention, evaluation, engine
+    probe = fingerprint_corpus(own) if (own := config.eval_init.probe_corpus_in_use) else corpus
+    sources = base, corpus, retention, evaluation, engine, probe
     inputs = json_digest([keys, code_digest(), [source.digest for source in sources]])
     with connect() as client:
         if not config.registry.name:
@@ -73,7 +75,7 @@ def open_run(
                 builds_here=Client().active_stack.orchestrator.config.is_local,
                 registry_folder=local_path(client.get_run(run_id).info.artifact_uri),
             )
-    return base, corpus, retention, evaluation, engine
+    return base, corpus, retention, evaluation, engine, probe
 
 
 @uncached_step

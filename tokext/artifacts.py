@@ -112,6 +112,12 @@ class FertilityReport(Report):
     elapsed_sec: float
 
 
+class ProbePoint(Record):
+    step: int
+    trained_bytes: int
+    bpb: float
+
+
 class BpbResult(Record):
     loss: float
     perplexity: float
@@ -119,6 +125,8 @@ class BpbResult(Record):
     num_tokens: int
     num_bytes: int
     num_docs: int
+    probe_curve: list[ProbePoint] = []
+    """From step 0, which the other fields describe. Empty without a probe."""
 
 
 class BpbReport(Report):
@@ -131,6 +139,8 @@ class BpbReport(Report):
     device: str
     corpus_stats: dict[str, Any]
     results: dict[str, BpbResult]
+    probe: dict[str, Any] | None = None
+    """Its settings, if there was one."""
 
 
 class Check(Record):

@@ -19,7 +19,13 @@ def compare_fertility(base: FertilityReport, extended: FertilityReport) -> dict[
 
 def compare_bpb(text: str, base: BpbReport, extended: BpbReport) -> dict[str, float]:
     (before,), (after,) = base.results.values(), extended.results.values()
-    return {f"base_{text}_bpb": before.bpb, f"{text}_bpb": after.bpb, f"{text}_bpb_ratio": after.bpb / before.bpb}
+    pairs = {f"{text}_bpb": (before.bpb, after.bpb)}
+    if after.probe_curve:
+        pairs[f"{text}_probe_bpb"] = (before.probe_curve[-1].bpb, after.probe_curve[-1].bpb)
+    metrics: dict[str, float] = {}
+    for name, (old, new) in pairs.items():
+        metrics |= {f"base_{name}": old, name: new, f"{name}_ratio": new / old}
+    return metrics
 
 
 def check_gates(gates: GatesConfig, metrics: Mapping[str, float], against_ready: Check) -> CheckReport:

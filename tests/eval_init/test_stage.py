@@ -59,6 +59,7 @@ def test_models_share_the_bytes_and_the_shortest_context(model, run, score, data
         "stride": 24,
         "dtype": "float32",
         "device": "cpu",
+        "probe": None,
     }
     assert {result.num_bytes for result in report.results.values()} == {NUM_BYTES}
     assert report.results[REFERENCE_LABEL] == score(model, max_length=24)

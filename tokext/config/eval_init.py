@@ -3,7 +3,7 @@
 import os
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from tokext.config.base import Config, LoadsModel
 from tokext.config.corpus import CorpusConfig
@@ -29,17 +29,48 @@ class ScoringOptions(Config):
     max_length: PositiveInt = Field(2048, description="Tokens in a window; capped by the shortest model context.")
     stride: PositiveInt = Field(512, description="Tokens by which the window advances; capped by the window.")
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
-        "auto", description="Precision of the model. `auto` is bfloat16 on a GPU that has it, else float32."
+        "auto",
+        description="Precision of the model. `auto` is bfloat16 on a GPU that has it, with no probe; else float32.",
     )
     device: Device = Field("auto", description="`auto`, `cpu`, `mps`, `cuda` (all visible GPUs) or `cuda:N`.")
     batch_size: PositiveInt | None = Field(
         None, description="Windows in a batch. Unset: as many as fit in 2,048 tokens, or in 16,384 on CUDA."
     )
+    probe_steps: NonNegativeInt = Field(0, description="Steps of training, to score each model after; 0 is no probe.")
+    probe_corpus: CorpusConfig | None = Field(
+        None, description="The text that the probe trains on, less what is scored. Unset: in the pipeline, `corpus`."
+    )
+    probe_batch_size: PositiveInt = Field(4, description="Passages in each step of the probe.")
+    probe_passage_bytes: int = Field(512, ge=4, description="The most UTF-8 bytes in a passage.")
+    probe_eval_every: PositiveInt = Field(25, description="Steps between the curve's points. The last step is one too.")
+    probe_backbone_lr: NonNegativeFloat = Field(1e-5, description="The probe's learning rate for the backbone.")
+    probe_embedding_lr: NonNegativeFloat = Field(1e-4, description="Its learning rate for embeddings and head.")
+    probe_seed: NonNegativeInt = Field(0, description="Seeds the choice and order of the passages.")
 
     @field_validator("dtype", mode="before")
     @classmethod
     def _expand_alias(cls, dtype: Any) -> Any:
         return _DTYPE_ALIASES.get(dtype, dtype) if isinstance(dtype, str) else dtype
+
+    @model_validator(mode="after")
+    def _probe_has_precision(self) -> Self:
+        if self.probe_steps and self.dtype not in ("auto", "float32"):
+            raise TokextError(
+                "invalid_value", f"{self.dtype} would round the probe's updates away", "Leave `dtype` unset."
+            )
+        return self
+
+    @property
+    def model_dtype(self) -> str:
+        return "float32" if self.probe_steps else self.dtype
+
+    @property
+    def probe_corpus_in_use(self) -> CorpusConfig | None:
+        return self.probe_corpus if self.probe_steps else None
+
+    def probe_keys(self) -> dict[str, Any]:
+        """The probe's settings in effect, apart from its corpus."""
+        return {key: value for key, value in self if key.startswith("probe_") and key != "probe_corpus"}
 
 
 class EvalInitConfig(ScoringOptions, LoadsModel):
@@ -81,6 +112,12 @@ class EvalInitConfig(ScoringOptions, LoadsModel):
                 "token_cap_comparison",
                 "under `max_tokens`, models with different tokenizers score different text",
                 "Use `max_docs`, or set `allow_token_cap_comparison=true`.",
+            )
+        if self.probe_steps and not self.probe_corpus:
+            raise TokextError(
+                "corpus_source_unset",
+                "the probe has no text to train on",
+                "Set `probe_corpus.path` or `probe_corpus.hf_dataset`.",
             )
         self.corpus_block()
         return self

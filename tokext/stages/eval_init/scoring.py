@@ -30,7 +30,7 @@ def total_nats(loss: SlicedLoss, windows: Iterable[Window], batch_size: int | No
             length = queue[done].length
             batch = queue[done : done + min(max(budget // length, 1), batch_size or len(queue))]
             try:
-                nats += loss.nats(*_pad(batch))
+                nats += loss.nats(*pad(batch))
             except torch.OutOfMemoryError:
                 if len(batch) == 1:
                     raise TokextError(
@@ -52,7 +52,7 @@ def total_nats(loss: SlicedLoss, windows: Iterable[Window], batch_size: int | No
     return nats
 
 
-def _pad(batch: Sequence[Window]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+def pad(batch: Sequence[Window]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Inputs, which positions are scored, and targets. A state-space layer would read padding on the left."""
     ids = torch.zeros(len(batch), batch[0].length + 1, dtype=torch.long)
     scored = torch.zeros(len(batch), batch[0].length, dtype=torch.bool)

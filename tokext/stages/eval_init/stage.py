@@ -1,12 +1,15 @@
 """The stage itself: check everything, then score one model at a time."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tokext.artifacts import BpbReport, BpbResult, Documents
+from tokext.artifacts import BpbReport, BpbResult, Documents, ProbePoint
+from tokext.config.corpus import SCORING_DOC_CAP
 from tokext.config.eval_init import ALL, EvalInitConfig, ScoringOptions
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
@@ -14,10 +17,13 @@ from tokext.model.loading import CheckedModel, check_model
 from tokext.model.logits import SlicedLoss
 from tokext.model.placement import Placement, choose_placement
 from tokext.outputs import check_report_path, write_report
+from tokext.stages.eval_init.probe import sample_probe_text, train
 from tokext.stages.eval_init.scoring import summarize, total_nats
 from tokext.stages.eval_init.windows import EncodedText, encode_text
 from tokext.tokenizer.chunking import raw_encoder
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+
+logger = logging.getLogger(__name__)
 
 REFERENCE_LABEL = "base_model (reference)"
 
@@ -25,7 +31,7 @@ REFERENCE_LABEL = "base_model (reference)"
 def eval_init(config: EvalInitConfig) -> BpbReport:
     """Score each model on the same text, and write the report to `config.output_json` if that is set."""
     check_report_path(config.output_json, "results")
-    placement = choose_placement(config.device, config.dtype)
+    placement = choose_placement(config.device, config.model_dtype)
     corpus = Corpus(config.corpus_block(), default_cap=max(config.max_docs, 0))
     sources = {REFERENCE_LABEL: (config.base_model, config.revision)} if config.base_model else {}
     for label, model_id in zip(unique_labels(config.models), config.models, strict=True):
@@ -33,14 +39,21 @@ def eval_init(config: EvalInitConfig) -> BpbReport:
     tokenizers = {label: load_tokenizer(*source, config.trust_remote_code) for label, source in sources.items()}
     # Before the weights, which may be a long download.
     texts = _read(corpus, config.max_docs, config.max_tokens, tokenizers.values())
+    probe_text = None
+    if probe_corpus := config.probe_corpus_in_use:
+        scored = Documents(texts, corpus.config.as_configured())
+        probe_text = sample_probe_text(Corpus(probe_corpus, SCORING_DOC_CAP), config, [scored])
     models = {
         label: check_model(model_id, tokenizers[label], revision, config.trust_remote_code)
         for label, (model_id, revision) in sources.items()
     }
     encoded = {label: _encode(model, texts, config.max_tokens, corpus.label) for label, model in models.items()}
     options = _fit_window(config, models.values())
-    results = {label: _score(model, label, [encoded[label]], options, placement)[0] for label, model in models.items()}
-    report = _report(corpus.label, dict(corpus.stats), results, options, placement, config.max_tokens)
+    results = {
+        label: _score(model, label, [encoded[label]], options, placement, probe_text)[0]
+        for label, model in models.items()
+    }
+    report = _report(corpus.label, dict(corpus.stats), results, options, placement, config.max_tokens, probe_text)
     if config.output_json:
         write_report(config.output_json, report.model_dump(mode="json"))
     return report
@@ -54,9 +67,10 @@ def score_model(
     *,
     revision: str | None,
     trust_remote_code: bool,
+    probe_text: Documents | None = None,
 ) -> dict[str, BpbReport]:
-    """Load a model once, and report on each named set of documents."""
-    placement = choose_placement(options.device, options.dtype)
+    """Load a model once, and report on each named set of documents. A probe needs `probe_text`."""
+    placement = choose_placement(options.device, options.model_dtype)
     model = check_model(model_id, load_tokenizer(model_id, revision, trust_remote_code), revision, trust_remote_code)
     options = _fit_window(options, [model])
     sources = {
@@ -64,8 +78,8 @@ def score_model(
     }
     encoded = [_encode(model, _read(docs.texts, options.max_docs), ALL, sources[name]) for name, docs in texts.items()]
     return {
-        name: _report(sources[name], {}, {label: result}, options, placement, ALL)
-        for name, result in zip(texts, _score(model, label, encoded, options, placement), strict=True)
+        name: _report(sources[name], {}, {label: result}, options, placement, ALL, probe_text)
+        for name, result in zip(texts, _score(model, label, encoded, options, placement, probe_text), strict=True)
     }
 
 
@@ -120,15 +134,46 @@ def _fit_window(options: ScoringOptions, models: Iterable[CheckedModel]) -> Scor
 
 
 def _score(
-    model: CheckedModel, label: str, texts: Sequence[EncodedText], options: ScoringOptions, placement: Placement
+    model: CheckedModel,
+    label: str,
+    texts: Sequence[EncodedText],
+    options: ScoringOptions,
+    placement: Placement,
+    probe_text: Documents | None,
 ) -> list[BpbResult]:
-    loss = SlicedLoss(model.load(placement))
+    loaded = model.load(placement)
+    measure = partial(_measure, SlicedLoss(loaded), label, texts, options, placement)
+    results = measure()
+    if probe_text:
+        points = {0: results} | {step: measure() for step in train(loaded, model, probe_text.texts, options, label)}
+        results = _with_curves(points, probe_text.texts, options.probe_batch_size, label)
+    del loaded, measure
+    placement.release()
+    return results
+
+
+def _measure(
+    loss: SlicedLoss, label: str, texts: Sequence[EncodedText], options: ScoringOptions, placement: Placement
+) -> list[BpbResult]:
     results = []
     for text in texts:
         windows = text.windows(options.max_length, options.stride)
         results.append(summarize(total_nats(loss, windows, options.batch_size, placement.on_gpu, label), text))
-    del loss
-    placement.release()
+    return results
+
+
+def _with_curves(
+    points: Mapping[int, list[BpbResult]], passages: Sequence[str], batch_size: int, label: str
+) -> list[BpbResult]:
+    """`points` holds, by step, a result for each text."""
+    trained_bytes = {step: len("".join(passages[: step * batch_size]).encode()) for step in points}
+    results = []
+    for index, start in enumerate(points[0]):
+        curve = [
+            ProbePoint(step=step, trained_bytes=trained_bytes[step], bpb=at[index].bpb) for step, at in points.items()
+        ]
+        logger.info("%s, BPB by step of the probe: %s", label, ", ".join(f"{p.step}: {p.bpb:.4f}" for p in curve))
+        results.append(start.model_copy(update={"probe_curve": curve}))
     return results
 
 
@@ -139,6 +184,7 @@ def _report(
     options: ScoringOptions,
     placement: Placement,
     max_tokens: int,
+    probe_text: Documents | None,
 ) -> BpbReport:
     return BpbReport(
         data_file=source,
@@ -150,4 +196,5 @@ def _report(
         device=placement.device,
         corpus_stats=stats,
         results=results,
+        probe={**options.probe_keys(), "probe_corpus": probe_text.source} if probe_text else None,
     )

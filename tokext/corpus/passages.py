@@ -1,0 +1,24 @@
+"""A seeded sample of short passages, cut by bytes so that no tokenizer has a say in it."""
+
+import heapq
+import random
+from collections.abc import Iterable, Iterator
+
+
+def sample_passages(documents: Iterable[str], count: int, max_bytes: int, seed: int) -> list[str]:
+    """`count` passages in a random order, or all if there are fewer. A larger sample starts with the smaller."""
+    generator = random.Random(seed)
+    passages = (passage for text in documents for passage in cut_passages(text, max_bytes))
+    return [passage for _, passage in heapq.nsmallest(count, ((generator.random(), each) for each in passages))]
+
+
+def cut_passages(text: str, max_bytes: int) -> Iterator[str]:
+    """Cuts at whitespace where the second half of a passage has any, else between characters. `max_bytes` is >= 4."""
+    start = 0
+    while start < len(text):
+        passage = text[start : start + max_bytes].encode()[:max_bytes].decode(errors="ignore")
+        if start + len(passage) < len(text) and (gap := max(map(passage.rfind, " \n"))) > len(passage) // 2:
+            passage = passage[:gap]
+        start += len(passage)
+        if passage := passage.strip():
+            yield passage
