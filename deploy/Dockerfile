@@ -9,7 +9,7 @@ COPY constraints.txt .
 # On Linux this build of torch brings its own CUDA libraries, so one image serves CPU and GPU pods.
 RUN /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt torch
 COPY . .
-RUN /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt '.[s3,kubeflow]'
+RUN /opt/venv/bin/pip install --no-cache-dir --constraint constraints.txt '.[s3,kubeflow,fasttext]'
 
 FROM ${BASE}
 RUN useradd --uid 1000 --create-home tokext

@@ -2,7 +2,8 @@
 
 from tokext.artifacts import Fingerprint
 from tokext.config.init_embeddings import InitOptions, revision_key
-from tokext.digests import json_digest
+from tokext.digests import file_digest, json_digest
+from tokext.download import RemoteFile
 from tokext.errors import TokextError
 from tokext.languages import Language
 from tokext.steps.definition import Keys
@@ -20,6 +21,10 @@ def fingerprint_engine(config: InitOptions, language: Language | None = None) ->
     for key, model_id in options.models(language).items():
         revision = revision_key(key)
         digests[key], pinned[key], pinned[revision] = pin_model(model_id, getattr(options, revision))
+    for key, path in options.files.items():
+        digests[key], pinned[key] = file_digest(path), str(path)
+    for key, url in options.urls.items():
+        digests[key] = RemoteFile.at(url).version
     return Fingerprint(digest=json_digest(digests), pinned=pinned)
 
 

@@ -32,6 +32,7 @@ HUB_BASES = {
     "gpt2": "openai-community/gpt2",
     "smollm2": "HuggingFaceTB/SmolLM2-135M",
     "pythia": "EleutherAI/pythia-70m",
+    "xlmr": "FacebookAI/xlm-roberta-base",
 }
 
 
@@ -48,6 +49,6 @@ def corpora():
 
 @pytest.fixture(scope="session")
 def real_base():
-    """Maps tekken, llama3, qwen2, mistral7b, gpt2, smollm2 or pythia to a `model_id`."""
+    """Maps tekken, llama3, qwen2, mistral7b, gpt2, smollm2, pythia or xlmr to a `model_id`."""
     folder = _folder_from("TOKEXT_TEST_TOKENIZERS", "real tokenizers (see docs/development.md)")
     return lambda name: HUB_BASES.get(name) or str(folder / name)

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 _DECODER = {
     "hidden_size": 32,
@@ -105,6 +105,17 @@ def write_model(
         edit_json(
             folder / "config.json", model_type="tiny_remote", architectures=["TinyForCausalLM"], auto_map=auto_map
         )
+    return folder
+
+
+def write_encoder(folder, tokenizer_folder, seed=0):
+    """A masked language model, which has no pooler. Large weights keep the texts' states apart."""
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder, pad_token="</s>")
+    config = AutoConfig.for_model("bert", vocab_size=len(tokenizer), initializer_range=0.3, **_PLAIN)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        AutoModelForMaskedLM.from_config(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     return folder
 
 

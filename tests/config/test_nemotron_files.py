@@ -29,9 +29,9 @@ def test_an_all_null_block_is_unset_but_its_keys_are_still_checked():
         EvalInitConfig.parse(keys | {"corpus": {"pth": None}})
 
 
-def test_an_engine_that_is_missing_is_refused_only_when_it_is_chosen():
-    blocks = {"subword": {"input_averaging": "bert_weighted"}, "focus": {"candidate_pool": "hindi"}}
+def test_an_unfinished_block_is_refused_only_when_its_engine_is_chosen():
+    blocks = {"subword": {"input_averaging": "gemma_weighted"}, "focus": {"fasttext_url": "cc.hi.300.bin"}}
     assert InitEmbeddingsConfig.parse(PATHS | blocks | {"method": "baseline"}).method == "baseline"
-    for method in ("subword", "focus"):
-        with pytest.raises(TokextError, match="unknown_method"):
+    for method, message in (("subword", "missing_key.*gemma_model"), ("focus", "invalid_value.*fasttext_url")):
+        with pytest.raises(TokextError, match=message):
             InitEmbeddingsConfig.parse(PATHS | blocks | {"method": method})

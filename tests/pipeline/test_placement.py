@@ -20,6 +20,7 @@ from tokext.pipelines.placement import GPU, pods
 from tokext.pipelines.stack import register_stack
 
 STEPS = ["count_shard_0", "count_shard_1", "init_embeddings", "score_base"]
+BERT = {"output_averaging": "bert_weighted"}
 CLUSTER = {
     "hf_token_secret": "huggingface",
     "checkpoint_size": "60Gi",
@@ -44,6 +45,10 @@ def placed(**keys):
         ({}, [0, 0, 0, 1]),
         ({"eval_init": {"device": "cpu"}}, [0, 0, 0, 0]),
         ({"cluster": {"gpu": {"gpus": 0}}}, [0, 0, 0, 0]),
+        ({"init_embeddings": {"subword": BERT}}, [0, 0, 1, 1]),
+        ({"init_embeddings": {"subword": BERT | {"device": "cpu"}}}, [0, 0, 0, 1]),
+        ({"init_embeddings": {"subword": BERT, "method": "focus"}}, [0, 0, 0, 1]),
+        ({"init_embeddings": {"subword": BERT}, "cluster": {"gpu": {"gpus": 0}}}, [0, 0, 0, 0]),
         ({"cluster": {"gpu": {"gpus": 4}, "steps": {"init_embeddings": {"gpus": 1}}}}, [0, 0, 1, 4]),
     ],
 )

@@ -1,14 +1,17 @@
 """The keys of `tokext init_embeddings`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from tokext.config.base import Config, LoadsModel
 from tokext.config.corpus import CorpusConfig
+from tokext.config.device import Device
 from tokext.errors import TokextError
 from tokext.languages import Language
+from tokext.redact import redact
 
 
 def _also_spelled(**spellings: str) -> BeforeValidator:
@@ -38,6 +41,17 @@ class EngineOptions(Config):
         """The auxiliary models in use. Each has a `revision_key` beside its own."""
         return {}
 
+    @property
+    def files(self) -> dict[str, Path]:
+        return {}
+
+    @property
+    def urls(self) -> dict[str, str]:
+        return {}
+
+    def check_complete(self) -> None:
+        """Called only if the engine is chosen: a file may hold unfinished blocks for the others."""
+
 
 def revision_key(model_key: str) -> str:
     return model_key.removesuffix("model") + "revision"
@@ -54,10 +68,7 @@ class BaselineOptions(EngineOptions):
 
 
 class SubwordOptions(EngineOptions):
-    input_averaging: Averaging = Field(
-        "uniform",
-        description="How a token's pieces are weighted in its input row. The last two choices are not available.",
-    )
+    input_averaging: Averaging = Field("uniform", description="How a token's pieces are weighted in its input row.")
     output_averaging: Averaging = Field("uniform", description="The same for its output row, and for a tied row.")
     input_norm_correction: bool = Field(True, description="Rescale new input rows to the base's median norm.")
     output_norm_correction: bool = Field(False, description="Rescale new output rows to the base's median norm.")
@@ -67,9 +78,13 @@ class SubwordOptions(EngineOptions):
     output_target_norm: bool = Field(
         False, description="Take the output median over the target script's rows. Also spelled `output_hindi_norm`."
     )
-    temperature: PositiveFloat = Field(0.1, description="Softmax temperature, for weightings by similarity only.")
-    bert_model: str | None = Field(None, description="An encoder, for weightings by similarity only.")
-    gemma_model: str | None = Field(None, description="A decoder, for weightings by similarity only.")
+    temperature: PositiveFloat = Field(0.1, description="Softmax temperature of `bert_weighted` and `gemma_weighted`.")
+    bert_model: str | None = Field(None, description="The encoder of `bert_weighted`. Unset: the language's.")
+    bert_revision: str | None = Field(None, description="Its Hub branch, tag or commit.")
+    gemma_model: str | None = Field(None, description="The decoder whose input table `gemma_weighted` reads.")
+    gemma_revision: str | None = Field(None, description="Its Hub branch, tag or commit.")
+    device: Device = Field("auto", description="Where those two run: `auto`, `cpu`, `mps`, `cuda` or `cuda:N`.")
+    batch_size: PositiveInt = Field(128, description="Texts in each of their batches.")
 
     @model_validator(mode="before")
     @classmethod
@@ -86,24 +101,85 @@ class SubwordOptions(EngineOptions):
             data[new] = value
         return data
 
+    @property
+    def needs_gpu(self) -> bool:
+        # `gemma_weighted` only looks rows up.
+        return self._uses("bert_weighted") and self.device != "cpu"
+
+    def models(self, language: Language | None) -> dict[str, str]:
+        named = {
+            "bert": self.bert_model or (language.encoder if language else None),
+            "gemma": self.gemma_model,
+        }
+        return {f"{kind}_model": model for kind, model in named.items() if model and self._uses(f"{kind}_weighted")}
+
+    def check_complete(self) -> None:
+        if self._uses("gemma_weighted") and not self.gemma_model:
+            raise TokextError(
+                "missing_key",
+                "`gemma_weighted` has no model",
+                "Set `subword.gemma_model` to a decoder's Hub id or folder.",
+            )
+
+    def _uses(self, averaging: str) -> bool:
+        return averaging in (self.input_averaging, self.output_averaging)
+
+
+class FocusOptions(EngineOptions):
+    fasttext_model: str | None = Field(None, description="A fastText `.bin` file. Unset: one is downloaded.")
+    fasttext_url: str | None = Field(
+        None, description="Where to download from, if there is no such file. Unset: the language's published vectors."
+    )
+    corpus: CorpusConfig | None = Field(None, description="Text to train vectors on, in place of a file.")
+    candidate_pool: Annotated[Literal["target", "all"], _also_spelled(hindi="target")] = Field(
+        "target", description="The base tokens to draw on: the target script's (also spelled `hindi`), or all."
+    )
+    sparsemax_temperature: PositiveFloat = Field(0.05, description="Lower draws on fewer tokens.")
+    top_contributors: NonNegativeInt = Field(5, description="How many of them to log for each example row.")
+    max_tokens: PositiveInt = Field(5_000_000, description="How many tokens of `corpus` to train on.")
+    dimensions: PositiveInt = Field(100, description="The size of the trained vectors.")
+    epochs: PositiveInt = Field(3, description="Passes over those tokens.")
+    seed: int = Field(0, ge=0, lt=2**32, description="Seeds the training.")
+
+    def check_complete(self) -> None:
+        if self.fasttext_url and not self.fasttext_url.startswith(("http://", "https://")):
+            raise TokextError(
+                "invalid_value", "`focus.fasttext_url` is not an HTTP URL", "For a file, set `focus.fasttext_model`."
+            )
+
+    @property
+    def files(self) -> dict[str, Path]:
+        if self.corpus or not self.fasttext_model:
+            return {}
+        if (path := Path(self.fasttext_model).expanduser()).is_file():
+            return {"fasttext_model": path.absolute()}
+        if self.fasttext_url:
+            return {}
+        raise TokextError(
+            "missing_fasttext",
+            f"{redact(self.fasttext_model)} is not a file",
+            "Check `focus.fasttext_model`, or set `focus.fasttext_url` or `focus.corpus`.",
+        )
+
+    @property
+    def urls(self) -> dict[str, str]:
+        return {"fasttext_url": self.fasttext_url} if self.fasttext_url and not self.corpus and not self.files else {}
+
 
 class InitOptions(Config):
     dtype: Dtype = Field("auto", description="The dtype of the weights; `auto` keeps each tensor's.")
-    method: Literal["baseline", "subword"] = Field("subword", description="The engine that fills the new rows.")
+    method: Literal["baseline", "subword", "focus"] = Field(
+        "subword", description="The engine that fills the new rows."
+    )
     pad_to_multiple_of: PositiveInt = Field(128, description="Pad the rows to a multiple of this; 1 adds none.")
     untie: bool = Field(False, description="Give a model with tied embeddings a head of its own.")
     baseline: BaselineOptions = Field(default_factory=BaselineOptions, description="Keys of `method=baseline`.")
     subword: SubwordOptions = Field(default_factory=SubwordOptions, description="Keys of `method=subword`.")
-
-    focus: dict[str, Any] | None = Field(None, description="Ignored, so that files which hold this block load.")
+    focus: FocusOptions = Field(default_factory=FocusOptions, description="Keys of `method=focus`.")
 
     @model_validator(mode="after")
-    def _averaging_is_available(self) -> Self:
-        """A file may name the others in a block that its `method` doesn't use."""
-        for averaging in (self.subword.input_averaging, self.subword.output_averaging):
-            if self.method == "subword" and averaging in ("bert_weighted", "gemma_weighted"):
-                remedy = "Use `uniform`, `char_weighted` or `max_char`."
-                raise TokextError("unknown_method", f"this release has no `{averaging}` averaging", remedy)
+    def _engine_is_complete(self) -> Self:
+        self.engine_options.check_complete()
         return self
 
     @property

@@ -47,6 +47,10 @@ class Language:
     def remove_script(self) -> str:
         return ",".join(script.name for script in self.scripts)
 
+    @property
+    def encoder(self) -> str:
+        return (self.profile or Profile).encoder
+
     @cached_property
     def uses_spaces(self) -> bool:
         """Judged by the first script: Korean as `hangul,han` still has spaces."""

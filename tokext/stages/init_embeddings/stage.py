@@ -96,7 +96,8 @@ def _prepare(
     )
     with one_thread():
         counts = _count_rows(task, plan)
-    options = config.engine_options
+    # So that the summary names a model that the language chose.
+    options = config.engine_options.model_copy(update=config.engine_options.models(language))
     if tied:
         _explain_tying(options)
     resizer = Resizer(task, plan, ENGINES[config.method](options, task), options.num_samples)

@@ -1,12 +1,13 @@
 """New rows as weighted means of the rows of their tokens' pieces."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
+from torch.nn.functional import normalize
 
-from tokext.config.init_embeddings import SubwordOptions
-from tokext.stages.init_embeddings.table import Table, block_rows
+from tokext.config.init_embeddings import SubwordOptions, revision_key
+from tokext.stages.init_embeddings.auxiliary import AuxiliaryModel
+from tokext.stages.init_embeddings.table import Table
 from tokext.stages.init_embeddings.task import Task
 
 Weights = list[list[float]]
@@ -18,10 +19,8 @@ def _uniform(task: Task, options: SubwordOptions) -> Weights:
 
 
 def _char_weighted(task: Task, options: SubwordOptions) -> Weights:
-    """A fragment of a character counts as the replacement character that it decodes to."""
-    ids = {id_ for pieces in task.pieces for id_ in pieces}
-    lengths = {id_: float(len(task.base.token_bytes(id_).decode(errors="replace"))) for id_ in ids}
-    return [[lengths[id_] for id_ in pieces] for pieces in task.pieces]
+    texts = _piece_texts(task)
+    return [[float(len(texts[id_])) for id_ in pieces] for pieces in task.pieces]
 
 
 def _max_char(task: Task, options: SubwordOptions) -> Weights:
@@ -31,25 +30,36 @@ def _max_char(task: Task, options: SubwordOptions) -> Weights:
     ]
 
 
+def _bert_weighted(task: Task, options: SubwordOptions) -> Weights:
+    return _by_similarity(task, _auxiliary(task, options, "bert_model").pooled_states, options.temperature)
+
+
+def _gemma_weighted(task: Task, options: SubwordOptions) -> Weights:
+    return _by_similarity(task, _auxiliary(task, options, "gemma_model").pooled_rows, options.temperature)
+
+
 WEIGHTINGS: dict[str, Callable[[Task, SubwordOptions], Weights]] = {
     "uniform": _uniform,
     "char_weighted": _char_weighted,
     "max_char": _max_char,
+    "bert_weighted": _bert_weighted,
+    "gemma_weighted": _gemma_weighted,
 }
 
 
-@dataclass(frozen=True)
 class Subword:
-    options: SubwordOptions
-    task: Task
-
-    def new_rows(self, table: Table) -> torch.Tensor:
-        options = self.options
-        averaging, correct, prefer_target = {
+    def __init__(self, options: SubwordOptions, task: Task) -> None:
+        self._task = task
+        self._keys = {
             "input": (options.input_averaging, options.input_norm_correction, options.input_target_norm),
             "output": (options.output_averaging, options.output_norm_correction, options.output_target_norm),
-        }[table.side]
-        rows = weighted_means(table, self.task.pieces, WEIGHTINGS[averaging](self.task, options))
+        }
+        in_use = sorted({self._keys[side][0] for side in task.sides})
+        self._weights = {averaging: WEIGHTINGS[averaging](task, options) for averaging in in_use}
+
+    def new_rows(self, table: Table) -> torch.Tensor:
+        averaging, correct, prefer_target = self._keys[table.side]
+        rows = weighted_means(table, self._task.pieces, self._weights[averaging])
         return table.correct_norms(rows, prefer_target) if correct else rows
 
 
@@ -58,10 +68,26 @@ def weighted_means(table: Table, ids: list[list[int]], weights: Weights) -> torc
     owners = torch.tensor([row for row, group in enumerate(ids) for _ in group], dtype=torch.long)
     sources = torch.tensor([id_ for group in ids for id_ in group], dtype=torch.long)
     shares = torch.tensor([weight / total for group in weights for total in [sum(group)] for weight in group])
-    rows = torch.zeros(len(ids), table.width)
-    step = block_rows(table.width)
-    for owner, share, block in zip(owners.split(step), shares.split(step), table.blocks(sources), strict=True):
-        rows.index_add_(0, owner, block.mul_(share[:, None]))
-    if empty := [row for row, group in enumerate(ids) if not group]:
-        rows[empty] = table.mean
-    return rows
+    return table.mix(len(ids), owners, sources, shares)
+
+
+def _piece_texts(task: Task) -> dict[int, str]:
+    """A fragment of a character counts as the replacement character that it decodes to."""
+    ids = {id_ for pieces in task.pieces for id_ in pieces}
+    return {id_: task.base.token_bytes(id_).decode(errors="replace") for id_ in ids}
+
+
+def _auxiliary(task: Task, options: SubwordOptions, key: str) -> AuxiliaryModel:
+    model_id, revision = options.models(task.language)[key], getattr(options, revision_key(key))
+    return AuxiliaryModel(key, model_id, revision, task.trust_remote_code, options.device, options.batch_size)
+
+
+def _by_similarity(task: Task, embed: Callable[[list[str]], torch.Tensor], temperature: float) -> Weights:
+    """softmax(cos(piece, token) / temperature). Each distinct text is embedded once."""
+    tokens, piece_texts = [text.decode(errors="replace") for text in task.texts], _piece_texts(task)
+    rows = {text: row for row, text in enumerate(sorted({*tokens, *piece_texts.values()}))}
+    vectors = normalize(embed(list(rows)))
+    return [
+        (vectors[[rows[piece_texts[id_]] for id_ in pieces]] @ vectors[rows[token]] / temperature).softmax(0).tolist()
+        for token, pieces in zip(tokens, task.pieces, strict=True)
+    ]

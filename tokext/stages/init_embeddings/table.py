@@ -45,6 +45,15 @@ class Table:
         """The rows in float32, a few at a time: a whole copy would triple the memory."""
         return (self.rows.index_select(0, part).float() for part in ids.split(block_rows(self.width)))
 
+    def mix(self, count: int, owners: torch.Tensor, sources: torch.Tensor, shares: torch.Tensor) -> torch.Tensor:
+        """`count` rows, where row `owners[i]` takes `shares[i]` of row `sources[i]`. With none, it is the mean."""
+        rows, step = torch.zeros(count, self.width), block_rows(self.width)
+        for owner, share, block in zip(owners.split(step), shares.split(step), self.blocks(sources), strict=True):
+            rows.index_add_(0, owner, block.mul_(share[:, None]))
+        if (empty := owners.bincount(minlength=count) == 0).any():
+            rows[empty] = self.mean
+        return rows
+
     def correct_norms(self, new_rows: torch.Tensor, prefer_target: bool) -> torch.Tensor:
         """Rescale `new_rows`, in place, to the median norm of the base's rows."""
         if self.width == 1:  # a bias has no direction to keep

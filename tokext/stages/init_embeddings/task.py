@@ -89,3 +89,8 @@ class Engine(Protocol):
 
     def new_rows(self, table: Table) -> torch.Tensor:
         """One float32 row for each new token."""
+
+
+def shown(text: bytes) -> str:
+    """A token, for the log."""
+    return "'" + text.decode(errors="backslashreplace").replace("\n", "\\n") + "'"

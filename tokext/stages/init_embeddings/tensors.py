@@ -13,7 +13,7 @@ from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.checkpoint.writer import OutputTensor, WeightWriter
 from tokext.errors import TokextError
 from tokext.stages.init_embeddings.table import Table, block_rows
-from tokext.stages.init_embeddings.task import Engine, Task
+from tokext.stages.init_embeddings.task import Engine, Task, shown
 
 logger = logging.getLogger(__name__)
 
@@ -74,9 +74,9 @@ class Resizer:
             return
         task = self.task
         for index in range(min(self.num_samples, len(new_rows))):
-            pieces = " + ".join(_shown(task.base.token_bytes(id_)) for id_ in task.pieces[index]) or "no trained piece"
+            pieces = " + ".join(shown(task.base.token_bytes(id_)) for id_ in task.pieces[index]) or "no trained piece"
             row = f"{name}[{self.plan.new_ids[index]}]"
-            logger.info("%s: %s (%s), norm %.3f", row, _shown(task.texts[index]), pieces, new_rows[index].norm())
+            logger.info("%s: %s (%s), norm %.3f", row, shown(task.texts[index]), pieces, new_rows[index].norm())
 
 
 def main_dtype(model: StoredModel) -> torch.dtype:
@@ -110,7 +110,3 @@ def _arrange(
         # probability in any context. A zero row has no such bound: GPT-2's real logits are far below zero.
         row = torch.full((1,), _PADDING_BIAS) if is_logit_bias else table.mean
         yield row.expand(padding, -1)
-
-
-def _shown(text: bytes) -> str:
-    return "'" + text.decode(errors="backslashreplace").replace("\n", "\\n") + "'"
