@@ -6,9 +6,9 @@ from zenml.enums import ExecutionMode
 
 from tokext.config.pipeline import PipelineConfig
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.counting import count
 from tokext.pipelines.launch import TokextPipeline, check_inputs
-from tokext.steps.build import extend_tokenizer, init_embeddings, verify_checkpoint
+from tokext.pipelines.wiring import build_checkpoint, count, scoring_inputs
+from tokext.steps.build import extend_tokenizer
 from tokext.steps.inputs import read_documents, sample_running_text
 from tokext.steps.measure import evaluate_base, evaluate_tokenizer, score_base, score_checkpoint
 from tokext.steps.study import study_tokens
@@ -21,9 +21,9 @@ def wire(**parameters: Any) -> None:
     check_inputs(config)
     # Where steps run is kept from the steps, and so from their cache keys and from MLflow.
     keys = {key: value for key, value in config.as_configured().items() if key != "cluster"}
-    extend, scoring = config.extend.as_configured(), config.eval_init.as_configured()
+    extend = config.extend.as_configured()
 
-    base, corpus, retention_source, eval_source = open_run(keys)
+    base, corpus, retention_source, eval_source, engine_inputs, probe_source = open_run(keys)
     retention_text = read_documents(retention_source, id="read_retention_corpus")
     given_text = read_documents(eval_source, id="read_eval_corpus") if config.eval_corpus else None
     word_counts, eval_text = count(config, corpus, given_text)
@@ -35,11 +35,14 @@ def wire(**parameters: Any) -> None:
     label = config.evaluate.label
     fertility = [evaluate_base(base, eval_text), evaluate_tokenizer(tokenizer, eval_text, label)]
 
-    checkpoint = init_embeddings(base, tokenizer, config.init_embeddings.as_configured())
-    verification = verify_checkpoint(base, checkpoint, retention_text, config.init_embeddings.pad_to_multiple_of)
+    texts = eval_text, retention_text
+    checkpoint, verification = build_checkpoint(config.init_embeddings, base, tokenizer, engine_inputs, texts)
+    scoring, probe_text = scoring_inputs(config, probe_source, texts)
     # Scoring is the costly part, so it waits for the steps that may still refuse the run.
-    before = score_base(base, eval_text, retention_text, scoring, after="verify_checkpoint")
-    after = score_checkpoint(base, checkpoint, eval_text, retention_text, label, scoring, after="verify_checkpoint")
+    before = score_base(base, eval_text, retention_text, scoring, probe_text, after="verify_checkpoint")
+    after = score_checkpoint(
+        base, checkpoint, eval_text, retention_text, label, scoring, probe_text, after="verify_checkpoint"
+    )
     target_bpb, retention_bpb = ([*pair] for pair in zip(before, after, strict=True))
     study = study_tokens(base, tokenizer, eval_text)
     gate_and_register(

@@ -12,7 +12,9 @@ from zenml.enums import ExecutionMode
 from zenml.pipelines.pipeline_definition import Pipeline
 
 from tokext.config.cluster import PodConfig, size_in_bytes
+from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import PipelineConfig
+from tokext.config.sweep import SweepConfig
 from tokext.errors import TokextError, did_you_mean
 
 GPU = "nvidia.com/gpu"
@@ -43,7 +45,8 @@ def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConf
         for name in (kind, step_id):
             own |= overrides.get(name, PodConfig()).model_dump(exclude_none=True)
         scores = kind in _SCORING_STEPS and config.eval_init.device != "cpu"
-        on_gpu = own.get("gpus", scores and cluster.gpu.gpus != 0)
+        initializes = kind == "init_embeddings" and _engine_of(config, step_id).needs_gpu
+        on_gpu = own.get("gpus", (scores or initializes) and cluster.gpu.gpus != 0)
         pool = cluster.gpu if on_gpu else cluster.cpu
         keys: dict[str, Any] = {"gpus": int(bool(on_gpu))} | pool.model_dump(exclude_none=True) | own
         if cluster.checkpoint_size and kind in _CHECKPOINT_COPIES:
@@ -52,6 +55,12 @@ def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConf
             keys["disk"] = f"{math.ceil((copies + besides) / 2**20)}Mi"
         found[step_id] = PodConfig.parse(keys)
     return found
+
+
+def _engine_of(config: PipelineConfig, step_id: str) -> InitOptions:
+    return (
+        config.engines[int(step_id.rpartition("_")[2])] if isinstance(config, SweepConfig) else config.init_embeddings
+    )
 
 
 def place(pipeline: Pipeline, config: PipelineConfig) -> None:

@@ -1,5 +1,6 @@
 """From a base and a corpus to a recommended method, budget and engine."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +9,11 @@ from zenml.models import PipelineRunResponse
 
 from tokext.config.sweep import Arm, SweepConfig
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.counting import count
 from tokext.pipelines.launch import TokextPipeline, check_inputs
+from tokext.pipelines.wiring import build_checkpoint, count, scoring_inputs
 from tokext.steps.arms import build_arms, cap_corpus, choose_arm, measure_base, score_blocks, verify_tokenizer
-from tokext.steps.build import init_embeddings, verify_checkpoint
 from tokext.steps.inputs import read_documents, sample_running_text
-from tokext.steps.sweep_tracking import conclude_sweep, open_sweep, read_other_corpus
+from tokext.steps.sweep_tracking import conclude_sweep, open_sweep, pin_engine, read_other_corpus
 from tokext.sweep.artifacts import SweepReport
 from tokext.sweep.output import write_output
 
@@ -21,10 +21,11 @@ from tokext.sweep.output import write_output
 @pin_source
 def wire(**parameters: Any) -> None:
     config = SweepConfig.parse(parameters)
-    check_inputs(config, *config.other_corpora.values())
+    engine_corpora = [corpus for engine in config.engines for corpus in engine.engine_options.corpora.values()]
+    check_inputs(config, *config.other_corpora.values(), *engine_corpora)
     keys = {key: value for key, value in config.as_configured().items() if key not in ("cluster", "output_dir")}
 
-    base, corpus, retention_source, eval_source = open_sweep(keys)
+    base, corpus, retention_source, eval_source, probe_source = open_sweep(keys)
     retention_text = read_documents(retention_source, id="read_retention_corpus")
     given_text = read_documents(eval_source, id="read_eval_corpus") if config.eval_corpus else None
     other_texts = [
@@ -56,7 +57,7 @@ def wire(**parameters: Any) -> None:
     base_measurement = measure_base(base, *texts)
     choice, tokenizer = choose_arm(keys, base_measurement, measurements, folders)
     if config.engines:
-        verifications, scores = _try_engines(config, base, tokenizer, eval_text, retention_text)
+        verifications, scores = _try_engines(config, base, tokenizer, probe_source, (eval_text, retention_text))
     else:
         verifications, scores = [verify_tokenizer(base, tokenizer, retention_text)], []
     conclude_sweep(keys, base, corpus, base_measurement, measurements, choice, verifications, scores)
@@ -68,15 +69,19 @@ def _sharing_a_training(arms: list[Arm]) -> list[list[Arm]]:
     return [group for group in groups if group]
 
 
-def _try_engines(config: SweepConfig, base: Any, tokenizer: Any, *texts: Any) -> tuple[list[Any], list[Any]]:
+def _try_engines(
+    config: SweepConfig, base: Any, tokenizer: Any, probe_source: Any, texts: tuple[Any, Any]
+) -> tuple[list[Any], list[Any]]:
     """The steps have the ids of a single run's, so that they get the same pods."""
-    scoring, verifications, scores = config.eval_init.as_configured(), [], []
+    score = partial(score_blocks, base, *texts, *scoring_inputs(config, probe_source, texts))
+    language = config.language, config.extend.as_configured()
+    verifications, scores = [], []
     for index, engine in enumerate(config.engines):
-        checkpoint = init_embeddings(base, tokenizer, engine.as_configured(), id=f"init_embeddings_{index}")
-        verified = f"verify_checkpoint_{index}"
-        verifications.append(verify_checkpoint(base, checkpoint, texts[1], engine.pad_to_multiple_of, id=verified))
-        scores.append(score_blocks(base, *texts, scoring, checkpoint, id=f"score_checkpoint_{index}", after=verified))
-    return verifications, [score_blocks(base, *texts, scoring, id="score_base", after="verify_checkpoint_0"), *scores]
+        inputs = pin_engine(engine.as_configured(), *language, id=f"pin_engine_{index}", after="open_sweep")
+        checkpoint, verification = build_checkpoint(engine, base, tokenizer, inputs, texts, f"_{index}")
+        verifications.append(verification)
+        scores.append(score(checkpoint, id=f"score_checkpoint_{index}", after=f"verify_checkpoint_{index}"))
+    return verifications, [score(id="score_base", after="verify_checkpoint_0"), *scores]
 
 
 def export(config: SweepConfig, run: PipelineRunResponse) -> tuple[SweepReport, Path]:

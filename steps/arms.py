@@ -78,11 +78,16 @@ def verify_tokenizer(
 
 @cached_step
 def score_blocks(
-    base: Fingerprint, target: Documents, retention: Documents, keys: Keys, checkpoint: Checkpoint | None = None
+    base: Fingerprint,
+    target: Documents,
+    retention: Documents,
+    keys: Keys,
+    probe_text: Documents | None = None,
+    checkpoint: Checkpoint | None = None,
 ) -> Annotated[BlockScores, "scores"]:
     """Of the checkpoint, or else of the base."""
     model = base.pinned | ({"model_id": str(checkpoint.path), "revision": None} if checkpoint else {})
-    return engines.score_blocks(model, {TARGET: target, RETENTION: retention}, ScoringOptions.parse(keys))
+    return engines.score_blocks(model, {TARGET: target, RETENTION: retention}, ScoringOptions.parse(keys), probe_text)
 
 
 @lru_cache(maxsize=1)

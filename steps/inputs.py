@@ -4,6 +4,7 @@ from typing import Annotated
 
 from tokext.artifacts import Documents, Fingerprint, PartCounts, WordCounts
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP, CorpusConfig
+from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.pipeline import HoldoutConfig, PipelineConfig
 from tokext.corpus.counting import Counting
@@ -21,16 +22,21 @@ from tokext.steps.definition import Keys, cached_step
 
 
 def fingerprint_model(config: PipelineConfig) -> Fingerprint:
-    model_id, revision = config.model_id, config.revision
-    if is_url(model_id):
-        contents = revision = RemoteModel(model_id, revision).revision
-    elif folder := local_folder(model_id):
-        model_id, revision = str(folder.resolve()), None
-        contents = folder_digest(folder, [name for name in list_files(folder) if not name.startswith(".")])
-    else:
-        contents = revision = resolve_commit(model_id, revision)
+    contents, model_id, revision = pin_model(config.model_id, config.revision)
     pinned = {"model_id": model_id, "revision": revision, "trust_remote_code": config.trust_remote_code}
     return Fingerprint(digest=json_digest([contents, config.trust_remote_code]), pinned=pinned)
+
+
+def pin_model(model_id: str, revision: str | None) -> tuple[str, str, str | None]:
+    """A digest of the model's contents, and the id and revision that find exactly those."""
+    if is_url(model_id):
+        revision = RemoteModel(model_id, revision).revision
+    elif folder := local_folder(model_id):
+        names = [name for name in list_files(folder) if not name.startswith(".")]
+        return folder_digest(folder, names), str(folder.resolve()), None
+    else:
+        revision = resolve_commit(model_id, revision)
+    return revision, model_id, revision
 
 
 def fingerprint_corpus(config: CorpusConfig) -> Fingerprint:
@@ -98,6 +104,18 @@ def sample_running_text(
     texts = sample_training_text(corpus, eval_text.texts, max_chars)
     _check_unchanged(source, corpus)
     return Documents(texts, source.pinned)
+
+
+@cached_step
+def read_probe_text(
+    source: Fingerprint, eval_text: Documents, retention_text: Documents, keys: Keys
+) -> Annotated[Documents, "probe_text"]:
+    from tokext.stages.eval_init import sample_probe_text
+
+    corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)
+    text = sample_probe_text(corpus, ScoringOptions.parse(keys), [eval_text, retention_text])
+    _check_unchanged(source, corpus)
+    return text
 
 
 def _counting(language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None) -> Counting:

@@ -7,11 +7,14 @@ from zenml.client import Client
 
 from tokext.artifacts import CheckReport, Documents, Fingerprint
 from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
+from tokext.config.extend import ExtendOptions
+from tokext.config.init_embeddings import InitOptions
 from tokext.config.sweep import SweepConfig
 from tokext.corpus.reader import Corpus
 from tokext.registry.store import connect
 from tokext.registry.sweeps import log_sweep
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
+from tokext.steps.engine_inputs import fingerprint_engine
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
 from tokext.steps.tracking import lineage_of, start_tracking
 from tokext.sweep.artifacts import ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport
@@ -27,12 +30,19 @@ def open_sweep(
     Annotated[Fingerprint, "corpus_source"],
     Annotated[Fingerprint, "retention_source"],
     Annotated[Fingerprint, "eval_source"],
+    Annotated[Fingerprint, "probe_source"],
 ]:
     config = SweepConfig.parse(keys)
     start_tracking(config)
     corpus = fingerprint_corpus(config.corpus)
     evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
-    return fingerprint_model(config), corpus, fingerprint_corpus(config.retention_corpus), evaluation
+    probe = fingerprint_corpus(own) if (own := config.eval_init.probe_corpus_in_use) else corpus
+    return fingerprint_model(config), corpus, fingerprint_corpus(config.retention_corpus), evaluation, probe
+
+
+@uncached_step
+def pin_engine(keys: Keys, language: str | None, extend: Keys) -> Annotated[Fingerprint, "engine_inputs"]:
+    return fingerprint_engine(InitOptions.parse(keys), ExtendOptions.parse(extend).target_language(language))
 
 
 @uncached_step

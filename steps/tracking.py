@@ -35,6 +35,7 @@ from tokext.report import REPORT
 from tokext.report.pages import run_page
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
+from tokext.steps.engine_inputs import fingerprint_engine
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
 from tokext.steps.space import check_space
 
@@ -50,6 +51,8 @@ def open_run(
     Annotated[Fingerprint, "corpus_source"],
     Annotated[Fingerprint, "retention_source"],
     Annotated[Fingerprint, "eval_source"],
+    Annotated[Fingerprint, "engine_inputs"],
+    Annotated[Fingerprint, "probe_source"],
 ]:
     """All that must be looked at afresh on each run, in one step, since on a cluster each step is a pod."""
     config = PipelineConfig.parse(keys)
@@ -58,7 +61,10 @@ def open_run(
     base, corpus = fingerprint_model(config), fingerprint_corpus(config.corpus)
     retention = fingerprint_corpus(config.retention_corpus)
     evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
-    inputs = json_digest([keys, code_digest(), [source.digest for source in (base, corpus, retention, evaluation)]])
+    engine = fingerprint_engine(config.init_embeddings, config.extend.target_language(config.language))
+    probe = fingerprint_corpus(own) if (own := config.eval_init.probe_corpus_in_use) else corpus
+    sources = base, corpus, retention, evaluation, engine, probe
+    inputs = json_digest([keys, code_digest(), [source.digest for source in sources]])
     with connect() as client:
         if not config.registry.name:
             check_same_base(client, config.registered_name, redact(base.pinned["model_id"]))
@@ -71,7 +77,7 @@ def open_run(
                 builds_here=Client().active_stack.orchestrator.config.is_local,
                 registry_folder=local_path(client.get_run(run_id).info.artifact_uri),
             )
-    return base, corpus, retention, evaluation
+    return base, corpus, retention, evaluation, engine, probe
 
 
 @uncached_step

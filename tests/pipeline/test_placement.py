@@ -21,6 +21,7 @@ from tokext.pipelines.stack import register_stack
 from tokext.pipelines.sweep import sweep
 
 STEPS = ["count_shard_0", "count_shard_1", "init_embeddings", "score_base"]
+BERT = {"output_averaging": "bert_weighted"}
 CLUSTER = {
     "hf_token_secret": "huggingface",
     "checkpoint_size": "60Gi",
@@ -45,6 +46,10 @@ def placed(**keys):
         ({}, [0, 0, 0, 1]),
         ({"eval_init": {"device": "cpu"}}, [0, 0, 0, 0]),
         ({"cluster": {"gpu": {"gpus": 0}}}, [0, 0, 0, 0]),
+        ({"init_embeddings": {"subword": BERT}}, [0, 0, 1, 1]),
+        ({"init_embeddings": {"subword": BERT | {"device": "cpu"}}}, [0, 0, 0, 1]),
+        ({"init_embeddings": {"subword": BERT, "method": "focus"}}, [0, 0, 0, 1]),
+        ({"init_embeddings": {"subword": BERT}, "cluster": {"gpu": {"gpus": 0}}}, [0, 0, 0, 0]),
         ({"cluster": {"gpu": {"gpus": 4}, "steps": {"init_embeddings": {"gpus": 1}}}}, [0, 0, 1, 4]),
     ],
 )
@@ -140,11 +145,12 @@ def test_kubernetes_settings_join_the_stacks_and_yield_to_zenmls_keys(register):
     assert all(not each.step.configuration.settings for each in pipeline.invocations.values())
 
 
-def test_a_sweeps_groups_wait_only_for_their_inputs_and_only_scoring_gets_gpus(register):
+def test_a_sweeps_groups_wait_only_for_their_inputs_and_only_steps_that_run_a_model_get_gpus(register):
     register()
     pipeline = sweep.copy()
     cluster = CLUSTER | {"steps": {"build_arms": {"memory": "64Gi"}, "count_shard": {"memory": "1Gi"}}}
-    pipeline.prepare(cluster=cluster, engines=["subword", "baseline"], corpus_sizes=[50], count_shards=2)
+    engines = ["baseline", {"subword": {"input_averaging": "bert_weighted"}}]
+    pipeline.prepare(cluster=cluster, engines=engines, corpus_sizes=[50], count_shards=2)
     steps = pipeline._compile()[0].step_configurations
     settings = Client().active_stack.orchestrator.get_settings
     limits = {name: settings(step).pod_settings.resources["limits"] for name, step in steps.items()}
@@ -152,7 +158,8 @@ def test_a_sweeps_groups_wait_only_for_their_inputs_and_only_scoring_gets_gpus(r
     assert [limits[name]["memory"] for name in [*groups, "count_shard_50_1"]] == [*["64Gi"] * 3, "1Gi"]
     waited_for = {upstream for name in groups for upstream in steps[name].spec.upstream_steps}
     assert waited_for == {"open_sweep", "read_retention_corpus", "count_words", "count_words_50"}
-    assert {name for name in steps if GPU in limits[name]} == {"score_base", "score_checkpoint_0", "score_checkpoint_1"}
+    scoring = {"score_base", "score_checkpoint_0", "score_checkpoint_1"}
+    assert {name for name in steps if GPU in limits[name]} == {"init_embeddings_1", *scoring}
 
 
 def test_requests_reach_the_compiled_kubeflow_spec(register, monkeypatch):

@@ -63,10 +63,12 @@ def test_a_sweep_without_weights(project, mlflow, capsys):
 
 
 def test_a_run_of_the_recommendation_gives_the_figures_of_the_sweep(project, mlflow):
-    keys = {"methods": ["add"], "extension_sizes": [9000], "multiword_fractions": [0.1], "eval_init": {"max_docs": 4}}
+    scoring = {"max_docs": 4, "probe_steps": 2, "probe_passage_bytes": 64}
+    keys = {"methods": ["add"], "extension_sizes": [9000], "multiword_fractions": [0.1], "eval_init": scoring}
     gates = {"max_retention_bpb_ratio": "off"}
     report, run = run_sweep(project, "engines=[baseline,subword]", gates=gates, cluster={"retries": 1}, **keys)
     engine = next(each for each in report["engines"] if each["name"] == report["engine"])
+    assert "after the probe" in report["reasons"]["engine"] and "target_probe_bpb" in engine["metrics"]
     assert children(mlflow, run)[engine["name"]].metrics["target_bpb"] == engine["metrics"]["target_bpb"]
     assert f"{engine['metrics']['target_bpb']:.3f}" in (project.root / "out" / "report.html").read_text()
 

@@ -112,8 +112,8 @@ def test_unequal_arms_are_flagged_and_not_ranked():
     assert "not ranked" in choice.reasons["method"] and "not ranked" in choice.reasons["corpus"]
 
 
-def scores(target, retention=1, noise=0):
-    bits = {"target": counts(target, noise), "retention": counts(retention)}
+def scores(target, retention=1, noise=0, **more):
+    bits = {"target": counts(target, noise), "retention": counts(retention)} | more
     return BlockScores(bits=bits, num_bytes=dict.fromkeys(bits, LENGTHS.tolist()))
 
 
@@ -132,3 +132,10 @@ def test_the_engine(first, second, chosen, reason):
     _, engine, why = choose_engine(config, scores(1), [first, second], verified)
     assert engine.name == chosen
     assert reason in why
+
+
+def test_with_a_probe_engines_are_ranked_by_where_it_ends():
+    config = SweepConfig.parse({"engines": ["subword", "baseline"], "eval_init": {"probe_steps": 5}})
+    base, *engines = (scores(start, target_probe=counts(end)) for start, end in ((1, 1), (1.3, 1.2), (1.4, 1.1)))
+    verified = [CheckReport(subject="", passed=True, checks=[])] * 2
+    assert choose_engine(config, base, engines, verified)[1].name == "baseline"

@@ -3,7 +3,12 @@
 from tokext.artifacts import Price
 
 METRIC_NAMES = {"fertility": "Tokens per word", "chars_per_token": "Characters per token"}
-RUN_FIGURES = METRIC_NAMES | {"target_bpb": "Bits per byte, target", "retention_bpb": "Bits per byte, retention"}
+RUN_FIGURES = METRIC_NAMES | {
+    "target_bpb": "Bits per byte, target",
+    "retention_bpb": "Bits per byte, retention",
+    "target_probe_bpb": "After the probe, target",
+    "retention_probe_bpb": "After the probe, retention",
+}
 
 
 def price_facts(price: Price) -> dict[str, str]:

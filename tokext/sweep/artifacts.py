@@ -45,6 +45,7 @@ class BlockScores(Report):
     """A model's loss on blocks of documents, which a bootstrap can draw from."""
 
     bits: dict[str, list[float]]
+    """By text; and after a probe's last step, by the text's name with `_probe`."""
     num_bytes: dict[str, list[int]]
 
     def bpb(self, text: str) -> float:

@@ -1,12 +1,11 @@
 """Scoring the engines' checkpoints, and choosing among them."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokext.artifacts import CheckReport, Documents
 from tokext.config.eval_init import ScoringOptions
-from tokext.config.sweep import RETENTION, TARGET, SweepConfig
+from tokext.config.sweep import TARGET, SweepConfig
 from tokext.gates import model_gates, verdict
 from tokext.redact import redact_values
 from tokext.sweep.artifacts import BlockScores, EngineResult
@@ -16,19 +15,23 @@ from tokext.sweep.bootstrap import change
 _MAX_BLOCKS = 100
 
 
-def score_blocks(model: Mapping[str, Any], texts: Mapping[str, Documents], options: ScoringOptions) -> BlockScores:
+def score_blocks(
+    model: Mapping[str, Any], texts: Mapping[str, Documents], options: ScoringOptions, probe_text: Documents | None
+) -> BlockScores:
     from tokext.stages.eval_init import score_model
 
     blocks = {name: _blocks(documents, options.max_docs) for name, documents in texts.items()}
     named = {f"{name} {index}": block for name in texts for index, block in enumerate(blocks[name])}
-    reports = score_model(label="model", texts=named, options=options, **model)
-    results = {
-        name: [reports[f"{name} {index}"].results["model"] for index in range(len(blocks[name]))] for name in texts
-    }
-    return BlockScores(
-        bits={name: [each.loss * each.num_tokens / math.log(2) for each in results[name]] for name in texts},
-        num_bytes={name: [each.num_bytes for each in results[name]] for name in texts},
-    )
+    reports = score_model(label="model", texts=named, options=options, probe_text=probe_text, **model)
+    bits, num_bytes = {}, {}
+    for name in texts:
+        results = [reports[f"{name} {index}"].results["model"] for index in range(len(blocks[name]))]
+        num_bytes[name] = [each.num_bytes for each in results]
+        bits[name] = [each.bpb * each.num_bytes for each in results]
+        if probe_text:
+            num_bytes[f"{name}_probe"] = num_bytes[name]
+            bits[f"{name}_probe"] = [each.probe_curve[-1].bpb * each.num_bytes for each in results]
+    return BlockScores(bits=bits, num_bytes=num_bytes)
 
 
 def _blocks(documents: Documents, max_docs: int) -> list[Documents]:
@@ -44,8 +47,9 @@ def choose_engine(
     names, metrics = config.engine_names, [_metrics(base, each) for each in scores]
     gates = [verdict(model_gates(config.gates, each)) for each in metrics]
     eligible = [index for index, report in enumerate(gates) if report.passed] or list(range(len(scores)))
-    best = min(eligible, key=lambda index: scores[index].bpb(TARGET))
-    differences = [change(scores[best].bits[TARGET], each.bits[TARGET]) for each in scores]
+    text = f"{TARGET}_probe" if config.eval_init.probe_steps else TARGET
+    best = min(eligible, key=lambda index: scores[index].bpb(text))
+    differences = [change(scores[best].bits[text], each.bits[text]) for each in scores]
     chosen = next(index for index in eligible if differences[index].is_tie)
     results = [
         EngineResult(
@@ -58,20 +62,21 @@ def choose_engine(
         )
         for index, engine in enumerate(config.engines)
     ]
-    return results, results[chosen], _reason(results, results[chosen], results[best])
+    return results, results[chosen], _reason(results, results[chosen], results[best], text)
 
 
 def _metrics(base: BlockScores, own: BlockScores) -> dict[str, float]:
     metrics: dict[str, float] = {}
-    for text in (TARGET, RETENTION):
+    for text in own.bits:
         before, after = base.bpb(text), own.bpb(text)
         metrics |= {f"base_{text}_bpb": before, f"{text}_bpb": after, f"{text}_bpb_ratio": after / before}
     return metrics
 
 
-def _reason(results: Sequence[EngineResult], chosen: EngineResult, best: EngineResult) -> str:
-    figures = "{target_bpb:.3f} bits per byte, against the base's {base_target_bpb:.3f}".format_map(chosen.metrics)
-    sentences = [f"{chosen.name} has {figures}."]
+def _reason(results: Sequence[EngineResult], chosen: EngineResult, best: EngineResult, text: str) -> str:
+    own, base = chosen.metrics[f"{text}_bpb"], chosen.metrics[f"base_{text}_bpb"]
+    when = "" if text == TARGET else " after the probe"
+    sentences = [f"{chosen.name} has {own:.3f} bits per byte{when}, against the base's {base:.3f}."]
     for other in results:
         if other is chosen:
             continue

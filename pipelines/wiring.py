@@ -1,0 +1,43 @@
+"""Wiring that both pipelines share, so that each finds the other's word counts and checkpoints in the cache."""
+
+from typing import Any
+
+from tokext.config.init_embeddings import InitOptions
+from tokext.config.pipeline import PipelineConfig
+from tokext.steps.build import init_embeddings, verify_checkpoint
+from tokext.steps.definition import Keys
+from tokext.steps.inputs import count_shard, count_words, merge_counts, read_probe_text
+
+# Only these bear on the counts, so that another method or budget finds them in the cache.
+_COUNTING_KEYS = {"script_normalizer", "remove_script", "max_distinct_words", "batch_size"}
+
+
+def count(config: PipelineConfig, corpus: Any, given_text: Any, suffix: str = "") -> Any:
+    """The word counts and the evaluation text. `suffix` tells the steps from those that count another corpus."""
+    keys = {key: value for key, value in config.extend.as_configured().items() if key in _COUNTING_KEYS}
+    counting = (config.language, keys, config.holdout.as_configured(), given_text)
+    if (shards := config.count_shards) == 1:
+        return count_words(corpus, *counting, id=f"count_words{suffix}")
+    parts = [
+        count_shard(corpus, index, shards, *counting, id=f"count_shard{suffix}_{index}") for index in range(shards)
+    ]
+    return merge_counts(corpus, parts, *counting, id=f"count_words{suffix}")
+
+
+def build_checkpoint(
+    options: InitOptions, base: Any, tokenizer: Any, engine_inputs: Any, texts: tuple[Any, Any], suffix: str = ""
+) -> tuple[Any, Any]:
+    """The checkpoint and its verification. `texts` are the evaluation text and the retention text."""
+    # Other engines keep their checkpoints in the cache when these texts change.
+    scored = texts if options.engine_options.corpora else ()
+    keys = options.as_configured()
+    checkpoint = init_embeddings(base, tokenizer, keys, engine_inputs, *scored, id=f"init_embeddings{suffix}")
+    multiple = options.pad_to_multiple_of
+    return checkpoint, verify_checkpoint(base, checkpoint, texts[1], multiple, id=f"verify_checkpoint{suffix}")
+
+
+def scoring_inputs(config: PipelineConfig, probe_source: Any, texts: tuple[Any, Any]) -> tuple[Keys, Any]:
+    """The keys of a scoring step, and the text for its probe if it has one."""
+    options = config.eval_init
+    keys = {key: value for key, value in options.as_configured().items() if key != "probe_corpus"}
+    return keys, read_probe_text(probe_source, *texts, options.probe_keys()) if options.probe_steps else None
