@@ -11,11 +11,11 @@ from tokext.config.sweep import Arm, SweepConfig
 from tokext.materializers.sources import pin_source
 from tokext.pipelines.launch import TokextPipeline, check_inputs
 from tokext.pipelines.wiring import build_checkpoint, count, scoring_inputs
+from tokext.report.output import write_output
 from tokext.steps.arms import build_arms, cap_corpus, choose_arm, measure_base, score_blocks, verify_tokenizer
 from tokext.steps.inputs import read_documents, sample_running_text
 from tokext.steps.sweep_tracking import conclude_sweep, open_sweep, pin_engine, read_other_corpus
 from tokext.sweep.artifacts import SweepReport
-from tokext.sweep.output import write_output
 
 
 @pin_source

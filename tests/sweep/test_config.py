@@ -4,7 +4,7 @@ import yaml
 from tokext.cli.main import main
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.config.sweep import SweepConfig
-from tokext.sweep.output import without_interpolation
+from tokext.report.output import without_interpolation
 
 
 def test_a_runs_file_serves_and_a_list_beats_its_key():

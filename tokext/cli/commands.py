@@ -103,12 +103,13 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
         run = extend_and_eval.with_options(config_path=launch.write_run_file(config, zenml_keys))()
         if run is None:
             return Outcome("Scheduled.", {})
-        return Outcome(launch.describe(run), launch.run_report(run).model_dump() if run.status.is_finished else {})
+        data = launch.run_report(run).model_dump(exclude={"details"}) if run.status.is_finished else {}
+        return Outcome(launch.describe(run), data)
 
 
 def _sweep(config: SweepConfig, zenml_keys: dict[str, Any]) -> Outcome:
     from tokext.memory import rare_full_gc
-    from tokext.sweep.output import check_output
+    from tokext.report.output import check_output
 
     check_output(config)
     with rare_full_gc(), _zenml():

@@ -9,6 +9,8 @@ from pydantic.fields import FieldInfo
 from tokext.cli.commands import COMMANDS
 from tokext.config.base import Config, blocks
 from tokext.config.corpus import CorpusConfig
+from tokext.config.pipeline import PipelineConfig
+from tokext.config.sweep import SweepConfig
 
 _INTRODUCTION = """# Config reference
 
@@ -18,12 +20,15 @@ Commands take `-c FILE.yaml`, then `key=value` overrides with dotted keys: `corp
 `null` leaves a key unset, and an unknown key is an error. `--json` prints the result as JSON.
 In a file, `${oc.env:NAME,default}` stands for an environment variable and `${key}` for another key, as in OmegaConf.
 """
+_LEADS: dict[type[Config], str] = {SweepConfig: "The keys of `tokext run`, and these:"}
 
 
 def _rows(model: type[Config], prefix: str = "") -> Iterator[tuple[str, str, str]]:
     # A list or mapping of blocks gets one row, whose description names its keys.
     nested = {name: block for name, block in blocks(model).items() if not _is_collection(model.model_fields[name])}
     for name, field in model.model_fields.items():
+        if model is SweepConfig and name in PipelineConfig.model_fields:
+            continue
         if nested.get(name, CorpusConfig) is not CorpusConfig:
             yield from _rows(nested[name], f"{prefix}{name}.")
             continue
@@ -44,6 +49,8 @@ def _default(field: FieldInfo) -> str:
     default = field.get_default(call_default_factory=True)
     if isinstance(default, CorpusConfig):
         return str(default.path)
+    if isinstance(default, list | dict):
+        return f"[{','.join(map(str, default))}]" if default else ""
     return "" if default is None else str(default).lower() if isinstance(default, bool) else str(default)
 
 
@@ -54,13 +61,15 @@ def keys_help(model: type[Config]) -> str:
     ]
     if CorpusConfig in blocks(model).values():
         entries.append(textwrap.fill(f"A corpus block takes: {', '.join(CorpusConfig.model_fields)}.", 96))
-    return "\n".join(["keys:", *entries]) if entries else ""
+    return "\n".join([_LEADS.get(model, "keys:"), *entries]) if entries else ""
 
 
 def reference_page() -> str:
     models = {f"tokext {name}": command.config for name, command in COMMANDS.items()} | {"Corpus block": CorpusConfig}
     sections = [
-        f"## {title}\n\n| Key | Default | Meaning |\n|---|---|---|\n"
+        f"## {title}\n\n"
+        + (f"{_LEADS[model]}\n\n" if model in _LEADS else "")
+        + "| Key | Default | Meaning |\n|---|---|---|\n"
         + "".join(f"| `{key}` | {default} | {meaning} |\n" for key, default, meaning in _rows(model))
         for title, model in models.items()
         if model.model_fields

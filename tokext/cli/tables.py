@@ -4,16 +4,18 @@ import shlex
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
 from tokext.artifacts import BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
 from tokext.config.sweep import TARGET
 from tokext.languages import profiles
-from tokext.report import REPORT
+from tokext.report import RECOMMENDED, REPORT
 from tokext.report.wording import METRIC_NAMES, price_facts
-from tokext.sweep.artifacts import RECOMMENDED, SweepReport
+
+if TYPE_CHECKING:
+    from tokext.sweep.artifacts import SweepReport
 
 _WIDTH = 100
 
@@ -96,7 +98,7 @@ def describe_run(report: RunReport) -> str:
     return "\n\n".join(sections)
 
 
-def describe_sweep(report: SweepReport, folder: Path) -> str:
+def describe_sweep(report: "SweepReport", folder: Path) -> str:
     metric, chosen = report.headline_metric, report.chosen
     rows = [("base", "", f"{report.base[metric]:.3f}", "", "")] + [
         (

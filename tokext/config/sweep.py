@@ -46,7 +46,9 @@ class Arm(Config):
 
 
 class SweepConfig(PipelineConfig):
-    methods: list[Method] = Field(list(METHODS), min_length=1, description="Unset: `extend.method`, else all three.")
+    methods: list[Method] = Field(
+        list(METHODS), min_length=1, description="The methods. Unset: `extend.method`, if set."
+    )
     extension_sizes: list[PositiveInt] = Field(
         [15_000, 30_000, 45_000], min_length=1, description="The budgets. Unset: `extend.extension_size`, if set."
     )
@@ -55,7 +57,8 @@ class SweepConfig(PipelineConfig):
     )
     corpus_sizes: list[PositiveInt] = Field([], description="Smaller values of `corpus.samples`, to see saturation.")
     engines: list[InitOptions] = Field(
-        [], description="Each is a method's name, or keys that beat those of `init_embeddings`. None: no weights load."
+        [],
+        description="Each is a method's name, or keys that beat those of `init_embeddings`. With none, no weights load.",
     )
     other_corpora: dict[str, CorpusConfig] = Field(
         {}, description="By name, a corpus block for each further language whose tokens are counted."

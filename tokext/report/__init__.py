@@ -1,3 +1,4 @@
-"""`report.html`: one self-contained page for a run or a sweep."""
+"""What people read: `report.html` for a run or a sweep, and a sweep's other files."""
 
 REPORT = "report.html"
+RECOMMENDED = "recommended.yaml"

@@ -7,8 +7,6 @@ from typing import Any, Literal
 from tokext.artifacts import CheckReport, ModelSize, Price, Record, Report, TokenUse
 from tokext.config.sweep import Arm
 
-RECOMMENDED = "recommended.yaml"
-
 
 @dataclass(frozen=True)
 class ArmFolders:

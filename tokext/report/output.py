@@ -13,8 +13,8 @@ from tokext.artifacts import SUMMARY
 from tokext.config.sweep import SweepConfig
 from tokext.errors import TokextError
 from tokext.outputs import FORMAT_VERSION, check_replaceable, read_json, staged_folder, write_json
-from tokext.report import REPORT
-from tokext.sweep.artifacts import RECOMMENDED, ArmFolders, SweepReport
+from tokext.report import RECOMMENDED, REPORT
+from tokext.sweep.artifacts import ArmFolders, SweepReport
 
 ARMS = "arms"
 _KIND = "sweep"
