@@ -12,7 +12,7 @@ from tokext.materializers.sources import pin_source
 from tokext.pipelines.launch import TokextPipeline, check_inputs
 from tokext.pipelines.wiring import build_checkpoint, count, scoring_inputs
 from tokext.report.output import write_output
-from tokext.steps.arms import build_arms, cap_corpus, choose_arm, measure_base, score_blocks, verify_tokenizer
+from tokext.steps.arms import build_arms, cap_corpus, choose_arm, measure_base, score_blocks
 from tokext.steps.inputs import read_documents, sample_running_text
 from tokext.steps.sweep_tracking import conclude_sweep, open_sweep, pin_engine, read_other_corpus
 from tokext.sweep.artifacts import SweepReport
@@ -56,11 +56,8 @@ def wire(**parameters: Any) -> None:
 
     base_measurement = measure_base(base, *texts)
     choice, tokenizer = choose_arm(keys, base_measurement, measurements, folders)
-    if config.engines:
-        verifications, scores = _try_engines(config, base, tokenizer, probe_source, (eval_text, retention_text))
-    else:
-        verifications, scores = [verify_tokenizer(base, tokenizer, retention_text)], []
-    conclude_sweep(keys, base, corpus, base_measurement, measurements, choice, verifications, scores)
+    engines = _try_engines(config, base, tokenizer, probe_source, (eval_text, retention_text))
+    conclude_sweep(keys, base, corpus, base_measurement, measurements, choice, *engines)
 
 
 def _sharing_a_training(arms: list[Arm]) -> list[list[Arm]]:
@@ -72,7 +69,9 @@ def _sharing_a_training(arms: list[Arm]) -> list[list[Arm]]:
 def _try_engines(
     config: SweepConfig, base: Any, tokenizer: Any, probe_source: Any, texts: tuple[Any, Any]
 ) -> tuple[list[Any], list[Any]]:
-    """The steps have the ids of a single run's, so that they get the same pods."""
+    """The verifications, and the scores. The steps have the ids of a single run's, and so get the same pods."""
+    if not config.engines:
+        return [], []
     score = partial(score_blocks, base, *texts, *scoring_inputs(config, probe_source, texts))
     language = config.language, config.extend.as_configured()
     verifications, scores = [], []

@@ -5,12 +5,11 @@ from typing import Annotated, Any
 
 from zenml import get_step_context
 
-from tokext.artifacts import Checkpoint, CheckReport, Documents, ExtendedTokenizer, Fingerprint, WordCounts
+from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint, WordCounts
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendConfig
 from tokext.config.sweep import RETENTION, TARGET, Arm, SweepConfig
-from tokext.config.verify import VerifyConfig
 from tokext.corpus.fingerprint import fingerprint
 from tokext.materializers.sweeps import ArmFoldersMaterializer
 from tokext.outputs import write_manifest
@@ -63,17 +62,6 @@ def choose_arm(
 ) -> tuple[Annotated[Choice, "choice"], Annotated[ExtendedTokenizer, "tokenizer"]]:
     choice = recommend.choose_arm(SweepConfig.parse(keys), base, [arm for each in measurements for arm in each.arms])
     return choice, ExtendedTokenizer(next(path for each in folders if (path := each.path / choice.arm).is_dir()))
-
-
-@cached_step
-def verify_tokenizer(
-    base: Fingerprint, tokenizer: ExtendedTokenizer, retention_text: Documents
-) -> Annotated[CheckReport, "verification"]:
-    from tokext.stages.verify import audit
-
-    keys = base.pinned | {"path": tokenizer.path}
-    keys["base"] = keys.pop("model_id")
-    return audit(VerifyConfig.parse(keys), retention_text)
 
 
 @cached_step

@@ -42,7 +42,7 @@ def test_a_sweep_without_weights(project, mlflow, capsys):
         arms["replace-20"]["against_base"]["marathi"]["value"] > 0 >= arms["add-20"]["against_base"]["marathi"]["value"]
     )
     assert arms["add-100"]["price"]["added_parameters"] > 0
-    assert report["verification"]["passed"] and report["format_version"] == 1
+    assert (report["verification"], report["format_version"]) == (None, 1)
 
     nested = children(mlflow, run)
     assert {name: data.metrics["fertility"] for name, data in nested.items()} == {
@@ -52,6 +52,11 @@ def test_a_sweep_without_weights(project, mlflow, capsys):
     in_mlflow = mlflow.download_artifacts(run.run_metadata["mlflow_run_id"], "report.html", str(project.root))
     in_zenml = run.steps["conclude_sweep"].output.visualizations[0].uri
     assert Path(in_mlflow).read_text() == Path(in_zenml).read_text() == (out / "report.html").read_text()
+
+    assert main(["sweep", "-c", str(project.root / "sweep.yaml"), "corpus.min_frequency=99999"]) == 2
+    assert capsys.readouterr().err.splitlines()[-1].startswith("no_tokens_spliced: ")
+    assert (out / "report.html").read_text() == Path(in_zenml).read_text()
+    assert mlflow.get_run(last_run("sweep").run_metadata["mlflow_run_id"]).info.status == "FAILED"
 
     # The smaller corpus's arm is a single run's too, and was not trained on the text that it is scored on.
     weights.rename(project.base / "model.safetensors")
@@ -68,6 +73,7 @@ def test_a_run_of_the_recommendation_gives_the_figures_of_the_sweep(project, mlf
     gates = {"max_retention_bpb_ratio": "off"}
     report, run = run_sweep(project, "engines=[baseline,subword]", gates=gates, cluster={"retries": 1}, **keys)
     engine = next(each for each in report["engines"] if each["name"] == report["engine"])
+    assert report["verification"]["passed"] and report["gates"]["passed"]
     assert "after the probe" in report["reasons"]["engine"] and "target_probe_bpb" in engine["metrics"]
     assert children(mlflow, run)[engine["name"]].metrics["target_bpb"] == engine["metrics"]["target_bpb"]
     assert f"{engine['metrics']['target_bpb']:.3f}" in (project.root / "out" / "report.html").read_text()
@@ -81,12 +87,3 @@ def test_a_run_of_the_recommendation_gives_the_figures_of_the_sweep(project, mlf
     assert outcome.metrics["fertility"] == report["arms"][0]["fertility"]
     assert {key: outcome.metrics[key] for key in engine["metrics"]} == pytest.approx(engine["metrics"], rel=1e-5)
     assert {single.steps[name].status for name in ("count_words", "init_embeddings")} == {"cached"}
-
-
-def test_a_failed_sweep_leaves_the_earlier_output(project, mlflow, capsys):
-    run_sweep(project, "methods=add")
-    page = (project.root / "out" / "report.html").read_text()
-    assert main(["sweep", "-c", str(project.root / "sweep.yaml"), "corpus.min_frequency=99999"]) == 2
-    assert capsys.readouterr().err.splitlines()[-1].startswith("no_tokens_spliced: ")
-    assert (project.root / "out" / "report.html").read_text() == page
-    assert mlflow.get_run(last_run("sweep").run_metadata["mlflow_run_id"]).info.status == "FAILED"

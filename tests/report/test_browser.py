@@ -8,7 +8,6 @@ from playwright.sync_api import sync_playwright
 from tests.sweep.helpers import measure
 from tests.tiny_tokenizers import write_tokenizer
 from tokext.config.sweep import SweepConfig
-from tokext.gates import verdict
 from tokext.report.pages import sweep_page
 from tokext.sweep.conclusion import conclude
 from tokext.sweep.recommend import choose_arm
@@ -50,7 +49,7 @@ def test_the_page(browser, language, tmp_path):
     keys = {"model_id": base_folder, "language": language, "corpus": {"path": tmp_path / "corpus.txt"}}
     config = SweepConfig.parse(keys | {"methods": ["add", "replace"], "extension_sizes": [10, 500]})
     base, arms = measure(config, texts, tmp_path / "arms")
-    report = conclude(config, base, arms, choose_arm(config, base, arms), [verdict([])], [], {"zenml.run_name": MARKUP})
+    report = conclude(config, base, arms, choose_arm(config, base, arms), [], [], {"zenml.run_name": MARKUP})
     (path := tmp_path / "report.html").write_text(sweep_page(report))
 
     page, requests, complaints = browser.new_page(viewport={"width": 400, "height": 800}), [], []

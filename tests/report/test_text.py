@@ -34,8 +34,8 @@ def test_a_split_syllable_or_character_stays_whole():
 def test_a_token_on_its_own_shows_what_has_no_shape():
     mark, partial, override = tokens("िक", b" \xe0\xa4\x95\xe0\xa4", "a\u202eb\n")
     assert spelling(mark) == [("◌िक", False)]
-    assert spelling(partial) == [("␣क", False), ("E0 A4", True)]
-    assert spelling(override) == [("a", False), ("U+202E", True), ("b↵", False)]
+    assert spelling(partial) == [("␣", True), ("क", False), ("E0 A4", True)]
+    assert spelling(override) == [("a", False), ("U+202E", True), ("b", False), ("↵", True)]
 
 
 def test_a_latin_name_doesnt_turn_a_sentence_around():

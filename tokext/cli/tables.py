@@ -111,12 +111,12 @@ def describe_sweep(report: "SweepReport", folder: Path) -> str:
         for each in report.arms
     ]
     headers = ("Arm", "New tokens", METRIC_NAMES[metric], "Tokens", "")
-    faults = [check.name for check in (*report.gates.checks, *report.verification.checks) if check.status == "fail"]
+    faults = [check.name for check in report.gates.checks if check.status == "fail"]
     facts = {
         "Recommended": " with ".join(filter(None, [report.arm, report.engine])),
         **{topic.capitalize(): textwrap.fill(reason, _WIDTH - 20) for topic, reason in report.reasons.items()},
         **(price_facts(chosen.price) if chosen.price else {}),
-        "Failed checks": ", ".join(faults) or None,
+        "Failed gates": ", ".join(faults) or None,
         "Report": str(folder / REPORT),
         "Next": f"tokext run -c {shlex.quote(str(folder / RECOMMENDED))}",
     }

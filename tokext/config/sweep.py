@@ -58,7 +58,7 @@ class SweepConfig(PipelineConfig):
     corpus_sizes: list[PositiveInt] = Field([], description="Smaller values of `corpus.samples`, to see saturation.")
     engines: list[InitOptions] = Field(
         [],
-        description="Each is a method's name, or keys that beat those of `init_embeddings`. With none, no weights load.",
+        description="Each is a method's name, or keys that beat those of `init_embeddings`. Unset: no weights load.",
     )
     other_corpora: dict[str, CorpusConfig] = Field(
         {}, description="By name, a corpus block for each further language whose tokens are counted."

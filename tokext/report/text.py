@@ -42,8 +42,8 @@ def spelling(token: Token) -> list[tuple[str, bool]]:
     text = bytes.fromhex(token.hex).decode(errors="surrogateescape")
     runs = []
     for is_code, group in groupby(text, _has_no_shape):
-        characters = list(group)
-        run = " ".join(map(_code, characters)) if is_code else "".join(_VISIBLE.get(c, c) for c in characters)
+        characters = "".join(group)
+        run = " ".join(map(_code, characters)) if is_code else characters
         runs.append((f"◌{run}" if unicodedata.category(run[0]).startswith("M") else run, is_code))
     return runs
 
@@ -55,8 +55,10 @@ def reads_right_to_left(text: str) -> bool:
 
 
 def _has_no_shape(character: str) -> bool:
-    return character not in _VISIBLE and unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp", "Zs")
+    return unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp", "Zs")
 
 
 def _code(character: str) -> str:
+    if character in _VISIBLE:
+        return _VISIBLE[character]
     return f"{ord(character) & 0xFF:02X}" if ord(character) in _ESCAPES else f"U+{ord(character):04X}"

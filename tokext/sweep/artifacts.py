@@ -106,7 +106,7 @@ class SweepReport(Choice):
     engines: list[EngineResult]
     engine: str | None
     gates: CheckReport
-    verification: CheckReport
+    verification: CheckReport | None
     before: TokenUse
     after: TokenUse
     recommended: dict[str, Any]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tokext.artifacts import CheckReport
 from tokext.config.init_embeddings import InitOptions
+from tokext.config.pipeline import GatesConfig
 from tokext.config.sweep import TARGET, SweepConfig
 from tokext.gates import tokenizer_gates, verdict
 from tokext.notes import notes_on
@@ -32,7 +33,7 @@ def conclude(
     scores: Sequence[BlockScores],
     lineage: dict[str, str],
 ) -> SweepReport:
-    """`verifications` are of each engine's checkpoint, else of the tokenizer. `scores` start with the base's."""
+    """`verifications` are of each engine's checkpoint. `scores` start with the base's."""
     chosen = next(result for result in choice.arms if result.name == choice.arm)
     measured = next(each for each in arms if each.arm == chosen.arm)
     figures = {
@@ -40,18 +41,18 @@ def conclude(
         "tokens_spliced": chosen.tokens_spliced,
         "token_reduction": -chosen.against_base[TARGET].value,
     }
-    checks, reasons = tokenizer_gates(config.gates, figures), dict(choice.reasons)
+    reasons = dict(choice.reasons)
     warnings = notes_on(config, measured.summary) + _notes(base, chosen)
     engines: list[EngineResult] = []
     engine = options = None
     if config.engines:
         engines, engine, reasons["engine"] = choose_engine(config, scores[0], scores[1:], verifications)
         options = config.engines[engines.index(engine)]
-        checks += engine.gates.checks
     keys = config.run_keys(chosen.arm, options)
     if chosen.tokens_spliced < chosen.arm.extension_size and config.gates.budget_delivered:
         keys["gates"] = keys.get("gates", {}) | {"budget_delivered": False}
         warnings.append("The corpus can't fill the budget, so recommended.yaml turns the gate `budget_delivered` off.")
+    checks = tokenizer_gates(GatesConfig.parse(keys.get("gates", {})), figures)
     if redact_values(keys) != keys:
         warnings.append("recommended.yaml has its URLs without their credentials.")
     tokens = sum(base.measurement.tokens[TARGET])
@@ -72,8 +73,8 @@ def conclude(
         },
         engines=engines,
         engine=engine.name if engine else None,
-        gates=verdict(checks),
-        verification=engine.verification if engine else verifications[0],
+        gates=verdict(checks + (engine.gates.checks if engine else [])),
+        verification=engine.verification if engine else None,
         before=base.measurement.use,
         after=measured.measurement.use,
         recommended=redact_values(keys),

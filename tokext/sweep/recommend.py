@@ -44,6 +44,8 @@ def _knee(curve: Sequence[ArmResult], compare: Compare, min_gain: float) -> tupl
         else:
             refused.append(sentence)
     end = refused[0] if refused else "The curve has not flattened: a larger budget may pay."
+    if knee.tokens_spliced < knee.arm.extension_size:
+        end = "The corpus supplies no more."
     return knee, " ".join(filter(None, [taken, end]))
 
 
@@ -55,9 +57,9 @@ def _budget_step(smaller: ArmResult, larger: ArmResult, step: Change, min_gain: 
     if step.value > 0:
         return False, f"takes {step.value:.1%} more tokens"
     rate = -step.value * _BUDGET_STEP / more
-    saving = f"saves {-step.value:.1%} of tokens, or {rate:.1%} for each {_BUDGET_STEP:,} ids"
+    saving = f"saves {-step.value:.1%} of tokens"
     if rate < min_gain:
-        return False, f"{saving}, short of the {min_gain:.1%} asked"
+        return False, f"{saving}: {rate:.1%} for each {_BUDGET_STEP:,} ids, short of the {min_gain:.1%} asked"
     if smaller.price and larger.price and larger.price.estimated_speedup < smaller.price.estimated_speedup:
         return False, f"{saving}, but the larger head is estimated to slow decoding by more"
     return True, saving
