@@ -40,7 +40,7 @@ class ScoringOptions(Config):
     probe_corpus: CorpusConfig | None = Field(
         None, description="The text that the probe trains on, less what is scored. Unset: in the pipeline, `corpus`."
     )
-    probe_batch_size: PositiveInt = Field(4, description="Passages in each step of the probe.")
+    probe_batch_size: PositiveInt = Field(2, description="Passages in each step of the probe.")
     probe_passage_bytes: int = Field(512, ge=4, description="The most UTF-8 bytes in a passage.")
     probe_eval_every: PositiveInt = Field(25, description="Steps between the curve's points. The last step is one too.")
     probe_backbone_lr: NonNegativeFloat = Field(1e-5, description="The probe's learning rate for the backbone.")
