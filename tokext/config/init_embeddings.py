@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 
 from tokext.config.base import Config, LoadsModel
 from tokext.config.corpus import CorpusConfig
+from tokext.config.device import Device
 from tokext.errors import TokextError
 from tokext.languages import Language
 
@@ -87,14 +88,42 @@ class SubwordOptions(EngineOptions):
         return data
 
 
+class CalibratedOptions(EngineOptions):
+    corpus: CorpusConfig | None = Field(None, description="Target text to fit on. Unset: in the pipeline, `corpus`.")
+    retention_corpus: CorpusConfig | None = Field(
+        None, description="Text in the languages to keep, where the new tokens must stay unlikely. Required."
+    )
+    tokens: PositiveInt | None = Field(
+        None, description="Target tokens to run through the model. Unset: 16 for each new token, and at least 16,000."
+    )
+    seed: NonNegativeInt = Field(0, description="Seeds the choice and order of the text.")
+    device: Device = Field("auto", description="`auto`, `cpu`, `mps`, `cuda` (all visible GPUs) or `cuda:N`.")
+
+    @property
+    def needs_gpu(self) -> bool:
+        return self.device != "cpu"
+
+    def budget(self, new_tokens: int) -> int:
+        return self.tokens or 16 * max(new_tokens, 1000)
+
+
+def calibrating_on(corpus: Any, keys: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The keys of an `InitOptions`, with `corpus` for a `calibrated` block that is in use and names none."""
+    block = keys.get("calibrated") or {}
+    if keys.get("method") != "calibrated" or not isinstance(block, Mapping) or block.get("corpus"):
+        return keys
+    return {**keys, "calibrated": {**block, "corpus": corpus}}
+
+
 class InitOptions(Config):
     dtype: Dtype = Field("auto", description="The dtype of the weights; `auto` keeps each tensor's.")
-    method: Literal["baseline", "subword"] = Field("subword", description="The engine that fills the new rows.")
+    method: Literal["baseline", "subword", "calibrated"] = Field("subword", description="The engine that fills the new rows.")
     pad_to_multiple_of: PositiveInt = Field(128, description="Pad the rows to a multiple of this; 1 adds none.")
     untie: bool = Field(False, description="Give a model with tied embeddings a head of its own.")
     baseline: BaselineOptions = Field(default_factory=BaselineOptions, description="Keys of `method=baseline`.")
     subword: SubwordOptions = Field(default_factory=SubwordOptions, description="Keys of `method=subword`.")
 
+    calibrated: CalibratedOptions = Field(default_factory=CalibratedOptions, description="Keys of `method=calibrated`.")
     focus: dict[str, Any] | None = Field(None, description="Ignored, so that files which hold this block load.")
 
     @model_validator(mode="after")
@@ -104,6 +133,14 @@ class InitOptions(Config):
             if self.method == "subword" and averaging in ("bert_weighted", "gemma_weighted"):
                 remedy = "Use `uniform`, `char_weighted` or `max_char`."
                 raise TokextError("unknown_method", f"this release has no `{averaging}` averaging", remedy)
+        return self
+
+    @model_validator(mode="after")
+    def _calibration_has_text(self) -> Self:
+        for key in ("corpus", "retention_corpus"):
+            if self.method == "calibrated" and key not in self.calibrated.corpora:
+                remedy = f"Set `calibrated.{key}.path` or `calibrated.{key}.hf_dataset`."
+                raise TokextError("corpus_source_unset", f"`method=calibrated` needs a `{key}` to fit on", remedy)
         return self
 
     @property

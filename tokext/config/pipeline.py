@@ -12,7 +12,7 @@ from tokext.config.cluster import ClusterConfig
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
-from tokext.config.init_embeddings import InitOptions
+from tokext.config.init_embeddings import InitOptions, calibrating_on
 from tokext.config.reader import read_yaml
 from tokext.errors import TokextError
 from tokext.redact import redact
@@ -76,6 +76,14 @@ class PipelineConfig(LoadsModel):
     gates: GatesConfig = Field(default_factory=GatesConfig, description="What a version needs to become `ready`.")
     registry: RegistryConfig = Field(default_factory=RegistryConfig, description="Names in MLflow.")
     cluster: ClusterConfig = Field(default_factory=ClusterConfig, description="What steps get on a cluster.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _calibrate_on_the_corpus(cls, data: Any) -> Any:
+        """Stands above the demo's validator so as to run after it."""
+        if not isinstance(data, Mapping) or not isinstance(init := data.get("init_embeddings"), Mapping):
+            return data
+        return {**data, "init_embeddings": calibrating_on(data.get("corpus"), init)}
 
     @model_validator(mode="before")
     @classmethod

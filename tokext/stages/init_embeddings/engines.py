@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from tokext.stages.init_embeddings.baseline import Baseline
+from tokext.stages.init_embeddings.calibrated import Calibrated
 from tokext.stages.init_embeddings.subword import Subword
 from tokext.stages.init_embeddings.task import Engine, Task
 
 ENGINES: dict[str, Callable[[Any, Task], Engine]] = {
     "baseline": Baseline,
+    "calibrated": Calibrated,
     "subword": Subword,
 }

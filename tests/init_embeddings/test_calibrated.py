@@ -1,0 +1,155 @@
+import logging
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import cross_entropy
+
+from tests.init_embeddings.helpers import (
+    EMBED,
+    HEAD,
+    assert_same_logits,
+    is_tied,
+    load_model,
+    load_tokenizer,
+    read_json,
+    same_bits,
+    surviving_ids,
+    tensors_of,
+)
+from tests.tiny_models import write_model
+from tokext.corpus.reader import Corpus
+from tokext import CorpusConfig, EvalInitConfig, InitEmbeddingsConfig, TokextError, eval_init
+from tokext.checkpoint.row_plan import NEW, RowPlan
+from tokext.config.pipeline import PipelineConfig
+from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
+from tokext.stages.init_embeddings.calibrated.text import Continuations, Labels, Stream
+
+TEXT = {"corpus": {"path": "sample:hindi", "samples": 100}, "retention_corpus": {"path": "sample:english"}}
+UNSEEN = {"path": "sample:hindi", "skip_docs": 120}
+
+
+def calibrated(**keys):
+    return {"method": "calibrated", "calibrated": {**TEXT, "tokens": 1000, **keys}}
+
+
+@pytest.fixture(scope="module")
+def trained_base(tmp_path_factory, tokenizers):
+    """Random weights know nothing that new rows could keep or lose."""
+    folder = write_model(tmp_path_factory.mktemp("trained"), tokenizers(), "llama", True)
+    model, tokenizer = load_model(folder), load_tokenizer(folder)
+    lines = [line for block in TEXT.values() for line in Corpus(CorpusConfig.parse(block))]
+    ids = torch.tensor([id_ for line in lines for id_ in [tokenizer.bos_token_id, *tokenizer.encode(line)]])
+    windows, optimizer = ids.unfold(0, 64, 1), torch.optim.Adam(model.parameters(), lr=1e-2)
+    for picks in torch.randint(len(windows), (100, 8), generator=torch.Generator().manual_seed(0)):
+        optimizer.zero_grad()
+        model(windows[picks], labels=windows[picks]).loss.backward()
+        optimizer.step()
+    model.save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("architecture", "tied", "extension", "settings"),
+    [
+        ("llama", True, "replace", {"spare_rows": 5}),
+        ("phi", False, "add", {}),
+        ("nemotron_h", False, "expand", {}),
+        ("gemma4_text", True, "add", {"hidden_size_per_layer_input": 0, "final_logit_softcapping": 3.0}),
+    ],
+)
+def test_the_fit_sees_the_loss_that_the_checkpoint_has(model, init, architecture, tied, extension, settings):
+    base = model(architecture, tied, **settings)
+    folder = init(base, extension, pad_to_multiple_of=1, **calibrated()).path
+    resized, original = assert_same_logits(base, folder), load_model(base)
+    assert is_tied(resized) == tied
+    sources = dict(zip(*reversed(surviving_ids(base, folder)), strict=True))
+    rows = resized.get_input_embeddings().weight, resized.get_output_embeddings().weight
+    plan = RowPlan([sources.get(id_, NEW) for id_ in range(len(rows[0]))], 0, 0)
+    probe, bias = torch.arange(40, 48), resized.get_output_embeddings().bias
+    probe_rows = original.get_input_embeddings().weight[probe], original.get_output_embeddings().weight[probe]
+    ids = load_tokenizer(folder)("नदी के किनारे एक small town है और लोग वहाँ रहते हैं", return_tensors="pt").input_ids
+    assert {*ids[0].tolist()} & {*plan.new_ids}
+
+    with torch.no_grad():
+        frozen = FrozenModel(original, plan, probe, probe_rows, 0.0 if bias is None else float(bias[plan.new_ids[0]]))
+        states = frozen.states(ids[:, :-1], rows[0][plan.new_ids])
+        old, new = frozen.old_logits(states), frozen.new_logits(states, rows[1][plan.new_ids])
+        losses = frozen.losses(Labels(ids[0, 1:, None], torch.ones(1, 1)), new, old.logsumexp(1), old)
+        expected = cross_entropy(resized(ids, use_cache=False).logits[0, :-1], ids[0, 1:], reduction="none")
+    torch.testing.assert_close(losses, expected, rtol=0, atol=2e-3)
+
+
+@pytest.mark.parametrize("untie", [False, True])
+def test_it_beats_subword_on_unseen_text_and_moves_no_old_row(trained_base, init, tmp_path, untie):
+    base = trained_base
+    subword = init(base, untie=untie, output_dir=tmp_path / "subword").path
+    fitted = init(base, untie=untie, **calibrated(tokens=6000)).path
+    before, after = tensors_of(base), tensors_of(fitted)
+    for name in (EMBED, HEAD) if untie else (EMBED,):
+        assert same_bits(after[name][: len(before[EMBED])], before[EMBED])
+    assert all(same_bits(after[name], tensor) for name, tensor in before.items() if name != EMBED)
+    for corpus in (UNSEEN, {"path": "sample:english", "samples": 5}):
+        scores = eval_init(EvalInitConfig.parse({"models": [str(subword), str(fitted)], "corpus": corpus})).results
+        assert scores["out"].bpb < scores["subword"].bpb
+
+
+def test_the_seed_decides_the_rows_on_both_sides(model, init, tmp_path):
+    base = model()
+    first, again, other = (
+        tensors_of(init(base, output_dir=tmp_path / f"run{index}", **calibrated(seed=seed)).path)
+        for index, seed in enumerate((1, 1, 2))
+    )
+    for name in (EMBED, HEAD):
+        assert same_bits(first[name], again[name]) and not same_bits(first[name], other[name])
+    assert read_json(tmp_path / "run2" / "init_summary.json")["options"]["seed"] == 2
+
+
+def test_it_stops_once_its_own_held_out_text_gets_worse(model, init, tmp_path, caplog):
+    # Whichever of the two is held out, learning the other by heart harms it.
+    (tmp_path / "two.txt").write_text("के के के के में में में में\nहै और है और है और है और\n")
+    with caplog.at_level(logging.INFO):
+        init(model(), **calibrated(corpus={"path": tmp_path / "two.txt"}, tokens=10_000))
+    assert "Stopping early" in caplog.text
+    assert caplog.text.count("Held-out loss after") < 5
+
+
+def test_borrowed_labels_follow_the_longest_context_that_is_common():
+    random = np.random.default_rng(0)
+    stream = Stream([[1, 2, 3, 7]] * 3000 + [[1, 2, 3, 8]] * 1000 + [[5, 6, 3, 9]] * 4000 + [[4, 3, 9]], 0, 8, random)
+    continuations = Continuations(stream, 0.75, random)
+
+    def shares(before):
+        position = np.flatnonzero((stream.ids == 3) & (np.roll(stream.ids, 1) == before))[0]
+        labels = continuations.labels(np.full(300, position))
+        assert (labels.ids[:, 0] == stream.ids[position + 1]).all()
+        assert labels.weights[0, 0] == 0.25 and labels.weights[0].sum() == pytest.approx(1)
+        counts = Counter(labels.ids[:, 1:].flatten().tolist())
+        return [counts[id_] / counts.total() for id_ in (7, 8, 9)]
+
+    assert shares(2) == pytest.approx([0.75, 0.25, 0], abs=0.02)
+    # Seen once, so the last token alone decides.
+    assert shares(4) == pytest.approx([0.375, 0.125, 0.5], abs=0.02)
+
+
+def test_refusals(model, refused, tmp_path):
+    (tmp_path / "one.txt").write_text("एक ही पंक्ति है\n")
+    base = model()
+    assert "calibrated.corpus" in refused("no_new_tokens", base, **calibrated(corpus={"path": "sample:english"}))
+    refused("empty_holdout", base, **calibrated(corpus={"path": tmp_path / "one.txt"}))
+    refused("missing_data_file", base, **calibrated(retention_corpus={"path": tmp_path / "none.txt"}))
+
+
+def test_a_second_input_table_is_refused(model, refused):
+    assert "per_layer" in refused("cannot_calibrate", model("gemma4_text", True), **calibrated())
+
+
+def test_the_pipeline_lends_its_corpus_but_not_the_text_that_it_scores_retention_on():
+    block = {"method": "calibrated", "calibrated": {"retention_corpus": {"path": "english.txt"}}}
+    config = PipelineConfig.parse({"corpus": {"path": "hindi.txt"}, "init_embeddings": block})
+    assert config.init_embeddings.calibrated.corpus == config.corpus and config.init_embeddings.needs_gpu
+    with pytest.raises(TokextError, match=r"corpus_source_unset.*calibrated\.retention_corpus"):
+        PipelineConfig.parse({"corpus": {"path": "hindi.txt"}, "init_embeddings": {"method": "calibrated"}})
+    with pytest.raises(TokextError, match=r"corpus_source_unset.*calibrated\.corpus"):
+        InitEmbeddingsConfig.parse({"base_model": "a", "extended_tokenizer": "b", "output_dir": "c", **block})

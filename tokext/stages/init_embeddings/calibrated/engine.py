@@ -1,0 +1,100 @@
+"""Gathering what the fit needs: the text, the model and its rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from tokext.config.corpus import CorpusConfig
+from tokext.config.init_embeddings import CalibratedOptions
+from tokext.corpus.holdout import sample_training_text
+from tokext.errors import TokextError
+from tokext.model.loading import check_model
+from tokext.model.placement import choose_placement
+from tokext.stages.init_embeddings.calibrated.fit import Fit, Texts
+from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel, cannot_calibrate
+from tokext.stages.init_embeddings.calibrated.text import Stream
+from tokext.stages.init_embeddings.table import Table
+from tokext.stages.init_embeddings.task import Task
+from tokext.tokenizer.chunking import raw_encoder
+
+_TARGET_WINDOW = 256
+# Shorter, since new tokens leak into other languages most where there is little context.
+_RETENTION_WINDOW = 64
+# Characters to tokenize for each token of the budget. The target's surplus only lends labels.
+_TARGET_CHARS, _RETENTION_CHARS = 100, 10
+_MOST_CHARS = 50_000_000
+_HELD_OUT_EVERY = 10
+_HELD_OUT_DOCS = 100
+_PROBE_IDS = 8
+
+
+class Calibrated:
+    def __init__(self, options: CalibratedOptions, task: Task) -> None:
+        assert options.corpus and options.retention_corpus  # the config has checked
+        layout, random = task.model.layout, np.random.default_rng(options.seed)
+        placement = choose_placement(options.device)
+        bias = _new_bias(task)
+        checked = check_model(str(task.model.folder), task.base_tokenizer, None, task.trust_remote_code)
+        tokens = options.budget(len(task.plan.new_ids))
+
+        def stream(documents: Sequence[list[int]], window: int) -> Stream:
+            start_id = task.plan.survivors[checked.start_id]
+            return Stream(documents, start_id, min(window, checked.context or window), random)
+
+        target, held_out = _split(_encoded(task, options.corpus, "corpus", tokens * _TARGET_CHARS))
+        retention = _encoded(task, options.retention_corpus, "retention_corpus", tokens * _RETENTION_CHARS)
+        texts = Texts(
+            stream(target, _TARGET_WINDOW), stream(held_out, _TARGET_WINDOW), stream(retention, _RETENTION_WINDOW)
+        )
+        counts = np.bincount(texts.target.ids, minlength=task.plan.vocab_size)[task.plan.new_ids]
+        if not counts.any():
+            raise TokextError(
+                "no_new_tokens", "no new token occurs in `calibrated.corpus`", "Give text in the target language."
+            )
+
+        inputs, outputs = task.table(layout.input, "input"), task.table(layout.output, "output")
+        probe = task.trained[-_PROBE_IDS:]
+        probe_rows = (inputs.rows[probe].float(), outputs.rows[probe].float())
+        model = FrozenModel(checked.load(placement), task.plan, probe, probe_rows, bias)
+        tables = (None if task.tied else inputs, outputs)
+        with torch.enable_grad():
+            fitted = Fit(model, texts, tables, task.pieces, torch.from_numpy(counts).float(), tokens, random).run()
+        self._rows = dict(zip(("input", "output"), fitted, strict=True))
+        del model
+        placement.release()
+
+    def new_rows(self, table: Table) -> torch.Tensor:
+        rows = self._rows[table.side]
+        return table.mean.expand(len(rows), 1) if table.width == 1 else rows
+
+
+def _new_bias(task: Task) -> float:
+    """The head's mean bias, which every new token gets. Any other table would have to be fitted too."""
+    layout, bias = task.model.layout, 0.0
+    for name, tensor in layout.tensors.items():
+        if name in (layout.input, layout.output) or tensor.shared:
+            continue
+        if name != layout.output.removesuffix("weight") + "bias" and not name.endswith("lm_head.bias"):
+            raise cannot_calibrate(f"only the embedding and the head can be fitted, but token ids also index {name}")
+        bias = float(task.table(name, "output").mean)
+    return bias
+
+
+def _encoded(task: Task, corpus: CorpusConfig, key: str, chars: int) -> list[list[int]]:
+    texts = sample_training_text(task.documents(corpus), (), min(chars, _MOST_CHARS))
+    encode = raw_encoder(task.extended_tokenizer)
+    documents = [ids for start in range(0, len(texts), 1000) for ids in encode(texts[start : start + 1000]) if ids]
+    if not documents:
+        raise TokextError("empty_corpus", f"`calibrated.{key}` gives no tokens", "Check the corpus and its filters.")
+    return documents
+
+
+def _split(documents: list[list[int]]) -> tuple[list[list[int]], list[list[int]]]:
+    """Whole documents are held out, so that none lends its labels to itself. They come in the order of a hash."""
+    if len(documents) < 2:
+        raise TokextError(
+            "empty_holdout", "`calibrated.corpus` has too few documents to hold one out", "Give two or more."
+        )
+    held = min(max(len(documents) // _HELD_OUT_EVERY, 1), _HELD_OUT_DOCS)
+    return documents[held:], documents[:held]

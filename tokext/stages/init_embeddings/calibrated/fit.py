@@ -1,0 +1,182 @@
+"""The fit. Each step runs fresh text through the model for the input rows, then replays states for the output rows."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from tokext.errors import TokextError
+from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
+from tokext.stages.init_embeddings.calibrated.replay import Replay
+from tokext.stages.init_embeddings.calibrated.rows import Ingredients, InputRows, OutputRows
+from tokext.stages.init_embeddings.calibrated.text import Continuations, Ints, Stream
+from tokext.stages.init_embeddings.table import Table
+
+logger = logging.getLogger(__name__)
+
+_STEP_TOKENS = 512
+_REPLAYS_PER_STEP = 2
+_REPLAY_TOKENS = 1024
+_TARGET_PER_RETENTION = 4
+_RETENTION_WEIGHT = 4.0
+# A passage's first token has no context to tell the language by, so what the target text gains there, all others lose.
+_OPENING_WEIGHT = 0.1
+_BORROWED_SHARE = 0.7
+# A token that the budget is expected to hold this often moves at 0.7 of the full pace.
+_WELL_SEEN = 20
+_STATES_PER_DIMENSION = 6
+_CHECKS = 5
+_CHECK_TOKENS = 2048
+_PATIENCE = 2
+# Weights on the mean, the first and the last piece. A token is predicted as its first piece is, and read as its last.
+_INPUT_MIX, _OUTPUT_MIX, _TIED_MIX = (0.5, 0.0, 0.5), (0.15, 0.3, 0.0), (0.2, 0.3, 0.3)
+# Where the new tokens' log odds against the old tokens' start, on retention text.
+_RETENTION_ODDS = -10.0
+
+
+@dataclass(frozen=True)
+class Texts:
+    target: Stream
+    held_out: Stream
+    retention: Stream
+
+
+class Fit:
+    def __init__(
+        self,
+        model: FrozenModel,
+        texts: Texts,
+        tables: tuple[Table | None, Table],
+        pieces: list[list[int]],
+        counts: Tensor,
+        tokens: int,
+        random: np.random.Generator,
+    ) -> None:
+        """`tables` are the input's, unless it is tied, and the head's. `counts` are the new tokens' in the text."""
+        self._model, self._texts = model, texts
+        self._steps = math.ceil(tokens / _STEP_TOKENS)
+        self._continuations = Continuations(texts.target, _BORROWED_SHARE, random)
+        self._target, self._retention = Replay(random), Replay(random)
+        self._checked = texts.held_out.draw(min(_CHECK_TOKENS, len(texts.held_out.ids)))
+
+        counts = counts.to(model.device) + 0.5
+        expected = counts * min(1, tokens / len(texts.target.ids))
+        pace = (expected / (expected + _WELL_SEEN)).sqrt()[:, None]
+        input_table, output_table = tables
+        ingredients = Ingredients.of(output_table, pieces, model.device)
+        self._inputs: InputRows | None = None
+        if input_table:
+            own = Ingredients.of(input_table, pieces, model.device)
+            input_rows = input_table.correct_norms(own.mixed(_INPUT_MIX).cpu(), prefer_target=False).to(model.device)
+            self._inputs, output_rows = InputRows(input_rows, own, pace), ingredients.mixed(_OUTPUT_MIX)
+        else:
+            input_rows = output_rows = ingredients.mixed(_TIED_MIX)
+
+        for _ in range(math.ceil(_STATES_PER_DIMENSION * output_table.width / _STEP_TOKENS)):
+            self._remember(texts.target, self._target, input_rows)
+            self._remember(texts.retention, self._retention, input_rows)
+        (target_states, target_totals), (other_states, other_totals) = self._target.held(), self._retention.held()
+        target_odds = (counts.sum() / (len(texts.target.ids) - counts.sum()).clamp(min=1)).log()
+        wanted = model.product_for(torch.cat([target_totals + target_odds, other_totals + _RETENTION_ODDS]))
+        states, log_shares = torch.cat([target_states, other_states]), (counts / counts.sum()).log()
+        levels = model.product_change(log_shares)
+        self._outputs = OutputRows(output_rows, ingredients, pace, states, wanted, levels, tied=not input_table)
+
+        groups = [group for rows in (self._inputs, self._outputs) if rows for group in rows.groups()]
+        self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
+        self._schedule = torch.optim.lr_scheduler.LinearLR(self._optimizer, 1, 0, self._steps)
+
+    def run(self) -> tuple[Tensor, Tensor]:
+        """The input and output rows that did best on the held-out text."""
+        best_rows = self._current()
+        start = best = self._held_out_loss(*best_rows)
+        best_step = checks_since = 0
+        check_at = {math.ceil(self._steps * check / _CHECKS) for check in range(1, _CHECKS + 1)}
+        with tqdm(total=self._steps * _STEP_TOKENS, desc="Calibrating", unit=" tokens", disable=None) as progress:
+            for step in range(1, self._steps + 1):
+                self._step(with_retention=step % _TARGET_PER_RETENTION == 0)
+                progress.update(_STEP_TOKENS)
+                if step not in check_at:
+                    continue
+                rows = self._current()
+                loss = self._held_out_loss(*rows)
+                logger.info("Held-out loss after %s tokens: %.3f.", f"{step * _STEP_TOKENS:,}", loss)
+                if loss < best:
+                    best, best_rows, best_step, checks_since = loss, rows, step, 0
+                elif (checks_since := checks_since + 1) == _PATIENCE:
+                    logger.info("Stopping early. More text in `calibrated.corpus` would let the fit go further.")
+                    break
+        kept = f"{best_step * _STEP_TOKENS:,}"
+        logger.info("Keeping the rows after %s tokens: held-out loss %.3f, from %.3f.", kept, best, start)
+        return best_rows[0].cpu(), best_rows[1].cpu()
+
+    def _step(self, with_retention: bool) -> None:
+        input_rows, output_rows = self._current()
+        if with_retention:
+            self._remember(self._texts.retention, self._retention, input_rows)
+        gradient = self._input_gradient(input_rows.clone(), output_rows)
+        for replay in range(_REPLAYS_PER_STEP):
+            self._optimizer.zero_grad()
+            rows = self._outputs()
+            loss = self._replay_loss(rows)
+            if not self._inputs:
+                # A tied row answers to both of its uses in every update, or the cheap one would win.
+                loss = loss + (rows * gradient).sum()
+            elif replay == 0:
+                loss = loss + (self._inputs() * gradient).sum()
+            loss.backward()
+            self._optimizer.step()
+        self._schedule.step()
+
+    def _input_gradient(self, input_rows: Tensor, output_rows: Tensor) -> Tensor:
+        model, stream = self._model, self._texts.target
+        positions = stream.draw(_STEP_TOKENS)
+        states = model.states(stream.inputs(positions), input_rows.requires_grad_())
+        old = model.old_logits(states)
+        totals = old.logsumexp(1)
+        self._target.add(positions, states, totals)
+        losses = model.losses(self._continuations.labels(positions), model.new_logits(states, output_rows), totals, old)
+        return torch.autograd.grad(losses.mean(), input_rows)[0]
+
+    def _replay_loss(self, rows: Tensor) -> Tensor:
+        model, texts = self._model, self._texts
+        positions, states, totals = self._target.draw(_REPLAY_TOKENS)
+        target = model.losses(self._continuations.labels(positions), model.new_logits(states, rows), totals)
+        is_opening = torch.from_numpy(texts.target.ids[positions] == texts.target.start_id).to(model.device)
+        positions, states, totals = self._retention.draw(_REPLAY_TOKENS // _TARGET_PER_RETENTION)
+        retention = model.losses(texts.retention.labels(positions), model.new_logits(states, rows), totals)
+        weighted = torch.where(is_opening, target * _OPENING_WEIGHT, target).sum() + _RETENTION_WEIGHT * retention.sum()
+        return weighted / _REPLAY_TOKENS
+
+    @torch.no_grad()
+    def _current(self) -> tuple[Tensor, Tensor]:
+        output_rows = self._outputs()
+        return self._inputs() if self._inputs else output_rows, output_rows
+
+    @torch.no_grad()
+    def _remember(self, stream: Stream, replay: Replay, input_rows: Tensor) -> None:
+        positions = stream.draw(_STEP_TOKENS)
+        states = self._model.states(stream.inputs(positions), input_rows)
+        replay.add(positions, _finite(states), self._model.old_logits(states).logsumexp(1))
+
+    @torch.no_grad()
+    def _held_out_loss(self, input_rows: Tensor, output_rows: Tensor) -> float:
+        model, stream = self._model, self._texts.held_out
+
+        def losses(positions: Ints) -> Tensor:
+            states = model.states(stream.inputs(positions), input_rows)
+            old = model.old_logits(states)
+            return model.losses(stream.labels(positions), model.new_logits(states, output_rows), old.logsumexp(1), old)
+
+        batches = np.array_split(self._checked, math.ceil(self._checked.size / _STEP_TOKENS))
+        return float(_finite(torch.cat([losses(positions) for positions in batches])).mean())
+
+
+def _finite(values: Tensor) -> Tensor:
+    if not values.isfinite().all():
+        raise TokextError("non_finite_rows", "the fit met an infinite or NaN value", "Check the base's weights.")
+    return values

@@ -1,0 +1,119 @@
+"""The base model, made to read and predict the extended vocabulary without being resized."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding, linear
+
+from tokext.checkpoint.row_plan import NEW, RowPlan
+from tokext.errors import TokextError
+from tokext.model.head import SplitModel
+from tokext.stages.init_embeddings.calibrated.text import Labels
+
+# Wide enough for bfloat16.
+_TOLERANCE = 0.03
+
+
+def cannot_calibrate(cause: str) -> TokextError:
+    return TokextError("cannot_calibrate", cause, "Use `method=subword` for this base.")
+
+
+class FrozenModel:
+    def __init__(self, model: Any, plan: RowPlan, probe_ids: Tensor, probe_rows: tuple[Tensor, Tensor], bias: float):
+        """`probe_rows` are the stored input and output rows of `probe_ids`. `bias` is the new tokens' in the head."""
+        self._split = SplitModel(model.requires_grad_(False))
+        if self._split.project is None:
+            raise cannot_calibrate(f"{type(model).__name__} has no separable output head")
+        self._embed, self._bias = model.get_input_embeddings(), bias
+        self._probe = probe_ids[None].to(model.device)
+        with torch.no_grad():
+            self._input_scale = self._find_input_scale(probe_rows[0])
+            self.device = self._check_head(probe_rows[1])
+            self._logit_scale, self._logit_cap = self._find_squash()
+
+        sources = torch.tensor(plan.sources, device=self.device)
+        self._is_new = sources == NEW
+        self._old_index = sources.clamp(min=0)
+        self._new_index = (self._is_new.cumsum(0) - 1).clamp(min=0)
+        # Rows that `replace` removed, and spare ones, take no probability in the result.
+        self._gone = torch.full((self._split.rows,), -math.inf, device=self.device)
+        self._gone[sources[~self._is_new]] = 0
+
+    def states(self, ids: Tensor, input_rows: Tensor) -> Tensor:
+        """What the head sees at each position, flattened. Gradients reach `input_rows`."""
+        ids = ids.to(self.device)
+        rows = embedding(self._new_index[ids], input_rows) * self._input_scale
+
+        def substitute(_: Any, __: Any, output: Tensor) -> Tensor:
+            return torch.where(self._is_new[ids, None].to(output.device), rows.to(output), output)
+
+        with self._embed.register_forward_hook(substitute):
+            states: Tensor = self._split.states(self._old_index[ids].to(self._probe.device))
+        return states.flatten(0, 1).to(self.device, torch.float32)
+
+    def old_logits(self, states: Tensor) -> Tensor:
+        raw = self._split.head(states.to(self._split.model.dtype)).to(self.device, torch.float32)
+        return self._squash(raw) + self._gone
+
+    def new_logits(self, states: Tensor, output_rows: Tensor) -> Tensor:
+        return self._squash(linear(states, output_rows) + self._bias)
+
+    def product_for(self, logits: Tensor) -> Tensor:
+        """The product of state and row that gives a new token these logits, as far as a cap allows."""
+        if self._logit_cap:
+            logits = self._logit_cap * torch.atanh((logits / self._logit_cap).clamp(-0.99, 0.99))
+        return logits / self._logit_scale - self._bias
+
+    def product_change(self, change: Tensor) -> Tensor:
+        """The same for a change in logits, leaving the cap aside."""
+        return change / self._logit_scale
+
+    def losses(self, labels: Labels, new_logits: Tensor, old_total: Tensor, old_logits: Tensor | None = None) -> Tensor:
+        """Cross-entropy at each position. Without `old_logits` it is off by a term that no output row affects."""
+        labels = labels.to(self.device)
+        old = 0.0 if old_logits is None else old_logits.gather(1, self._old_index[labels.ids])
+        picked = torch.where(self._is_new[labels.ids], new_logits.gather(1, self._new_index[labels.ids]), old)
+        return torch.logaddexp(old_total, new_logits.logsumexp(1)) - (picked * labels.weights).sum(1)
+
+    def _squash(self, raw: Tensor) -> Tensor:
+        logits = raw if self._logit_scale == 1 else raw * self._logit_scale
+        return torch.tanh(logits / self._logit_cap) * self._logit_cap if self._logit_cap else logits
+
+    def _find_input_scale(self, rows: Tensor) -> float:
+        embedded = self._embed(self._probe)[0].float().cpu()
+        scale = float(embedded.norm() / rows.norm())
+        if not _agree(embedded, rows * scale):
+            raise cannot_calibrate("the model's embedding does more than look up and scale a row")
+        return scale
+
+    def _check_head(self, rows: Tensor) -> torch.device:
+        states, head = self._split.states(self._probe), self._split.head
+        logits = (head(states) - head(torch.zeros_like(states)))[0]
+        if not _agree(logits[:, self._probe[0].to(logits.device)].float().cpu(), states[0].float().cpu() @ rows.T):
+            raise cannot_calibrate("the model's head is not a product with its stored rows")
+        device: torch.device = logits.device
+        return device
+
+    def _find_squash(self) -> tuple[float, float | None]:
+        """The factor and the soft cap that some architectures put after the head, found by trying values."""
+        if self._split.project is self._split.head:
+            return 1.0, None
+
+        def response(value: float) -> float:
+            with self._split.head.register_forward_hook(lambda _, __, output: torch.full_like(output, value)):
+                return float(self._split.logits(self._probe)[0, -1, self._probe[0, 0]])
+
+        small, large = 2.0**-4, 2.0**14
+        scale, limit = response(small) / small, response(large)
+        cap = None if math.isclose(limit, scale * large, rel_tol=_TOLERANCE) else limit
+        for logit in (-20, 5):
+            expected = cap * math.tanh(logit / cap) if cap else logit
+            if not (scale > 0 and math.isclose(response(logit / scale), expected, rel_tol=_TOLERANCE)):
+                raise cannot_calibrate("the model does more to its logits than scale and cap them")
+        return scale, cap
+
+
+def _agree(actual: Tensor, expected: Tensor) -> bool:
+    return actual.shape == expected.shape and bool((actual - expected).norm() <= _TOLERANCE * expected.norm())
