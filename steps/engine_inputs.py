@@ -1,7 +1,8 @@
 """Pinning down what the selected engine reads from outside the pipeline."""
 
 from tokext.artifacts import Fingerprint
-from tokext.config.init_embeddings import InitOptions, revision_key
+from tokext.config.engines import revision_key
+from tokext.config.init_embeddings import InitOptions
 from tokext.digests import file_digest, json_digest
 from tokext.download import RemoteFile
 from tokext.errors import TokextError

@@ -14,7 +14,8 @@ from tokext.checkpoint.model import StoredModel, check_resizable, open_model
 from tokext.checkpoint.row_plan import Arm, RowPlan, choose_arm, padded, plan_rows, read_summary, row_count_mismatch
 from tokext.checkpoint.weights import dtype_name
 from tokext.checkpoint.writer import writing_weights
-from tokext.config.init_embeddings import EngineOptions, InitEmbeddingsConfig
+from tokext.config.engines import EngineOptions
+from tokext.config.init_embeddings import InitEmbeddingsConfig
 from tokext.errors import TokextError
 from tokext.hub import fetch_model, local_folder
 from tokext.languages import Language, profiles, resolve_language
