@@ -16,7 +16,12 @@ parameters:
     extension_size: 30000
     target_script_only: true
   init_embeddings:
-    method: subword
+    method: calibrated   # `subword` needs no GPU, and starts far worse
+    calibrated:
+      retention_corpus:
+        hf_dataset: wikimedia/wikipedia
+        hf_name: 20231101.en
+        samples: 10000
   eval_init:
     max_docs: 500
   cluster:

@@ -99,7 +99,7 @@ def _prepare(
         counts = _count_rows(task, plan)
     # So that the summary names a model that the language chose.
     options = config.engine_options.model_copy(update=config.engine_options.models(language))
-    if tied:
+    if tied and config.method != "calibrated":
         _explain_tying(options)
     resizer = Resizer(task, plan, ENGINES[config.method](options, task), options.num_samples)
     summary = {

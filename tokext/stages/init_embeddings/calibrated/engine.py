@@ -58,8 +58,13 @@ class Calibrated:
         probe_rows = (inputs.rows[probe].float(), outputs.rows[probe].float())
         model = FrozenModel(checked.load(placement), task.plan, probe, probe_rows, bias)
         tables = (None if task.tied else inputs, outputs)
-        with torch.enable_grad():
-            fitted = Fit(model, texts, tables, task.pieces, torch.from_numpy(counts).float(), tokens, random).run()
+        try:
+            with torch.enable_grad():
+                fitted = Fit(model, texts, tables, task.pieces, torch.from_numpy(counts).float(), tokens, random).run()
+        except torch.OutOfMemoryError:
+            raise TokextError(
+                "oom_during_init", "the fit doesn't find room beside the model", "Make more GPUs visible."
+            ) from None
         self._rows = dict(zip(("input", "output"), fitted, strict=True))
         del model
         placement.release()
