@@ -10,7 +10,7 @@ from transformers import AutoModel, AutoModelForCausalLM, AutoTokenizer, BertMod
 from tests.init_embeddings.helpers import EMBED, HEAD, edit_tensors
 from tests.init_embeddings.oracle import Oracle
 from tests.tiny_models import write_encoder, write_model
-from tokext.config.init_embeddings import SubwordOptions
+from tokext.config.engines import SubwordOptions
 from tokext.languages import resolve_language
 
 

@@ -48,6 +48,7 @@ def describe_bpb(report: BpbReport, reference_label: str) -> str:
             "Model": label,
             "BPB": f"{result.bpb:.4f}",
             **({"Δ BPB": f"{result.bpb - base.bpb:+.4f} ({result.bpb / base.bpb - 1:+.1%})"} if base else {}),
+            **{f"BPB at step {point.step}": f"{point.bpb:.4f}" for point in result.probe_curve[1:]},
             "Loss": f"{result.loss:.4f}",
             "Perplexity": f"{result.perplexity:.2f}",
             "Tokens": f"{result.num_tokens:,}",
@@ -72,6 +73,8 @@ def describe_languages() -> str:
 def describe_run(report: RunReport) -> str:
     names = {key: METRIC_NAMES[key] for key in _compression_metrics(report.headline_metric)}
     names |= {"target_bpb": "Bits per byte, target", "retention_bpb": "Bits per byte, retention"}
+    if "target_probe_bpb" in report.metrics:
+        names |= {"target_probe_bpb": "After the probe, target", "retention_probe_bpb": "After the probe, retention"}
     pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
     rows = [(name, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}") for name, (old, new) in pairs.items()]
     alias = "ready" if "ready" in report.aliases else "candidate"

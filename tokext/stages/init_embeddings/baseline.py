@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from tokext.config.init_embeddings import BaselineOptions
+from tokext.config.engines import BaselineOptions
 from tokext.errors import TokextError
 from tokext.stages.init_embeddings.table import Table, block_rows
 from tokext.stages.init_embeddings.task import Task

@@ -14,7 +14,7 @@ from huggingface_hub import constants
 from torch.nn.functional import normalize
 
 from tokext.config.corpus import CorpusConfig
-from tokext.config.init_embeddings import FocusOptions
+from tokext.config.engines import FocusOptions
 from tokext.download import RemoteFile
 from tokext.errors import TokextError, first_line
 from tokext.languages import Language

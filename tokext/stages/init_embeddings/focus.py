@@ -4,7 +4,7 @@ import logging
 
 import torch
 
-from tokext.config.init_embeddings import FocusOptions
+from tokext.config.engines import FocusOptions
 from tokext.errors import TokextError
 from tokext.stages.init_embeddings.fasttext_vectors import fasttext_vectors, unit_vectors
 from tokext.stages.init_embeddings.table import Table

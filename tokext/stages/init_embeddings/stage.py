@@ -14,7 +14,8 @@ from tokext.checkpoint.model import StoredModel, check_resizable, open_model
 from tokext.checkpoint.row_plan import Arm, RowPlan, choose_arm, padded, plan_rows, read_summary, row_count_mismatch
 from tokext.checkpoint.weights import dtype_name
 from tokext.checkpoint.writer import writing_weights
-from tokext.config.init_embeddings import EngineOptions, InitEmbeddingsConfig
+from tokext.config.engines import EngineOptions
+from tokext.config.init_embeddings import InitEmbeddingsConfig
 from tokext.errors import TokextError
 from tokext.hub import fetch_model, local_folder
 from tokext.languages import Language, profiles, resolve_language
@@ -98,7 +99,7 @@ def _prepare(
         counts = _count_rows(task, plan)
     # So that the summary names a model that the language chose.
     options = config.engine_options.model_copy(update=config.engine_options.models(language))
-    if tied:
+    if tied and config.method != "calibrated":
         _explain_tying(options)
     resizer = Resizer(task, plan, ENGINES[config.method](options, task), options.num_samples)
     summary = {

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch.nn.functional import normalize
 
-from tokext.config.init_embeddings import SubwordOptions, revision_key
+from tokext.config.engines import SubwordOptions, revision_key
 from tokext.stages.init_embeddings.auxiliary import AuxiliaryModel
 from tokext.stages.init_embeddings.table import Table
 from tokext.stages.init_embeddings.task import Task
