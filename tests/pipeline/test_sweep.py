@@ -7,6 +7,7 @@ from zenml.client import Client
 
 from tests.pipeline.conftest import SAMPLE
 from tests.sweep.test_arms import assert_same_files
+from tests.tiny_tokenizers import TRAINING_TEXT
 from tokext.cli.main import main
 from tokext.pipelines.launch import run_report
 
@@ -71,7 +72,10 @@ def test_a_run_of_the_recommendation_gives_the_figures_of_the_sweep(project, mlf
     scoring = {"max_docs": 4, "probe_steps": 2, "probe_passage_bytes": 64}
     keys = {"methods": ["add"], "extension_sizes": [9000], "multiword_fractions": [0.1], "eval_init": scoring}
     gates = {"max_retention_bpb_ratio": "off"}
-    report, run = run_sweep(project, "engines=[baseline,subword]", gates=gates, cluster={"retries": 1}, **keys)
+    calibrated = {"retention_corpus": {"path": str(project.root / "keep.txt")}, "tokens": 300}
+    (project.root / "keep.txt").write_text("\n".join(TRAINING_TEXT[:4]))
+    keys["engines"] = [{"method": "calibrated", "calibrated": calibrated}, "subword"]
+    report, run = run_sweep(project, gates=gates, cluster={"retries": 1}, **keys)
     engine = next(each for each in report["engines"] if each["name"] == report["engine"])
     assert report["verification"]["passed"] and report["gates"]["passed"]
     assert "after the probe" in report["reasons"]["engine"] and "target_probe_bpb" in engine["metrics"]

@@ -30,6 +30,13 @@ def test_engines_add_to_the_shared_keys_and_are_named_by_what_differs():
     assert SweepConfig.parse(config.as_configured()) == config
 
 
+def test_a_calibrated_engine_fits_on_the_corpus_as_in_a_run():
+    shared = {"calibrated": {"retention_corpus": {"path": "english"}}}
+    config = SweepConfig.parse({"init_embeddings": shared, "engines": ["subword", "calibrated"]})
+    assert [len(engine.engine_options.corpora) for engine in config.engines] == [0, 2]
+    assert config.engines[1].calibrated.corpus == config.corpus
+
+
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
@@ -38,6 +45,7 @@ def test_engines_add_to_the_shared_keys_and_are_named_by_what_differs():
         ("methods=[]", "invalid_value: `methods`"),
         ("extension_sizes=[0]", "invalid_value: `extension_sizes.0`"),
         ("engines=[sobword]", "unknown_method: `engines.0.method`"),
+        ("engines=[calibrated]", "corpus_source_unset: `method=calibrated` needs a `retention_corpus`"),
         ("engines=[subword,subword]", "invalid_value: two of `engines`"),
         ("multiword_fractions=[0.5] extend.pretokenizer=keep", "invalid_value: `multiword_fraction` edits"),
         ("corpus.path=x corpus.samples=5 corpus_sizes=[5]", "invalid_value: `corpus_sizes`"),

@@ -12,7 +12,7 @@ from tokext.artifacts import BpbReport, CheckReport, CleanReport, FertilityRepor
 from tokext.config.sweep import TARGET
 from tokext.languages import profiles
 from tokext.report import RECOMMENDED, REPORT
-from tokext.report.wording import METRIC_NAMES, price_facts
+from tokext.report.wording import METRIC_NAMES, RUN_FIGURES, price_facts
 
 if TYPE_CHECKING:
     from tokext.sweep.artifacts import SweepReport
@@ -72,9 +72,7 @@ def describe_languages() -> str:
 
 def describe_run(report: RunReport) -> str:
     names = {key: METRIC_NAMES[key] for key in _compression_metrics(report.headline_metric)}
-    names |= {"target_bpb": "Bits per byte, target", "retention_bpb": "Bits per byte, retention"}
-    if "target_probe_bpb" in report.metrics:
-        names |= {"target_probe_bpb": "After the probe, target", "retention_probe_bpb": "After the probe, retention"}
+    names |= {key: name for key, name in RUN_FIGURES.items() if key in report.metrics}
     pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
     rows = [(name, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}") for name, (old, new) in pairs.items()]
     alias = "ready" if "ready" in report.aliases else "candidate"

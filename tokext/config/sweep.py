@@ -8,7 +8,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from tokext.config.base import Config
 from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.extend import ExtendOptions
-from tokext.config.init_embeddings import InitOptions
+from tokext.config.init_embeddings import InitOptions, calibrating_on
 from tokext.config.pipeline import PipelineConfig
 from tokext.errors import TokextError
 from tokext.nested import flatten
@@ -73,28 +73,12 @@ class SweepConfig(PipelineConfig):
     @classmethod
     def _demo_without_a_corpus(cls, data: Any) -> Any:
         """Takes the place of the pipeline's, whose one budget would leave nothing to compare."""
-        if not isinstance(data, Mapping):
-            return data
-        extend = data["extend"] if isinstance(data.get("extend"), Mapping) else {}
-        single = {axis: [extend[key]] for axis, key in _AXES.items() if extend.get(key) is not None}
-        data = single | {key: value for key, value in data.items() if value is not None or key not in _AXES}
-        if "corpus" in data or data.get("language") not in (None, "hindi"):
-            return data
-        return {"extension_sizes": _DEMO_SIZES, **data, "language": "hindi", "corpus": {"path": "sample:hindi"}}
+        return _with_engines(_with_demo(_with_lists(data))) if isinstance(data, Mapping) else data
 
     @field_validator(*_AXES, "corpus_sizes", mode="before")
     @classmethod
     def _one_is_a_list(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | int | float) else value
-
-    @model_validator(mode="before")
-    @classmethod
-    def _complete_engines(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping) or not data.get("engines"):
-            return data
-        listed = data["engines"] if isinstance(data["engines"], list | tuple) else [data["engines"]]
-        blocks = [{"method": engine} if isinstance(engine, str) else engine for engine in listed]
-        return {**data, "engines": [_merged(data.get("init_embeddings") or {}, block) for block in blocks]}
 
     @model_validator(mode="after")
     def _check_lists(self) -> Self:
@@ -142,6 +126,28 @@ class SweepConfig(PipelineConfig):
         if arm.corpus_size:
             keys["corpus"] |= {"samples": arm.corpus_size, "num_docs": None}
         return keys | ({"init_embeddings": engine.as_configured()} if engine else {})
+
+
+def _with_lists(data: Mapping[str, Any]) -> dict[str, Any]:
+    extend = data["extend"] if isinstance(data.get("extend"), Mapping) else {}
+    single = {axis: [extend[key]] for axis, key in _AXES.items() if extend.get(key) is not None}
+    return single | {key: value for key, value in data.items() if value is not None or key not in _AXES}
+
+
+def _with_demo(data: dict[str, Any]) -> dict[str, Any]:
+    if "corpus" in data or data.get("language") not in (None, "hindi"):
+        return data
+    return {"extension_sizes": _DEMO_SIZES, **data, "language": "hindi", "corpus": {"path": "sample:hindi"}}
+
+
+def _with_engines(data: dict[str, Any]) -> dict[str, Any]:
+    def complete(engine: Any) -> Any:
+        keys = _merged(data.get("init_embeddings") or {}, {"method": engine} if isinstance(engine, str) else engine)
+        return calibrating_on(data.get("corpus"), keys) if isinstance(keys, Mapping) else keys
+
+    if not (engines := data.get("engines")):
+        return data
+    return data | {"engines": list(map(complete, engines if isinstance(engines, list | tuple) else [engines]))}
 
 
 def _merged(shared: Any, own: Any) -> Any:
