@@ -61,6 +61,8 @@ def keys_help(model: type[Config]) -> str:
     ]
     if CorpusConfig in blocks(model).values():
         entries.append(textwrap.fill(f"A corpus block takes: {', '.join(CorpusConfig.model_fields)}.", 96))
+    if model is SweepConfig:
+        entries.append(textwrap.fill(f"`tokext run --help` describes: {', '.join(PipelineConfig.model_fields)}.", 96))
     return "\n".join([_LEADS.get(model, "keys:"), *entries]) if entries else ""
 
 
