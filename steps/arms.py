@@ -13,14 +13,15 @@ from tokext.config.sweep import RETENTION, TARGET, Arm, SweepConfig
 from tokext.corpus.fingerprint import fingerprint
 from tokext.materializers.sweeps import ArmFoldersMaterializer
 from tokext.outputs import write_manifest
-from tokext.steps.definition import Keys, cached_step
+from tokext.steps.definition import Keys, cached_step, uncached_step
 from tokext.sweep import engines, recommend
 from tokext.sweep.artifacts import ArmFolders, ArmMeasurements, BaseMeasurement, BlockScores, Choice
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
 
-@cached_step
+@uncached_step
 def cap_corpus(source: Fingerprint, samples: int) -> Annotated[Fingerprint, "corpus_source"]:
+    """The cache knows a corpus by its contents, and would give back the place where it used to be."""
     capped = CorpusConfig.parse(source.pinned | {"samples": samples, "num_docs": None})
     found = fingerprint(capped, dict(enumerate(source.checksums)))
     return Fingerprint(digest=found.digest, pinned=found.pinned.as_configured(), checksums=found.checksums)

@@ -19,3 +19,13 @@ def test_links_between_pages_resolve():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([\w./]+)[#)]", page.read_text("utf-8"))]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_links_to_sections_resolve():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+        return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([\w./]*)#([\w-]+)", page.read_text("utf-8"))]
+    assert links
+    assert [(page.name, to) for page, file, to in links if to not in anchors(page.parent / (file or page.name))] == []

@@ -26,8 +26,12 @@ from tokext.corpus.reader import Corpus
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
 from tokext.stages.init_embeddings.calibrated.text import Continuations, Labels, Stream
 
-TEXT = {"corpus": {"path": "sample:hindi", "samples": 100}, "retention_corpus": {"path": "sample:english"}}
+TEXT = {
+    "corpus": {"path": "sample:hindi", "samples": 100},
+    "retention_corpus": {"path": "sample:english", "samples": 30},
+}
 UNSEEN = {"path": "sample:hindi", "skip_docs": 120}
+UNSEEN_ENGLISH = {"path": "sample:english", "skip_docs": 30}
 
 
 def calibrated(**keys):
@@ -72,12 +76,12 @@ def test_the_fit_sees_the_loss_that_the_checkpoint_has(model, init, architecture
     rows = resized.get_input_embeddings().weight, resized.get_output_embeddings().weight
     plan = RowPlan([sources.get(id_, NEW) for id_ in range(len(rows[0]))], 0, 0)
     probe, bias = torch.arange(40, 48), resized.get_output_embeddings().bias
-    probe_rows = original.get_input_embeddings().weight[probe], original.get_output_embeddings().weight[probe]
+    stored = original.get_input_embeddings().weight, original.get_output_embeddings().weight
     ids = load_tokenizer(folder)("नदी के किनारे एक small town है और लोग वहाँ रहते हैं", return_tensors="pt").input_ids
     assert {*ids[0].tolist()} & {*plan.new_ids}
 
     with torch.no_grad():
-        frozen = FrozenModel(original, plan, probe, probe_rows, 0.0 if bias is None else float(bias[plan.new_ids[0]]))
+        frozen = FrozenModel(original, plan, probe, stored, 0.0 if bias is None else float(bias[plan.new_ids[0]]))
         states = frozen.states(ids[:, :-1], rows[0][plan.new_ids])
         old, new = frozen.old_logits(states), frozen.new_logits(states, rows[1][plan.new_ids])
         losses = frozen.losses(Labels(ids[0, 1:, None], torch.ones(1, 1)), new, old.logsumexp(1), old)
@@ -95,7 +99,7 @@ def test_it_beats_subword_on_unseen_text_and_moves_no_old_row(trained_base, init
         assert same_bits(after[name][: len(before[EMBED])], before[EMBED])
     assert all(same_bits(after[name], tensor) for name, tensor in before.items() if name != EMBED)
     assert bpb(fitted, UNSEEN) < bpb(subword, UNSEEN)
-    assert bpb(fitted, TEXT["retention_corpus"]) < 1.01 * bpb(base, TEXT["retention_corpus"])
+    assert bpb(fitted, UNSEEN_ENGLISH) < 1.01 * bpb(base, UNSEEN_ENGLISH)
 
 
 def test_the_seed_decides_the_rows_on_both_sides(model, init, tmp_path):
@@ -134,6 +138,22 @@ def test_borrowed_labels_follow_the_longest_context_that_is_common():
     assert shares(2) == pytest.approx([0.75, 0.25, 0], abs=0.02)
     # Seen once, so the last token alone decides.
     assert shares(4) == pytest.approx([0.375, 0.125, 0.5], abs=0.02)
+
+
+def test_a_half_precision_model_keeps_the_differences_between_large_logits(model):
+    original = load_model(model(), dtype=torch.bfloat16)
+    stored = original.get_input_embeddings().weight, original.get_output_embeddings().weight.add(64).detach()
+    original.get_output_embeddings().weight.data = stored[1]
+    frozen = FrozenModel(original, RowPlan([*range(len(stored[1])), NEW], 0, 0), torch.arange(40, 48), stored, 0.0)
+    states = frozen.states(torch.arange(50, 60)[None], torch.zeros(1, 32))
+    expected = states.double() @ stored[1].double().T
+    assert expected.abs().max() > 256
+    torch.testing.assert_close(frozen.old_logits(states).double(), expected, rtol=0, atol=1e-2)
+
+
+def test_a_corpus_of_one_long_document_is_cut_up(model, init, tmp_path):
+    (tmp_path / "book.txt").write_text(" ".join(Corpus(CorpusConfig.parse(TEXT["corpus"]))) * 10)
+    assert init(model(), **calibrated(corpus={"path": tmp_path / "book.txt"}, tokens=100)).summary["new_tokens"] == 40
 
 
 def test_refusals(model, refused, tmp_path):

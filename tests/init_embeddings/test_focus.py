@@ -52,11 +52,12 @@ def bisected_sparsemax(scores):
     return np.maximum(scores - low, 0).tolist()
 
 
-def words(text):
-    return text.replace("\ufffd", "").split()
-
-
 def check(oracle, vectors, pool, temperature=0.05):
+    alphabet = {letter for word in vectors.key_to_index for letter in word}
+
+    def words(text):
+        return [word for word in text.replace("\ufffd", "").split() if any(letter in alphabet for letter in word)]
+
     def direction(text):
         total = sum(vectors[word].astype(np.float64) for word in words(text))
         return total / np.linalg.norm(total)
@@ -89,6 +90,10 @@ def test_a_given_file(model, init, vector_file, server, monkeypatch, method, poo
     oracle = Oracle(base, init(base, method, method="focus", focus=keys))
     check(oracle, fasttext.load_facebook_vectors(str(vector_file)), getattr(oracle, ids), 0.3)
     assert server.requests == []
+
+
+def test_a_corpus_in_another_script_is_refused(model, refused):
+    refused("no_fasttext_vectors", model(), method="focus", focus={"corpus": {"path": "sample:english"}, "epochs": 1})
 
 
 def test_vectors_trained_on_a_corpus(model, init, server):

@@ -35,6 +35,14 @@ def test_a_calibrated_engine_fits_on_the_corpus_as_in_a_run():
     config = SweepConfig.parse({"init_embeddings": shared, "engines": ["subword", "calibrated"]})
     assert [len(engine.engine_options.corpora) for engine in config.engines] == [0, 2]
     assert config.engines[1].calibrated.corpus == config.corpus
+    assert "corpus" not in config.run_keys(config.arms[0], config.engines[1])["init_embeddings"]["calibrated"]
+
+
+def test_an_engine_with_a_corpus_of_its_own_takes_no_key_from_the_runs():
+    shared = {"method": "calibrated", "calibrated": {"retention_corpus": {"path": "english"}}}
+    keys = {"corpus": {"path": "a", "skip_docs": 5}, "engines": [{"calibrated": {"corpus": {"path": "b"}}}]}
+    config = SweepConfig.parse(SweepConfig.parse(keys | {"init_embeddings": shared}).as_configured())
+    assert config.engines[0].calibrated.corpus.as_configured() == {"path": "b"}
 
 
 @pytest.mark.parametrize(

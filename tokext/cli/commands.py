@@ -23,6 +23,7 @@ from tokext.config.stack import StackConfig
 from tokext.config.sweep import SweepConfig
 from tokext.config.verify import VerifyConfig
 from tokext.languages import profiles
+from tokext.redact import redact_values
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Outcome:
     exit_code: int = 0
 
     def render(self, as_json: bool) -> str:
-        return json.dumps(self.data, indent=2, ensure_ascii=False) if as_json else self.text
+        return json.dumps(redact_values(self.data), indent=2, ensure_ascii=False) if as_json else self.text
 
 
 @dataclass(frozen=True)

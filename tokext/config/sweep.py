@@ -125,7 +125,12 @@ class SweepConfig(PipelineConfig):
         keys["extend"] = self.extend.as_configured() | arm.extend_keys
         if arm.corpus_size:
             keys["corpus"] |= {"samples": arm.corpus_size, "num_docs": None}
-        return keys | ({"init_embeddings": engine.as_configured()} if engine else {})
+        if engine:
+            keys["init_embeddings"] = engine.as_configured()
+        # Left unsaid, it follows `corpus` when the user changes that.
+        if (engine or self.init_embeddings).calibrated.corpus == self.corpus and not arm.corpus_size:
+            del keys["init_embeddings"]["calibrated"]["corpus"]
+        return keys
 
 
 def _with_lists(data: Mapping[str, Any]) -> dict[str, Any]:
@@ -153,4 +158,8 @@ def _with_engines(data: dict[str, Any]) -> dict[str, Any]:
 def _merged(shared: Any, own: Any) -> Any:
     if not (isinstance(shared, Mapping) and isinstance(own, Mapping)):
         return own
-    return {**shared, **{key: _merged(shared.get(key), value) for key, value in own.items()}}
+    # A corpus block is taken whole: another corpus's keys would change what it reads.
+    parts = {
+        key: value if str(key).endswith("corpus") else _merged(shared.get(key), value) for key, value in own.items()
+    }
+    return {**shared, **parts}

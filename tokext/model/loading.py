@@ -122,7 +122,7 @@ def _load_errors(model_id: str) -> Iterator[None]:
         raise TokextError(
             "oom_during_scoring",
             f"{model_id} doesn't fit in memory",
-            "Use `dtype=bfloat16`, or `device=cuda` with more GPUs visible.",
+            "Use `device=cuda` with more GPUs visible or, for scoring, `dtype=bfloat16`.",
         ) from None
     except Exception as error:  # safetensors and remote code raise types of their own
         remedy = "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else ""

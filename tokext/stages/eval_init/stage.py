@@ -17,6 +17,7 @@ from tokext.model.loading import CheckedModel, check_model
 from tokext.model.logits import SlicedLoss
 from tokext.model.placement import Placement, choose_placement
 from tokext.outputs import check_report_path, write_report
+from tokext.redact import redact_values
 from tokext.stages.eval_init.probe import sample_probe_text, train
 from tokext.stages.eval_init.scoring import summarize, total_nats
 from tokext.stages.eval_init.windows import EncodedText, encode_text
@@ -196,5 +197,5 @@ def _report(
         device=placement.device,
         corpus_stats=stats,
         results=results,
-        probe={**options.probe_keys(), "probe_corpus": probe_text.source} if probe_text else None,
+        probe={**options.probe_keys(), "probe_corpus": redact_values(probe_text.source)} if probe_text else None,
     )

@@ -38,11 +38,14 @@ def words_of(token: bytes) -> list[str]:
 
 
 def unit_vectors(vectors: Any, tokens: list[bytes]) -> torch.Tensor:
-    """The direction of the sum of each token's word vectors. Zero for a token with no words."""
+    """The direction of the sum of each token's word vectors. Zero for a token with no word that the vectors know."""
+    # Untrained n-grams hold random values, so a word in another script would get a confident, meaningless vector.
+    seen = set("".join(vectors.index_to_key))
     sums = np.zeros((len(tokens), vectors.vector_size), dtype=np.float32)
     for total, token in zip(sums, tokens, strict=True):
         for word in words_of(token):
-            if vectors.bucket or word in vectors.key_to_index:  # a file without n-grams knows only whole words
+            # A file without n-grams knows only whole words.
+            if word in vectors.key_to_index or (vectors.bucket and not seen.isdisjoint(word)):
                 total += vectors[word]
     return normalize(torch.from_numpy(sums))
 

@@ -24,6 +24,7 @@ _RETENTION_WINDOW = 64
 # Characters to tokenize for each token of the budget. The target's surplus only lends labels.
 _TARGET_CHARS, _RETENTION_CHARS = 100, 10
 _MOST_CHARS = 50_000_000
+_FEWEST_DOCS = 5
 _HELD_OUT_EVERY = 10
 _HELD_OUT_DOCS = 100
 _PROBE_IDS = 8
@@ -55,8 +56,7 @@ class Calibrated:
 
         inputs, outputs = task.table(layout.input, "input"), task.table(layout.output, "output")
         probe = task.trained[-_PROBE_IDS:]
-        probe_rows = (inputs.rows[probe].float(), outputs.rows[probe].float())
-        model = FrozenModel(checked.load(placement), task.plan, probe, probe_rows, bias)
+        model = FrozenModel(checked.load(placement), task.plan, probe, (inputs.rows, outputs.rows), bias)
         tables = (None if task.tied else inputs, outputs)
         try:
             with torch.enable_grad():
@@ -87,7 +87,11 @@ def _new_bias(task: Task) -> float:
 
 
 def _encoded(task: Task, corpus: CorpusConfig, key: str, chars: int) -> list[list[int]]:
-    texts = sample_training_text(task.documents(corpus), (), min(chars, _MOST_CHARS))
+    chars = min(chars, _MOST_CHARS)
+    # One book must not fill the sample.
+    longest = chars // _FEWEST_DOCS
+    parts = (text[at : at + longest] for text in task.documents(corpus) for at in range(0, len(text), longest))
+    texts = sample_training_text(parts, (), chars)
     encode = raw_encoder(task.extended_tokenizer)
     documents = [ids for start in range(0, len(texts), 1000) for ids in encode(texts[start : start + 1000]) if ids]
     if not documents:

@@ -21,26 +21,27 @@ def cannot_calibrate(cause: str) -> TokextError:
 
 
 class FrozenModel:
-    def __init__(
-        self, model: Any, plan: RowPlan, probe_ids: Tensor, probe_rows: tuple[Tensor, Tensor], bias: float
-    ) -> None:
-        """`probe_rows` are the stored input and output rows of `probe_ids`. `bias` is the new tokens' in the head."""
+    def __init__(self, model: Any, plan: RowPlan, probe_ids: Tensor, rows: tuple[Tensor, Tensor], bias: float) -> None:
+        """`rows` are the stored input and output matrices, checked at `probe_ids`. `bias` is the new tokens'."""
         self._split = SplitModel(model.requires_grad_(False))
         if self._split.project is None:
             raise cannot_calibrate(f"{type(model).__name__} has no separable output head")
         self._embed, self._bias = model.get_input_embeddings(), bias
         self._probe = probe_ids[None].to(model.device)
         with torch.no_grad():
-            self._input_scale = self._find_input_scale(probe_rows[0])
-            self.device = self._check_head(probe_rows[1])
+            self._input_scale = self._find_input_scale(rows[0][probe_ids].float())
+            self._old_bias = self._check_head(rows[1][probe_ids].float())
             self._logit_scale, self._logit_cap = self._find_squash()
+        self.device = self._old_bias.device
+        # In float32, whatever the model's dtype: Pythia's logits are near 900, where bfloat16 steps by 4.
+        self._old_rows = rows[1].to(self.device, torch.float32)
 
         sources = torch.tensor(plan.sources, device=self.device)
         self._is_new = sources == NEW
         self._old_index = sources.clamp(min=0)
         self._new_index = (self._is_new.cumsum(0) - 1).clamp(min=0)
         # Rows that `replace` removed, and spare ones, take no probability in the result.
-        self._gone = torch.full((self._split.rows,), -math.inf, device=self.device)
+        self._gone = torch.full((len(self._old_rows),), -math.inf, device=self.device)
         self._gone[sources[~self._is_new]] = 0
 
     def states(self, ids: Tensor, input_rows: Tensor) -> Tensor:
@@ -56,8 +57,7 @@ class FrozenModel:
         return states.flatten(0, 1).to(self.device, torch.float32)
 
     def old_logits(self, states: Tensor) -> Tensor:
-        raw = self._split.head(states.to(self._split.model.dtype)).to(self.device, torch.float32)
-        return self._squash(raw) + self._gone
+        return self._squash(linear(states, self._old_rows, self._old_bias)) + self._gone
 
     def new_logits(self, states: Tensor, output_rows: Tensor) -> Tensor:
         return self._squash(linear(states, output_rows) + self._bias)
@@ -90,13 +90,14 @@ class FrozenModel:
             raise cannot_calibrate("the model's embedding does more than look up and scale a row")
         return scale
 
-    def _check_head(self, rows: Tensor) -> torch.device:
+    def _check_head(self, rows: Tensor) -> Tensor:
+        """Returns its bias."""
         states, head = self._split.states(self._probe), self._split.head
-        logits = (head(states) - head(torch.zeros_like(states)))[0]
+        bias: Tensor = head(torch.zeros_like(states))[0, 0].float()
+        logits = head(states)[0] - bias
         if not _agree(logits[:, self._probe[0].to(logits.device)].float().cpu(), states[0].float().cpu() @ rows.T):
             raise cannot_calibrate("the model's head is not a product with its stored rows")
-        device: torch.device = logits.device
-        return device
+        return bias
 
     def _find_squash(self) -> tuple[float, float | None]:
         """The factor and the soft cap that some architectures put after the head, found by trying values."""
