@@ -13,8 +13,9 @@ export MLFLOW_DISABLE_TELEMETRY := true
 run: $(READY)
 	$(BIN)/zenml pipeline run extend_and_eval $(if $(CONFIG),-c "$(CONFIG)")
 
+# Two workers of one thread each: most tests can't use a second, and idle threads spin.
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 # Starts a one-node Kubernetes of its own: see docs/cluster.md.
 test-cluster: $(READY)

@@ -103,7 +103,7 @@ def test_vectors_trained_on_a_corpus(model, init, server):
     for line in HINDI:
         ids = oracle.extended.encode(line, add_special_tokens=False).ids[:left]
         left -= len(ids)
-        sentences.append([word for id_ in ids for word in words(oracle.new_text(id_))])
+        sentences.append([word for id_ in ids for word in oracle.new_text(id_).replace("\ufffd", "").split()])
     assert left == 0
     settings = {"sg": 1, "min_count": 1, "min_n": 1, "max_n": 5, "bucket": 8 * oracle.extended.get_vocab_size()}
     trained = fasttext.FastText([*filter(None, sentences)], vector_size=16, epochs=3, seed=7, workers=1, **settings)
