@@ -60,7 +60,13 @@ def round_trip(pair: TokenizerPair) -> Finding:
     # The base is asked only about the few texts that don't come back.
     decoded = extended.backend.decode_batch(encode(extended.backend, texts), skip_special_tokens=False)
     altered = {text: after for text, after in zip(texts, decoded, strict=True) if text != after}
-    if corrupted := corrupted_texts(base.backend, extended.backend, list(altered)):
+    corrupted = corrupted_texts(base.backend, extended.backend, list(altered))
+    if corrupted and pair.base_file:
+        # A normalizer that the base's file has and its loader drops is the base's own doing.
+        file = raw_backend(Tokenizer.from_str(pair.base_file.to_str()))
+        as_written = file.decode_batch(encode(file, corrupted), skip_special_tokens=False)
+        corrupted = [text for text, after in zip(corrupted, as_written, strict=True) if after != altered[text]]
+    if corrupted:
         text = min(corrupted, key=len)
         return failed(f"{len(corrupted):,} texts are corrupted: {quoted(text)} decodes as {quoted(altered[text])}")
     return passed(f"of {len(texts):,} texts, each that the base preserves is preserved")
