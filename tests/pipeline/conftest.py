@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from zenml.utils.source_utils import set_custom_source_root
 
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
@@ -10,6 +11,9 @@ from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.registry.store import connect
 
 SAMPLE = Path(__file__).parents[2] / "tokext" / "samples" / "hindi.txt"
+
+# ZenML would take the main module's folder, and an xdist worker's main module has none.
+set_custom_source_root(str(Path.cwd()))
 
 
 @dataclass

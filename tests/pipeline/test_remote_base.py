@@ -46,7 +46,8 @@ def test_stages_fetch_weights_only_when_they_read_them(project, url, cache, tmp_
 
 
 def test_the_pipeline_gives_the_same_checkpoint_as_from_a_folder(project, url):
-    remote, local = run_report(project.run(model_id=url)), run_report(project.run())
+    registry = {"name": project.name}
+    remote, local = run_report(project.run(model_id=url, registry=registry)), run_report(project.run(registry=registry))
     assert (remote.model_name, remote.version, remote.metrics) == (local.model_name, local.version, local.metrics)
 
 

@@ -47,8 +47,8 @@ def test_each_gate_fails_just_past_its_default_unless_it_is_off(gate, beyond):
 def test_a_faulty_checkpoint_is_not_registered(project, mlflow, monkeypatch):
     init_embeddings = tokext.init_embeddings
 
-    def with_a_stale_id(config):
-        checkpoint = init_embeddings(config)
+    def with_a_stale_id(config, **options):
+        checkpoint = init_embeddings(config, **options)
         edit_json(checkpoint.path / "config.json", eos_token_id=7)
         return checkpoint
 
