@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokext.corpus.chunks import ChunkTable
+from tokext.corpus.chunks import ChunkTable, weighted_batches
 from tokext.corpus.holdout import sample_training_text
 
 TEXTS = st.lists(st.text("aab   \n\u00a0\u3000\x1f\0ह🙂", max_size=30), max_size=6)
@@ -22,6 +22,16 @@ def test_the_table_counts_what_a_regular_expression_does(batches):
         table.add(batch)
     assert table.drain() == by_regex(text for batch in batches for text in batch)
     assert table.drain() == {}
+
+
+@given(TEXTS)
+def test_joined_chunks_come_apart_into_the_same_counts(texts):
+    table = ChunkTable()
+    table.add(texts)
+    joined = list(table.drain_joined())
+    assert joined == list(weighted_batches(by_regex(texts), join=True))
+    repeated = [text for batch in joined for text, times in zip(*batch, strict=True) for _ in range(times)]
+    assert by_regex(repeated) == by_regex(texts)
 
 
 def test_every_whitespace_character_and_a_growing_table():

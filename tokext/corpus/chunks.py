@@ -4,7 +4,6 @@
 between two non-whitespace characters. Running text repeats few chunks, so only those become Python strings.
 """
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
@@ -16,6 +15,7 @@ from tokext.compiled import compiled
 
 Points = NDArray[np.uint32]
 Ints = NDArray[np.int64]
+Batch = tuple[list[str], list[int]]
 
 _BATCH_CHARS = 1_000_000
 _JOINED_CHARS = 2_000
@@ -36,10 +36,18 @@ def batches(texts: Iterable[str], max_docs: int) -> Iterator[list[str]]:
         yield batch
 
 
-def weighted_batches(counts: Mapping[str, int], join: bool) -> Iterator[tuple[list[str], list[int]]]:
+def weighted_batches(counts: Mapping[str, int], join: bool) -> Iterator[Batch]:
     """Texts to encode, and how often each counts. `join` is for tokenizers that can't see across a cut."""
+    if not join:
+        return _batched(counts.items())
+    points = np.frombuffer("".join(counts).encode(*_UTF32), np.uint32)
+    bounds = np.cumsum([0, *map(len, counts)], dtype=np.int64)
+    return _batched(_joined(points, bounds, np.fromiter(counts.values(), np.int64)))
+
+
+def _batched(weighted: Iterable[tuple[str, int]]) -> Iterator[Batch]:
     texts, weights, chars = [], [], 0
-    for text, count in _joined(counts) if join else counts.items():
+    for text, count in weighted:
         texts.append(text)
         weights.append(count)
         chars += len(text)
@@ -50,18 +58,26 @@ def weighted_batches(counts: Mapping[str, int], join: bool) -> Iterator[tuple[li
         yield texts, weights
 
 
-def _joined(counts: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+def _joined(points: Points, bounds: Ints, counts: Ints) -> Iterator[tuple[str, int]]:
     """Equally frequent chunks side by side, where the seam is a cut. One long call is far cheaper than many."""
-    by_count: defaultdict[int, list[str]] = defaultdict(list)
-    for chunk, count in counts.items():
-        if chunk[0] == " " and not chunk[-1].isspace() and not chunk[1].isspace():
-            by_count[count].append(chunk)
-        else:
-            yield chunk, count
-    for count, group in by_count.items():
-        step = max(1, _JOINED_CHARS * len(group) // sum(map(len, group)))
-        for start in range(0, len(group), step):
-            yield "".join(group[start : start + step]), count
+    starts, ends = bounds[:-1], bounds[1:]
+    inner = points[np.stack([np.minimum(starts + 1, ends - 1), ends - 1])]
+    joinable = (points[starts] == ord(" ")) & ~np.isin(inner, np.flatnonzero(_IS_SPACE)).any(axis=0)
+    for chunk in np.flatnonzero(~joinable).tolist():
+        yield _text(points[starts[chunk] : ends[chunk]]), int(counts[chunk])
+    order = np.flatnonzero(joinable)
+    order = order[np.argsort(counts[order], kind="stable")]
+    gathered, edges = _gather(points, bounds, order)
+    values, firsts, sizes = np.unique(counts[order], return_index=True, return_counts=True)
+    for group in np.argsort(order[firsts]).tolist():
+        first, size = int(firsts[group]), int(sizes[group])
+        step = max(1, _JOINED_CHARS * size // int(edges[first + size] - edges[first]))
+        for start in range(first, first + size, step):
+            yield _text(gathered[edges[start] : edges[min(start + step, first + size)]]), int(values[group])
+
+
+def _text(points: Points) -> str:
+    return points.tobytes().decode(*_UTF32)
 
 
 class ChunkTable:
@@ -96,11 +112,17 @@ class ChunkTable:
 
     def drain(self) -> dict[str, int]:
         """The counts so far. The table is empty afterwards."""
-        text = self._points[: self.chars].tobytes().decode(*_UTF32)
+        text = _text(self._points[: self.chars])
         chunks = [text[start:end] for start, end in pairwise(self._entries[: self._size + 1, _START].tolist())]
         counts = dict(zip(chunks, self._entries[: self._size, _COUNT].tolist(), strict=True))
         self._clear()
         return counts
+
+    def drain_joined(self) -> Iterator[Batch]:
+        """`weighted_batches(self.drain(), join=True)`, without a string for each chunk."""
+        entries, points = self._entries[: self._size + 1], self._points
+        self._clear()
+        return _batched(_joined(points, entries[:, _START].copy(), entries[:-1, _COUNT]))
 
 
 def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
@@ -109,6 +131,18 @@ def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
     grown = np.empty((2 * length, *array.shape[1:]), array.dtype)
     grown[: len(array)] = array
     return grown
+
+
+@compiled
+def _gather(points: Points, bounds: Ints, order: Ints) -> tuple[Points, Ints]:
+    """The chunks in `order`, end to end, and their bounds."""
+    gathered, edges = np.empty(bounds[-1], np.uint32), np.zeros(len(order) + 1, np.int64)
+    for index, chunk in enumerate(order):
+        length = bounds[chunk + 1] - bounds[chunk]
+        for offset in range(length):
+            gathered[edges[index] + offset] = points[bounds[chunk] + offset]
+        edges[index + 1] = edges[index] + length
+    return gathered, edges
 
 
 @compiled

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+from pydantic_core import to_json
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
@@ -79,7 +80,7 @@ class Bpe:
         model = {**self.settings["model"], "vocab": vocab, "merges": self.merges}
         # The library wants `model` last.
         rest = {key: value for key, value in self.settings.items() if key != "model"}
-        return json.dumps({**rest, "added_tokens": added, "model": model}, ensure_ascii=False)
+        return to_json({**rest, "added_tokens": added, "model": model}).decode()
 
     @cached_property
     def backend(self) -> Tokenizer:

@@ -14,7 +14,7 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 from tokenizers.models import BPE
 
-from tokext.corpus.chunks import ChunkTable, batches, weighted_batches
+from tokext.corpus.chunks import ChunkTable, batches
 from tokext.memory import paused_gc
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.families import components
@@ -52,7 +52,7 @@ def count_tokens(tokenizer: LoadedTokenizer, texts: Iterable[str], batch_size: i
 
     def flush() -> None:
         with paused_gc():
-            for batch, counts in weighted_batches(table.drain(), join=True):
+            for batch, counts in table.drain_joined():
                 add(batch, counts)
 
     for batch in batches(texts, batch_size):

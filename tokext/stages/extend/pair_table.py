@@ -12,7 +12,7 @@ from tokext.compiled import compiled
 from tokext.memory import require_memory
 from tokext.stages.extend.segment import Segmentation
 
-Ints = NDArray[np.int64]
+Ints = NDArray[np.signedinteger]
 
 _NONE = -1
 # Columns of the table of positions, of pairs, and of occurrences; and entries of `sizes`.
@@ -29,20 +29,18 @@ class PairTable:
         joinable = words.joinable[in_a_pair]
         size = len(joinable)
         require_memory(size * _BYTES_PER_POSITION, "training")
-        index = np.arange(size)
-        self._positions = np.empty((size, 5), np.int64)
-        self._positions[:, _BEFORE] = np.where(np.roll(joinable, 1), index - 1, _NONE)
-        self._positions[:, _AFTER] = np.where(joinable, index + 1, _NONE)
-        self._positions[:, _SYMBOL] = symbols = words.ids[in_a_pair].astype(np.int64)
-        self._positions[:, _WEIGHT] = words.weights[in_a_pair]
-        keys, pair_at = np.unique((symbols * symbol_count + np.roll(symbols, -1))[joinable], return_inverse=True)
-        self._positions[:, _PAIR] = _NONE
-        self._positions[joinable, _PAIR] = pair_at
+        symbols, weights = words.ids[in_a_pair], words.weights[in_a_pair]
+        # Merging waits on memory, so the narrower type is much the faster.
+        fits = max(3 * size + symbol_count, weights.max(initial=0)) <= np.iinfo(np.int32).max
+        self._positions = np.empty((size, 5), np.int32 if fits else np.int64)
+        keys = np.sort((symbols[:-1].astype(np.int64) * symbol_count + symbols[1:])[joinable[:-1]])
+        keys = keys[np.diff(keys, prepend=_NONE) != 0]
+        _link(self._positions, symbols, weights, joinable, keys, symbol_count)
         # Each merged occurrence removes a position and makes at most two occurrences. Untouched pages cost nothing.
         self._pairs = np.empty((3 * size, 5), np.int64)
         self._pairs[: len(keys), _LEFT], self._pairs[: len(keys), _RIGHT] = np.divmod(keys, symbol_count)
         self._pairs[: len(keys), _COUNT:] = (0, _NONE, _NONE)
-        self._occurrences = np.empty((3 * size, 2), np.int64)
+        self._occurrences = np.empty((3 * size, 2), self._positions.dtype)
         self._heap = np.empty((3 * size, 2), np.int64)
         self._sizes = np.array([len(keys), 0, 0], np.int64)
         # For the merge in hand: the pair that each symbol forms on the left, and on the right, of the new one.
@@ -59,6 +57,20 @@ class PairTable:
 
     def merge(self, pair: int, symbol: int) -> None:
         _merge(self._positions, self._pairs, self._occurrences, self._heap, self._sizes, self._neighbours, pair, symbol)
+
+
+@compiled
+def _link(
+    positions: Ints, symbols: Ints, weights: Ints, joinable: NDArray[np.bool_], keys: Ints, symbol_count: int
+) -> None:
+    """`keys` are the distinct pairs in order, so that a pair's handle is its place among them."""
+    for at in range(len(positions)):
+        positions[at, _SYMBOL], positions[at, _WEIGHT] = symbols[at], weights[at]
+        positions[at, _BEFORE] = at - 1 if at and joinable[at - 1] else _NONE
+        positions[at, _AFTER] = positions[at, _PAIR] = _NONE
+        if joinable[at]:
+            positions[at, _AFTER] = at + 1
+            positions[at, _PAIR] = np.searchsorted(keys, symbols[at] * symbol_count + symbols[at + 1])
 
 
 @compiled

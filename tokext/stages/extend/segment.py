@@ -68,7 +68,11 @@ def count_pre_tokens(bpe: Bpe, text: str) -> int:
 def _splitter(settings: dict[str, Any]) -> Tokenizer:
     """A tokenizer that gives one id per pre-token."""
     model = {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"}
-    stages = {key: settings[key] for key in ("normalizer", "pre_tokenizer")}
+    # Respelling the bytes at the end cuts nothing, and is much of the cost.
+    parts = list(components(settings["pre_tokenizer"]))
+    if parts and parts[-1]["type"] == "ByteLevel" and not parts[-1]["use_regex"]:
+        parts.pop()
+    stages = {"normalizer": settings["normalizer"], "pre_tokenizer": {"type": "Sequence", "pretokenizers": parts}}
     return Tokenizer.from_str(json.dumps({**stages, "model": model}))
 
 
