@@ -40,9 +40,8 @@ def weighted_batches(counts: Mapping[str, int], join: bool) -> Iterator[Batch]:
     """Texts to encode, and how often each counts. `join` is for tokenizers that can't see across a cut."""
     if not join:
         return _batched(counts.items())
-    points = np.frombuffer("".join(counts).encode(*_UTF32), np.uint32)
     bounds = np.cumsum([0, *map(len, counts)], dtype=np.int64)
-    return _batched(_joined(points, bounds, np.fromiter(counts.values(), np.int64)))
+    return _batched(_joined(_code_points(counts), bounds, np.fromiter(counts.values(), np.int64)))
 
 
 def _batched(weighted: Iterable[tuple[str, int]]) -> Iterator[Batch]:
@@ -76,6 +75,10 @@ def _joined(points: Points, bounds: Ints, counts: Ints) -> Iterator[tuple[str, i
             yield _text(gathered[edges[start] : edges[min(start + step, first + size)]]), int(values[group])
 
 
+def _code_points(texts: Iterable[str]) -> Points:
+    return np.frombuffer("".join(texts).encode(*_UTF32), np.uint32)
+
+
 def _text(points: Points) -> str:
     return points.tobytes().decode(*_UTF32)
 
@@ -100,7 +103,7 @@ class ChunkTable:
         return int(self._entries[self._size, _START])
 
     def add(self, texts: list[str]) -> None:
-        points = np.frombuffer("".join(texts).encode(*_UTF32), np.uint32)
+        points = _code_points(texts)
         most = self._size + int(np.count_nonzero(points == ord(" "))) + len(texts)
         self._points = _with_room(self._points, self.chars + len(points))
         self._entries = _with_room(self._entries, most + 1)

@@ -33,16 +33,9 @@ def splice(base: Bpe, candidates: Sequence[str], budget: int) -> Bpe:
 
 
 def _apply(pieces: list[str], ranks: dict[Merge, int]) -> list[str]:
-    unranked = len(ranks)
-    ranked = [ranks.get(pair, unranked) for pair in pairwise(pieces)]
-    while ranked and (best := min(ranked)) < unranked:
-        at = ranked.index(best)
-        pieces[at] += pieces.pop(at + 1)
-        del ranked[at]
-        if at > 0:
-            ranked[at - 1] = ranks.get((pieces[at - 1], pieces[at]), unranked)
-        if at < len(ranked):
-            ranked[at] = ranks.get((pieces[at], pieces[at + 1]), unranked)
+    while ranked := [(ranks[pair], at) for at, pair in enumerate(pairwise(pieces)) if pair in ranks]:
+        _, at = min(ranked)
+        pieces[at : at + 2] = [pieces[at] + pieces[at + 1]]
     return pieces
 
 
