@@ -1,0 +1,4 @@
+name: base-hindi
+delete: false
+release:
+- models:/base-hindi/1

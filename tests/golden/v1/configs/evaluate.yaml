@@ -1,0 +1,5 @@
+tokenizer: tokenizers/add
+label: add
+corpus:
+  path: hindi.txt
+output: reports/evaluate.json

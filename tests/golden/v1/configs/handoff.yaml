@@ -1,0 +1,2 @@
+model: models:/base-hindi@ready
+output_dir: handoff

@@ -1,0 +1,9 @@
+name: tokext
+orchestrator: kubeflow
+context: my-cluster
+namespace: tokext
+image: registry.invalid/tokext:0.1.0
+artifact_store: s3://my-bucket/zenml
+mlflow_uri: http://mlflow.invalid:5000
+credentials_secret: tokext-credentials
+cache_claim: tokext-cache

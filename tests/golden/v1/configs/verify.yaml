@@ -1,0 +1,3 @@
+path: checkpoint
+base: base
+output: reports/verify.json
