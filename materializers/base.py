@@ -10,9 +10,9 @@ from tabulate import tabulate
 from zenml.enums import VisualizationType
 from zenml.materializers.base_materializer import BaseMaterializer
 
+from tokext.formats import FORMAT_VERSION, check_format
 from tokext.materializers.sources import pin_source
-from tokext.outputs import FORMAT_VERSION, check_format
-from tokext.redact import redact_values
+from tokext.storage.urls import redact_values
 
 Table = tuple[str, Iterable[Sequence[Any]]]
 """A heading, and rows."""

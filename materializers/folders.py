@@ -10,9 +10,10 @@ from zenml.enums import ArtifactType
 from zenml.utils import io_utils
 
 from tokext.artifacts import SUMMARY, Checkpoint, ExtendedTokenizer
-from tokext.digests import folder_digest, json_digest
+from tokext.formats import check_format, read_json
 from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
-from tokext.outputs import MANIFEST, check_format, list_files, read_json
+from tokext.storage.digests import folder_digest, json_digest
+from tokext.storage.staging import MANIFEST, list_files
 
 FILES = "files"
 _BLOCK_BYTES = 2**24

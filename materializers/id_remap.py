@@ -6,8 +6,8 @@ from typing import Any
 from zenml.enums import ArtifactType
 
 from tokext.artifacts import IdRemap
-from tokext.digests import json_digest
 from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
+from tokext.storage.digests import json_digest
 
 
 class IdRemapMaterializer(TokextMaterializer):

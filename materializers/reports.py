@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 from zenml.enums import ArtifactType
 
 from tokext.artifacts import BpbReport, CheckReport, FertilityReport, Fingerprint, Report, RunReport, TokenStudy
+from tokext.formats import flatten
 from tokext.materializers.base import Table, TokextMaterializer
-from tokext.nested import flatten
 
 
 class ReportMaterializer(TokextMaterializer):

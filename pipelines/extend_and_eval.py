@@ -6,7 +6,7 @@ from zenml.enums import ExecutionMode
 
 from tokext.config.pipeline import PipelineConfig
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.launch import TokextPipeline, check_inputs
+from tokext.pipelines.runtime.launch import TokextPipeline, check_inputs
 from tokext.pipelines.wiring import build_checkpoint, count, scoring_inputs
 from tokext.steps.build import extend_tokenizer
 from tokext.steps.inputs import read_documents, sample_running_text

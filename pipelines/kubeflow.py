@@ -11,8 +11,8 @@ from zenml.stack import Stack
 
 from tokext.config.cluster import ClusterConfig, PodConfig
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.placement import GPU, KUBEFLOW
-from tokext.pipelines.stack import CACHE_PATH
+from tokext.ops.stack import CACHE_PATH
+from tokext.pipelines.runtime.pods import GPU, KUBEFLOW
 
 # Kubeflow takes a Secret key by key.
 _OPTIONAL_CREDENTIALS = (

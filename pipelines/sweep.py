@@ -9,7 +9,7 @@ from zenml.models import PipelineRunResponse
 
 from tokext.config.sweep import Arm, SweepConfig
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.launch import TokextPipeline, check_inputs
+from tokext.pipelines.runtime.launch import TokextPipeline, check_inputs
 from tokext.pipelines.wiring import build_checkpoint, count, scoring_inputs
 from tokext.report.output import write_output
 from tokext.steps.arms import build_arms, cap_corpus, choose_arm, measure_base, score_blocks

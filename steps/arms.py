@@ -1,19 +1,19 @@
 """The cached steps of a sweep. `texts` are the target text, the retention text, and the others that `names` gives."""
 
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated
 
 from zenml import get_step_context
 
-from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint, WordCounts
+from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint, ModelRef, WordCounts
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendConfig
 from tokext.config.sweep import RETENTION, TARGET, Arm, SweepConfig
 from tokext.corpus.fingerprint import fingerprint
 from tokext.materializers.sweeps import ArmFoldersMaterializer
-from tokext.outputs import write_manifest
 from tokext.steps.definition import Keys, cached_step, uncached_step
+from tokext.storage.staging import write_manifest
 from tokext.sweep import engines, recommend
 from tokext.sweep.artifacts import ArmFolders, ArmMeasurements, BaseMeasurement, BlockScores, Choice
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
@@ -32,7 +32,7 @@ def measure_base(base: Fingerprint, texts: list[Documents], names: list[str]) ->
     from tokext.checkpoint.size import model_size
     from tokext.sweep import arms
 
-    return arms.measure_base(_load(base.digest, **base.pinned).bpe, _named(texts, names), model_size(**base.pinned))
+    return arms.measure_base(_load(base.digest, base.model).bpe, _named(texts, names), model_size(base.model))
 
 
 @cached_step
@@ -50,7 +50,7 @@ def build_arms(
 
     config, named = ExtendConfig.parse(keys | base.pinned), _named(texts, names)
     phrases_from = running_text.texts if running_text else []
-    extender = Extender(config, _load(base.digest, **base.pinned), word_counts, phrases_from, named[RETENTION])
+    extender = Extender(config, _load(base.digest, base.model), word_counts, phrases_from, named[RETENTION])
     folder = ArmFoldersMaterializer(get_step_context().get_output_artifact_uri("tokenizers")).local_folder()
     measurements = arms.build_arms(extender, [Arm.parse(arm) for arm in group], named, folder)
     write_manifest(folder, "arms")
@@ -75,14 +75,14 @@ def score_blocks(
     checkpoint: Checkpoint | None = None,
 ) -> Annotated[BlockScores, "scores"]:
     """Of the checkpoint, or else of the base."""
-    model = base.pinned | ({"model_id": str(checkpoint.path), "revision": None} if checkpoint else {})
+    model = base.model.at(checkpoint.path) if checkpoint else base.model
     return engines.score_blocks(model, {TARGET: target, RETENTION: retention}, ScoringOptions.parse(keys), probe_text)
 
 
 @lru_cache(maxsize=1)
-def _load(digest: str, **pinned: Any) -> LoadedTokenizer:
+def _load(digest: str, model: ModelRef) -> LoadedTokenizer:
     """Local steps share a process, and a large vocabulary takes seconds to load. `digest` tells a changed folder."""
-    return load_tokenizer(**pinned)
+    return load_tokenizer(model)
 
 
 def _named(texts: list[Documents], names: list[str]) -> dict[str, Documents]:

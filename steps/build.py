@@ -14,8 +14,8 @@ from tokext.config.verify import VerifyConfig
 from tokext.errors import TokextError
 from tokext.materializers.folders import FolderMaterializer
 from tokext.steps.definition import Keys, cached_step
-from tokext.steps.engine_inputs import check_unchanged, pinned_keys
-from tokext.steps.space import check_space
+from tokext.steps.support.engine_inputs import check_unchanged, pinned_keys
+from tokext.steps.support.space import check_space
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 
 
@@ -31,7 +31,7 @@ def extend_tokenizer(
 
     started = time.perf_counter()
     config = ExtendConfig.parse(keys | base.pinned)
-    loaded = load_tokenizer(**base.pinned)
+    loaded = load_tokenizer(base.model)
     texts, folder = running_text.texts if running_text else [], _output_folder("tokenizer")
     tokenizer = extend_from_counts(config, loaded, word_counts, texts, retention_text, folder, started)
     return tokenizer, read_id_remap(tokenizer.path) or IdRemap({id_: id_ for id_ in range(len(loaded.bpe))})

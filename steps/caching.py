@@ -14,8 +14,8 @@ from zenml.io import fileio
 from zenml.models import StepRunResponse
 from zenml.utils.pagination_utils import depaginate
 
-from tokext.digests import file_digest, json_digest
 from tokext.materializers.sources import pin_source
+from tokext.storage.digests import file_digest, json_digest
 
 logger = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from zenml.steps import BaseStep
 # Importing a materializer registers it for its types.
 from tokext.materializers import folders, id_remap, reports, sweeps, texts  # noqa: F401
 from tokext.materializers.sources import pin_source
-from tokext.redact import redact
 from tokext.steps.caching import code_digest, mark_as_cacheable, never_the_same
+from tokext.storage.urls import redact
 
 # ZenML shows every library's INFO lines, and the Hub's client writes one for each request.
 logging.getLogger("httpx2").setLevel(logging.WARNING)

@@ -1,42 +1,42 @@
 """Pinning down what comes from outside the pipeline, and the steps that read it."""
 
+from dataclasses import asdict, replace
 from typing import Annotated
 
-from tokext.artifacts import Documents, Fingerprint, PartCounts, WordCounts
+from tokext.artifacts import Documents, Fingerprint, ModelRef, PartCounts, WordCounts
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.pipeline import HoldoutConfig, PipelineConfig
 from tokext.corpus.counting import Counting
-from tokext.corpus.files import is_url
 from tokext.corpus.fingerprint import fingerprint
 from tokext.corpus.holdout import Holdout, Overlap, sample_training_text
 from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.reader import Corpus
-from tokext.digests import folder_digest, json_digest
 from tokext.errors import TokextError
-from tokext.hub import local_folder, resolve_commit
-from tokext.model_store import RemoteModel
-from tokext.outputs import list_files
 from tokext.steps.definition import Keys, cached_step
+from tokext.storage.digests import folder_digest, json_digest
+from tokext.storage.hub import local_folder, resolve_commit
+from tokext.storage.remote_model import RemoteModel
+from tokext.storage.staging import list_files
+from tokext.storage.urls import is_url
 
 
 def fingerprint_model(config: PipelineConfig) -> Fingerprint:
-    contents, model_id, revision = pin_model(config.model_id, config.revision)
-    pinned = {"model_id": model_id, "revision": revision, "trust_remote_code": config.trust_remote_code}
-    return Fingerprint(digest=json_digest([contents, config.trust_remote_code]), pinned=pinned)
+    contents, pinned = pin_model(config.base)
+    return Fingerprint(digest=json_digest([contents, config.trust_remote_code]), pinned=asdict(pinned))
 
 
-def pin_model(model_id: str, revision: str | None) -> tuple[str, str, str | None]:
-    """A digest of the model's contents, and the id and revision that find exactly those."""
-    if is_url(model_id):
-        revision = RemoteModel(model_id, revision).revision
-    elif folder := local_folder(model_id):
+def pin_model(model: ModelRef) -> tuple[str, ModelRef]:
+    """A digest of the model's contents, and the reference that finds exactly those."""
+    if is_url(model.model_id):
+        revision = RemoteModel(model.model_id, model.revision).revision
+    elif folder := local_folder(model):
         names = [name for name in list_files(folder) if not name.startswith(".")]
-        return folder_digest(folder, names), str(folder.resolve()), None
+        return folder_digest(folder, names), model.at(folder.resolve())
     else:
-        revision = resolve_commit(model_id, revision)
-    return revision, model_id, revision
+        revision = resolve_commit(model)
+    return revision, replace(model, revision=revision)
 
 
 def fingerprint_corpus(config: CorpusConfig) -> Fingerprint:

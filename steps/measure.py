@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from tokext.artifacts import BpbReport, Checkpoint, Documents, ExtendedTokenizer, FertilityReport, Fingerprint
+from tokext.artifacts import BpbReport, Checkpoint, Documents, ExtendedTokenizer, FertilityReport, Fingerprint, ModelRef
 from tokext.config.eval_init import ScoringOptions
 from tokext.steps.definition import Keys, cached_step
 from tokext.tokenizer.load import load_tokenizer
@@ -12,7 +12,7 @@ from tokext.tokenizer.load import load_tokenizer
 def evaluate_base(base: Fingerprint, text: Documents) -> Annotated[FertilityReport, "base_fertility"]:
     from tokext.stages.evaluate import measure_fertility
 
-    return measure_fertility(load_tokenizer(**base.pinned), text, name=base.pinned["model_id"], label="base")
+    return measure_fertility(load_tokenizer(base.model), text, name=base.model.model_id, label="base")
 
 
 @cached_step
@@ -21,7 +21,7 @@ def evaluate_tokenizer(
 ) -> Annotated[FertilityReport, "fertility"]:
     from tokext.stages.evaluate import measure_fertility
 
-    return measure_fertility(load_tokenizer(str(tokenizer.path)), text, name=str(tokenizer.path), label=label)
+    return measure_fertility(load_tokenizer(ModelRef(str(tokenizer.path))), text, name=str(tokenizer.path), label=label)
 
 
 @cached_step
@@ -30,7 +30,7 @@ def score_base(
 ) -> tuple[Annotated[BpbReport, "base_target_bpb"], Annotated[BpbReport, "base_retention_bpb"]]:
     from tokext.stages.eval_init import REFERENCE_LABEL
 
-    reports = _score(base.pinned, REFERENCE_LABEL, target, retention, keys, probe_text)
+    reports = _score(base.model, REFERENCE_LABEL, target, retention, keys, probe_text)
     return reports["target"], reports["retention"]
 
 
@@ -44,15 +44,15 @@ def score_checkpoint(
     keys: Keys,
     probe_text: Documents | None = None,
 ) -> tuple[Annotated[BpbReport, "target_bpb"], Annotated[BpbReport, "retention_bpb"]]:
-    model = base.pinned | {"model_id": str(checkpoint.path), "revision": None}
+    model = base.model.at(checkpoint.path)
     reports = _score(model, label, target, retention, keys, probe_text)
     return reports["target"], reports["retention"]
 
 
 def _score(
-    model: Keys, label: str, target: Documents, retention: Documents, keys: Keys, probe_text: Documents | None
+    model: ModelRef, label: str, target: Documents, retention: Documents, keys: Keys, probe_text: Documents | None
 ) -> dict[str, BpbReport]:
     from tokext.stages.eval_init import score_model
 
     texts = {"target": target, "retention": retention}
-    return score_model(label=label, texts=texts, options=ScoringOptions.parse(keys), probe_text=probe_text, **model)
+    return score_model(model, label, texts, ScoringOptions.parse(keys), probe_text)

@@ -12,10 +12,10 @@ from tokext.tokenizer.usage import ChunkedDocuments, describe_use
 def study_tokens(base: Fingerprint, tokenizer: ExtendedTokenizer, text: Documents) -> Annotated[TokenStudy, "study"]:
     from tokext.checkpoint.size import model_size
 
-    extended = load_tokenizer(str(tokenizer.path)).bpe
+    extended = load_tokenizer(base.model.at(tokenizer.path)).bpe
     by_id = ChunkedDocuments(text.texts).count(extended).by_id
     return TokenStudy(
-        before=describe_use(load_tokenizer(**base.pinned).bpe, text.texts),
+        before=describe_use(load_tokenizer(base.model).bpe, text.texts),
         after=describe_use(extended, text.texts, by_id, tokenizer.summary["tokens_spliced"]),
-        model_size=model_size(**base.pinned),
+        model_size=model_size(base.model),
     )

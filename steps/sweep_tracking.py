@@ -15,8 +15,8 @@ from tokext.registry.store import connect
 from tokext.registry.sweeps import log_sweep
 from tokext.report.output import sweep_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
-from tokext.steps.engine_inputs import fingerprint_engine
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
+from tokext.steps.support.engine_inputs import fingerprint_engine
 from tokext.steps.tracking import lineage_of, start_tracking
 from tokext.sweep.artifacts import ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport
 from tokext.sweep.conclusion import conclude

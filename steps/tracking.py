@@ -9,7 +9,6 @@ from zenml.artifacts.unmaterialized_artifact import UnmaterializedArtifact
 from zenml.client import Client
 from zenml.models import PipelineRunResponse
 
-from tokext import gates
 from tokext.artifacts import (
     BpbReport,
     CheckReport,
@@ -23,10 +22,9 @@ from tokext.artifacts import (
     TokenStudy,
 )
 from tokext.config.pipeline import PipelineConfig
-from tokext.digests import json_digest
-from tokext.notes import notes_on
-from tokext.price import price_of
-from tokext.redact import redact
+from tokext.decision import gates
+from tokext.decision.cost import price_of
+from tokext.decision.warnings import notes_on
 from tokext.registry import runs
 from tokext.registry.promotion import challenge_ready
 from tokext.registry.store import connect
@@ -35,9 +33,11 @@ from tokext.report import REPORT
 from tokext.report.pages import run_page
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
-from tokext.steps.engine_inputs import fingerprint_engine
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
-from tokext.steps.space import check_space
+from tokext.steps.support.engine_inputs import fingerprint_engine
+from tokext.steps.support.space import check_space
+from tokext.storage.digests import json_digest
+from tokext.storage.urls import redact
 
 _COUNTS = ("tokens_requested", "tokens_spliced", "base_vocab_size", "final_vocab_size")
 _INPUTS_TAG = "tokext.inputs_digest"
@@ -67,7 +67,7 @@ def open_run(
     inputs = json_digest([keys, code_digest(), [source.digest for source in sources]])
     with connect() as client:
         if not config.registry.name:
-            check_same_base(client, config.registered_name, redact(base.pinned["model_id"]))
+            check_same_base(client, config.registered_name, redact(base.model.model_id))
         client.set_tag(run_id, _INPUTS_TAG, inputs)
         # A repeat comes from the cache, so a disk that the first run filled mustn't stop it.
         if not runs.has_finished(client, run_id, _INPUTS_TAG, inputs):
@@ -194,8 +194,8 @@ def start_tracking(config: PipelineConfig) -> str:
 
 def lineage_of(run: PipelineRunResponse, base: Fingerprint, corpus: Fingerprint) -> dict[str, str]:
     return {
-        BASE_TAG: redact(base.pinned["model_id"]),
-        "base.revision": base.pinned["revision"] or f"sha256:{base.digest}",
+        BASE_TAG: redact(base.model.model_id),
+        "base.revision": base.model.revision or f"sha256:{base.digest}",
         "corpus.digest": corpus.digest,
         "tokext.code_digest": code_digest(),
         "zenml.run_id": str(run.id),

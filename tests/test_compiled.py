@@ -4,7 +4,7 @@ import sys
 
 PROGRAM = """
 import resource, sys
-from tokext.compiled import compiled
+from tokext.compute.compiled import compiled
 
 @compiled
 def double(number):

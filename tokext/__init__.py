@@ -3,7 +3,9 @@
 The names in `__all__` are the public API. Everything else may change between releases.
 """
 
+import sys
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -55,9 +57,17 @@ _MODULES = {
     "verify": "stages.verify",
 }
 
-# A wheel holds `steps`, `pipelines` and `materializers` inside this package; a checkout holds them beside it.
-if not (Path(__file__).parent / "steps").is_dir():
-    __path__.append(str(Path(__file__).parent.parent))
+
+class _CheckoutFinder:
+    """Finds the three ZenML packages in a checkout, where they lie beside this one. A wheel holds them inside it."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        is_beside = name in ("tokext.materializers", "tokext.pipelines", "tokext.steps")
+        return PathFinder.find_spec(name, [str(Path(__file__).parents[1])]) if is_beside else None
+
+
+sys.meta_path.append(_CheckoutFinder)
 
 
 def __getattr__(name: str) -> Any:

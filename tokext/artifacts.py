@@ -5,16 +5,30 @@ ZenML stores these classes by import path, so they keep their names and this mod
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 from pydantic import BaseModel, ConfigDict
 
-from tokext.outputs import FORMAT_VERSION, read_json
+from tokext.formats import FORMAT_VERSION, read_json
+from tokext.formats.summaries import ExtendSummary, InitSummary
 
 SUMMARY = "summary.json"
 ID_REMAP = "id_remap.json"
 REMOVED_TOKENS = "removed_tokens.txt"
 INIT_SUMMARY = "init_summary.json"
+
+
+@dataclass(frozen=True)
+class ModelRef:
+    """A model or tokenizer to load: its Hub id, folder or URL, the revision, and whether its own code may run."""
+
+    model_id: str
+    revision: str | None = None
+    trust_remote_code: bool = False
+
+    def at(self, folder: Path | str) -> "ModelRef":
+        """A reference to a folder that was made from this model, and so is trusted as far as it is."""
+        return ModelRef(str(folder), None, self.trust_remote_code)
 
 
 @dataclass(frozen=True)
@@ -24,8 +38,9 @@ class ExtendedTokenizer:
     path: Path
 
     @property
-    def summary(self) -> dict[str, Any]:
-        return dict(read_json(self.path / SUMMARY))
+    def summary(self) -> ExtendSummary:
+        """The folder's `summary.json`."""
+        return cast(ExtendSummary, read_json(self.path / SUMMARY))
 
 
 @dataclass(frozen=True)
@@ -35,8 +50,9 @@ class Checkpoint:
     path: Path
 
     @property
-    def summary(self) -> dict[str, Any]:
-        return dict(read_json(self.path / INIT_SUMMARY))
+    def summary(self) -> InitSummary:
+        """The folder's `init_summary.json`."""
+        return cast(InitSummary, read_json(self.path / INIT_SUMMARY))
 
 
 @dataclass(frozen=True)
@@ -141,6 +157,8 @@ class BpbReport(Report):
     results: dict[str, BpbResult]
     probe: dict[str, Any] | None = None
     """Its settings, if there was one."""
+    passage_bytes: int | None = None
+    """The longest passage that was scored alone. None if documents were scored whole."""
 
 
 class Check(Record):
@@ -264,3 +282,8 @@ class Fingerprint(Report):
     pinned: dict[str, Any]
     checksums: list[str] = []
     """Of a corpus's files, so that a step can check only those that it read."""
+
+    @property
+    def model(self) -> ModelRef:
+        """The pinned model, for a model's fingerprint."""
+        return ModelRef(**self.pinned)

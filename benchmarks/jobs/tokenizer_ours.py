@@ -8,7 +8,7 @@ from transformers import AutoTokenizer  # noqa: F401  (tokext imports it on firs
 import tokext
 from benchmarks.jobs import Work
 from benchmarks.texts import read_texts
-from tokext.artifacts import Documents, FertilityReport
+from tokext.artifacts import Documents, FertilityReport, ModelRef
 from tokext.tokenizer.load import load_tokenizer
 
 
@@ -30,7 +30,7 @@ def count(tokenizer: str, corpus: str) -> Work:
     _import_stage("evaluate")
     from tokext.stages.evaluate import measure_fertility
 
-    loaded, documents = load_tokenizer(tokenizer), Documents(list(read_texts(corpus)), {})
+    loaded, documents = load_tokenizer(ModelRef(tokenizer)), Documents(list(read_texts(corpus)), {})
     return lambda: _totals(measure_fertility(loaded, documents, name=tokenizer, label="base"))
 
 

@@ -11,7 +11,7 @@ from tests.init_embeddings.helpers import same_bits
 from tokext.checkpoint.weights import Weights
 from tokext.checkpoint.writer import OutputTensor, writing_weights
 from tokext.errors import TokextError
-from tokext.outputs import write_json
+from tokext.formats import write_json
 
 TENSORS = {
     "mask": torch.tensor([True, False, True]),

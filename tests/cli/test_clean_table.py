@@ -1,7 +1,7 @@
 import pytest
 
 from tokext.artifacts import CleanReport, StoredCheckpoint
-from tokext.cli.tables import describe_cleaning
+from tokext.report.terminal import describe_cleaning
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from zenml.client import Client
 
 from tests.cluster.harness import LINES, kubectl, objects, pipeline_keys, tokext, wait_for, write_yaml
 from tokext.cli.main import main
-from tokext.pipelines.launch import run_report
+from tokext.pipelines.runtime.launch import run_report
 
 EVERY_MINUTE = "* * * * *"
 NEVER = "0 0 30 2 *"

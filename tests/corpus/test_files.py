@@ -7,7 +7,7 @@ import zstandard
 
 from tokext.corpus import files
 from tokext.errors import TokextError
-from tokext.redact import redact
+from tokext.storage.urls import redact
 
 STRAYS = [
     *("README", "readme.txt", "README.md", "LICENSE-MIT", "SHA256SUMS", "dataset_info.json", "Thumbs.db", "get.py"),

@@ -10,7 +10,7 @@ from tests import tiny_models
 from tests.eval_init.oracles import NUM_BYTES, TEXTS, edit_weights, loop_bpb
 from tests.tiny_models import write_model
 from tokext import TokextError
-from tokext.model import logits
+from tokext.inference import logits
 
 # Each changes the logits after the head.
 SCALED = {

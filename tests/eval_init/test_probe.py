@@ -13,8 +13,8 @@ from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
 from tokext import TokextError
 from tokext.corpus.passages import cut_passages
-from tokext.digests import folder_digest
 from tokext.stages.eval_init import probe
+from tokext.storage.digests import folder_digest
 
 PROBE = {"probe_steps": 3, "probe_batch_size": 2, "probe_passage_bytes": 60, "probe_corpus": {"path": "sample:english"}}
 

@@ -13,10 +13,10 @@ from tests.eval_init.oracles import NUM_BYTES, TEXTS, edit_weights
 from tests.tiny_models import edit_json, write_model
 from tests.tiny_tokenizers import STYLES, write_tokenizer
 from tokext import EvalInitConfig, TokextError
-from tokext.artifacts import Documents
+from tokext.artifacts import Documents, ModelRef
 from tokext.config.eval_init import ScoringOptions
-from tokext.model.loading import CheckedModel
-from tokext.model.placement import Placement, choose_placement
+from tokext.inference.loading import CheckedModel
+from tokext.inference.placement import Placement, choose_placement
 from tokext.stages.eval_init import REFERENCE_LABEL, score_model
 from tokext.stages.eval_init.stage import unique_labels
 from tokext.stages.eval_init.windows import encode_text
@@ -69,7 +69,7 @@ def test_models_share_the_bytes_and_the_shortest_context(model, run, score, data
 def test_score_model_loads_once_for_all_sets(model, score, loads):
     texts = {"target": Documents(TEXTS, {"path": "a.txt"}), "retention": Documents(["b"], {"hf_dataset": "org/b"})}
     options = ScoringOptions.parse({"max_docs": "3", "device": "cpu"})
-    reports = score_model(str(model), "ours", texts, options, revision=None, trust_remote_code=False)
+    reports = score_model(ModelRef(str(model)), "ours", texts, options)
     assert len(loads) == 1
     assert [report.data_file for report in reports.values()] == ["a.txt", "org/b"]
     assert reports["target"].results == {"ours": score(model, max_docs=3)}
@@ -94,7 +94,7 @@ def test_eos_stands_in_for_a_missing_bos(model, copy, score):
 
 @pytest.mark.parametrize("style", STYLES)
 def test_a_token_cap_counts_the_bytes_of_the_tokens_scored(style, tmp_path):
-    tokenizer = load_tokenizer(str(write_tokenizer(tmp_path, style)))
+    tokenizer = load_tokenizer(ModelRef(str(write_tokenizer(tmp_path, style))))
     tokenizer.hf.backend_tokenizer.post_processor = processors.ByteLevel(trim_offsets=True)
     texts = ["the river", "है  the 😀 ज़मीन   winter"]
     whole = encode_text(tokenizer, texts, 0, -1)

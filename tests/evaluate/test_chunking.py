@@ -10,6 +10,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
 from tests.tiny_tokenizers import LLAMA3_PATTERN, STYLES, TRAINING_TEXT, write_tokenizer
+from tokext.artifacts import ModelRef
 from tokext.tokenizer import chunking
 from tokext.tokenizer.chunking import Tally, count_tokens, exactness
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
@@ -137,7 +138,7 @@ def test_text_is_encoded_whole_where_chunks_would_be_wrong(tiny, case, monkeypat
 
 @pytest.mark.parametrize("name", ["tekken", "llama3", "qwen2", "mistral7b", "gpt2", "smollm2", "pythia"])
 def test_real_bases_are_counted_by_chunks(real_base, name, monkeypatch):
-    tokenizer = load_tokenizer(real_base(name))
+    tokenizer = load_tokenizer(ModelRef(real_base(name)))
     is_exact = exactness(tokenizer)
     assert is_exact(TRAINING_TEXT[0])
     monkeypatch.setattr(chunking, "exactness", lambda _: is_exact)  # it can read the whole vocabulary

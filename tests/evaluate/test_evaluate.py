@@ -6,7 +6,7 @@ from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
 from tests.tiny_tokenizers import TRAINING_TEXT, write_tokenizer
 from tokext import EvaluateConfig, TokextError, evaluate
-from tokext.artifacts import Documents
+from tokext.artifacts import Documents, ModelRef
 from tokext.stages.evaluate import measure_fertility
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
@@ -63,7 +63,7 @@ def test_report(folder, corpus, tmp_path, capsys):
 
 
 def test_stored_truncation_padding_and_dropout_are_ignored_and_left_alone(folder):
-    tokenizer = load_tokenizer(str(folder))
+    tokenizer = load_tokenizer(ModelRef(str(folder)))
     backend = tokenizer.hf.backend_tokenizer
     backend.enable_truncation(2)
     backend.enable_padding(length=500)
@@ -96,12 +96,15 @@ def test_a_tokenizer_written_in_python():
 
 def test_text_without_spaces_leads_with_characters_per_token(folder):
     thai = Documents(["แม่น้ำไหลผ่านเมืองเล็ก"], {})
-    assert measure_fertility(load_tokenizer(str(folder)), thai, name="", label="").headline_metric == "chars_per_token"
+    assert (
+        measure_fertility(load_tokenizer(ModelRef(str(folder))), thai, name="", label="").headline_metric
+        == "chars_per_token"
+    )
 
 
 def test_no_words(folder):
     with pytest.raises(TokextError, match=r"^empty_corpus"):
-        measure_fertility(load_tokenizer(str(folder)), Documents([" \n"], {}), name="", label="")
+        measure_fertility(load_tokenizer(ModelRef(str(folder))), Documents([" \n"], {}), name="", label="")
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,8 @@ from tests.extend.helpers import (
     write_jsonl,
 )
 from tests.tiny_tokenizers import STYLES
-from tokext import TokextError, memory
+from tokext import TokextError
+from tokext.compute import memory
 from tokext.stages.extend import build
 
 HINDI, ENGLISH = sample("hindi"), sample("english")

@@ -18,13 +18,14 @@ from tests.extend.helpers import (
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import STYLES
 from tokext import TokextError
+from tokext.artifacts import ModelRef
 from tokext.tokenizer.load import load_tokenizer
 
 HINDI, ENGLISH = sample("hindi"), sample("english")
 
 
 def phrases(result):
-    bpe = load_tokenizer(str(result.path)).bpe
+    bpe = load_tokenizer(ModelRef(str(result.path))).bpe
     new = map(bpe.token_bytes, range(len(bpe) - result.summary["tokens_spliced"], len(bpe)))
     return [token.decode(errors="replace") for token in new if len(token.split()) > 1]
 

@@ -12,6 +12,7 @@ from tests.extend.helpers import backend, ids_of, run_extend, sample, spec, writ
 from tests.tiny_models import edit_json
 from tests.tiny_tokenizers import LLAMA3_PATTERN
 from tokext import TokextError
+from tokext.artifacts import ModelRef
 from tokext.tokenizer import save
 from tokext.tokenizer.load import load_tokenizer
 from tokext.tokenizer.pattern import unrepaired
@@ -37,7 +38,9 @@ def test_auto_repairs_llama3s_pattern_and_records_both_floors(bases, repaired):
     assert [record["base_floor"], record["repaired_floor"]] == pytest.approx(floors)
     assert record["decision"] == "repaired"
     assert "llama.cpp" in record["runtime_warning"]
-    pattern = load_tokenizer(str(result.path)).bpe.settings["pre_tokenizer"]["pretokenizers"][0]["pattern"]["Regex"]
+    pattern = load_tokenizer(ModelRef(str(result.path))).bpe.settings["pre_tokenizer"]["pretokenizers"][0]["pattern"][
+        "Regex"
+    ]
     assert unrepaired(pattern) == LLAMA3_PATTERN != pattern
 
 
@@ -93,7 +96,7 @@ def test_the_mistral_correction_is_written_in_once(real_base, tmp_path):
     assert result.summary["fix_mistral_regex"] is True
     assert backend(result.path).pre_tokenizer.__getstate__() == corrected.backend_tokenizer.pre_tokenizer.__getstate__()
     (result.path / "config.json").write_text(old_config)
-    reloaded = load_tokenizer(str(result.path))
+    reloaded = load_tokenizer(ModelRef(str(result.path)))
     assert reloaded.fix_mistral_regex is False
     assert reloaded.hf(HINDI, add_special_tokens=False).input_ids == ids_of(backend(result.path), HINDI)
 
@@ -129,7 +132,7 @@ def test_words_that_were_never_neighbours_are_not_merged(bases, tmp_path):
     to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(" ?[a-z]+"), "isolated"), to_bytes])
     tokenizer.save(str(base / "tokenizer.json"))
-    bpe = load_tokenizer(str(run_extend(base, tmp_path, extension_size=1000).path)).bpe
+    bpe = load_tokenizer(ModelRef(str(run_extend(base, tmp_path, extension_size=1000).path))).bpe
     text = "\n".join(HINDI).encode()
     assert [id_ for id_ in range(len(bpe) - 1000, len(bpe)) if bpe.token_bytes(id_) not in text] == []
 

@@ -13,6 +13,7 @@ from tests.extend.helpers import (
     read_jsonl,
     run_extend,
 )
+from tokext.artifacts import ModelRef
 from tokext.tokenizer.load import load_tokenizer
 
 BASES = ("tekken", "llama3", "qwen2", "mistral7b", "gpt2", "smollm2", "pythia")
@@ -62,7 +63,7 @@ def test_every_base_delivers_round_trips_and_verifies(real_base, corpora, tmp_pa
     assert result.summary["tokens_spliced"] == 4000
     assert dead_by_the_library(result) == []
     texts = [(corpora / name / "news.txt").read_text().split("\n") for name in (language, "english")]
-    assert_round_trips(load_tokenizer(real_base(base)).bpe.backend, backend(result.path), texts[0] + texts[1])
+    assert_round_trips(load_tokenizer(ModelRef(real_base(base))).bpe.backend, backend(result.path), texts[0] + texts[1])
     report = tokext.verify(tokext.VerifyConfig.parse({"path": result.path, "base": real_base(base)}))
     assert [check for check in report.checks if check.status == "fail"] == []
 

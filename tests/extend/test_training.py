@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests.extend.helpers import METHODS, assert_round_trips, backend, dead_by_the_library, run_extend, write_jsonl
 from tests.tiny_tokenizers import STYLES, TRAINING_TEXT, write_tokenizer
-from tokext.artifacts import WordCounts
+from tokext.artifacts import ModelRef, WordCounts
 from tokext.stages.extend.train import train
 from tokext.tokenizer.continued_bpe import splice
 from tokext.tokenizer.load import load_tokenizer
@@ -20,7 +20,7 @@ TEXTS = st.lists(
 
 @given(st.dictionaries(st.text("abqहन", min_size=1, max_size=12).map(" ".__add__), st.integers(1, 9), min_size=1))
 def test_each_merge_is_a_most_frequent_pair_of_the_librarys_encoding(bases, counts):
-    base = load_tokenizer(str(bases["gpt2"])).bpe
+    base = load_tokenizer(ModelRef(str(bases["gpt2"]))).bpe
     candidates = list(train(base, WordCounts(counts, {}), None, 0).candidates)
     for done in [*range(min(len(candidates), 12)), len(candidates)]:
         tokenizer = splice(base, candidates[:done], done).backend
@@ -32,12 +32,12 @@ def test_each_merge_is_a_most_frequent_pair_of_the_librarys_encoding(bases, coun
 
 
 def test_a_count_beyond_32_bits_ranks_first(bases):
-    base = load_tokenizer(str(bases["gpt2"])).bpe
+    base = load_tokenizer(ModelRef(str(bases["gpt2"]))).bpe
     assert list(train(base, WordCounts({"qq": 1000, "zz": 2**32 + 1}, {}), None, 0).candidates) == ["zz", "qq"]
 
 
 def test_min_frequency_stops_training(bases):
-    base = load_tokenizer(str(bases["gpt2"])).bpe
+    base = load_tokenizer(ModelRef(str(bases["gpt2"]))).bpe
     assert list(train(base, WordCounts({"qq": 3, "zz": 2}, {}), None, 3).candidates) == ["qq"]
 
 

@@ -20,7 +20,7 @@ from tests.init_embeddings.helpers import (
     tensors_of,
 )
 from tests.tiny_models import edit_json
-from tokext.outputs import write_json
+from tokext.formats import write_json
 
 
 def test_summary(model, init):

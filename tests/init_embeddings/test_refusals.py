@@ -7,7 +7,7 @@ import torch
 
 from tests.init_embeddings.helpers import EMBED, HEAD, METHODS, edit_tensors, extend_base, read_json
 from tests.tiny_models import edit_json, write_model
-from tokext.outputs import write_json
+from tokext.formats import write_json
 
 
 def test_the_wrong_arm(tmp_path, model, refused, tokenizers):

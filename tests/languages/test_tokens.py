@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tokenizers import Regex
 from tokenizers.normalizers import Replace
 
+from tokext.artifacts import ModelRef
 from tokext.languages import profiles, resolve_language
 from tokext.languages.scripts import completions
 from tokext.tokenizer.load import load_tokenizer
@@ -58,7 +59,7 @@ def test_residual_needs_a_whole_character():
 
 
 def test_residual_counts_on_tekken(real_base):
-    bpe = load_tokenizer(real_base("tekken")).bpe
+    bpe = load_tokenizer(ModelRef(real_base("tekken"))).bpe
     tokens = [bpe.token_bytes(id_) for id_ in range(len(bpe))]
     expected = {"hindi": 1569, "vietnamese": 761, "malayalam": 406}
     assert {name: sum(map(resolve_language(name).is_residual, tokens)) for name in expected} == expected

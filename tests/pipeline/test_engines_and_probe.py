@@ -6,10 +6,10 @@ from tests.file_server import serving
 from tokext import TokextError
 from tokext.config.init_embeddings import InitOptions
 from tokext.languages import resolve_language
-from tokext.pipelines.launch import run_report
+from tokext.pipelines.runtime.launch import run_report
 from tokext.stages.init_embeddings.task import Task
 from tokext.steps import inputs
-from tokext.steps.engine_inputs import check_unchanged, fingerprint_engine, pinned_keys
+from tokext.steps.support.engine_inputs import check_unchanged, fingerprint_engine, pinned_keys
 
 
 def fingerprint(keys):
@@ -79,7 +79,7 @@ def test_local_inputs_are_judged_by_contents_and_found_from_any_folder(tmp_path,
 
 def test_the_languages_encoder_is_pinned_to_a_commit(monkeypatch):
     commits = {"main": "a" * 40, "next": "b" * 40}
-    monkeypatch.setattr(inputs, "resolve_commit", lambda _, revision: commits[revision or "main"])
+    monkeypatch.setattr(inputs, "resolve_commit", lambda model: commits[model.revision or "main"])
     block = {"input_averaging": "bert_weighted"}
     old, new = fingerprint({"subword": block}), fingerprint({"subword": block | {"bert_revision": "next"}})
     assert old.pinned == {"bert_model": "google/muril-base-cased", "bert_revision": "a" * 40}

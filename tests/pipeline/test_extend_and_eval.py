@@ -15,7 +15,7 @@ from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, IdRemap, 
 from tokext.cli.main import main
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.pipelines.extend_and_eval import extend_and_eval
-from tokext.pipelines.launch import run_report
+from tokext.pipelines.runtime.launch import run_report
 from tokext.steps import caching
 
 ALWAYS = {"open_run", "gate_and_register"}

@@ -11,7 +11,7 @@ from tokext.corpus.counting import Counting
 from tokext.corpus.holdout import Holdout, Overlap
 from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.reader import Corpus
-from tokext.pipelines.launch import run_report
+from tokext.pipelines.runtime.launch import run_report
 from tokext.steps.inputs import count_shard, fingerprint_corpus
 
 # Few enough that copies of a document land in several files, some differing only in whitespace.

@@ -14,10 +14,10 @@ from tokext.cli.main import main
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.stack import StackConfig
 from tokext.errors import TokextError
+from tokext.ops.stack import register_stack
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.kubeflow import TokextKubeflowOrchestrator
-from tokext.pipelines.placement import GPU, pods
-from tokext.pipelines.stack import register_stack
+from tokext.pipelines.runtime.pods import GPU, pods
 from tokext.pipelines.sweep import sweep
 
 STEPS = ["count_shard_0", "count_shard_1", "init_embeddings", "score_base"]

@@ -15,14 +15,15 @@ from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 from zenml.client import Client
 
-from tokext import TokextError, disk
+from tokext import TokextError
 from tokext.config.clean import CleanConfig
 from tokext.config.handoff import HandoffConfig
-from tokext.digests import file_digests
-from tokext.pipelines.launch import run_report
-from tokext.registry.clean import clean
+from tokext.ops.clean import clean
+from tokext.pipelines.runtime.launch import run_report
 from tokext.registry.handoff import handoff
 from tokext.steps import tracking
+from tokext.storage import disk
+from tokext.storage.digests import file_digests
 
 
 def run(project, size, **gates):

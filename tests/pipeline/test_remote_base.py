@@ -9,12 +9,13 @@ from huggingface_hub import constants
 from zenml.client import Client
 
 import tokext
-from tokext import TokextError, hub
-from tokext.artifacts import Checkpoint
-from tokext.digests import folder_digest
+from tokext import TokextError
+from tokext.artifacts import Checkpoint, ModelRef
 from tokext.materializers import folders
-from tokext.model_store import RemoteModel
-from tokext.pipelines.launch import run_report
+from tokext.pipelines.runtime.launch import run_report
+from tokext.storage import hub
+from tokext.storage.digests import folder_digest
+from tokext.storage.remote_model import RemoteModel
 from tokext.tokenizer.load import load_tokenizer
 
 
@@ -38,11 +39,11 @@ def test_stages_fetch_weights_only_when_they_read_them(project, url, cache, tmp_
     keys = {"model_id": url, "corpus": corpus, "extension_size": 20, "output_dir": tmp_path / "out"}
     tokenizer = tokext.extend(tokext.ExtendConfig.parse(keys))
     tokext.evaluate(tokext.EvaluateConfig.parse({"tokenizer": url, "corpus": corpus}))
-    assert hub.weight_sizes(url, None).missing_bytes == (project.base / "model.safetensors").stat().st_size
+    assert hub.weight_sizes(ModelRef(url)).missing_bytes == (project.base / "model.safetensors").stat().st_size
     assert not [*cache.rglob("*.safetensors")]
     keys = {"base_model": url, "extended_tokenizer": tokenizer.path, "output_dir": tmp_path / "checkpoint"}
     tokext.init_embeddings(tokext.InitEmbeddingsConfig.parse(keys))
-    assert folder_digest(hub.local_folder(url)) == folder_digest(project.base)
+    assert folder_digest(hub.local_folder(ModelRef(url))) == folder_digest(project.base)
 
 
 def test_the_pipeline_gives_the_same_checkpoint_as_from_a_folder(project, url):
@@ -54,12 +55,12 @@ def test_the_pipeline_gives_the_same_checkpoint_as_from_a_folder(project, url):
 def test_changed_files_never_pass_for_the_pinned_ones(url):
     listed = RemoteModel(url)
     fsspec.filesystem("memory").pipe(f"{url}/model.safetensors", b"0" * listed.sizes["model.safetensors"])
-    for fetch in (lambda: listed.fetch(["model.safetensors"]), lambda: load_tokenizer(url, listed.revision)):
+    for fetch in (lambda: listed.fetch(["model.safetensors"]), lambda: load_tokenizer(ModelRef(url, listed.revision))):
         with pytest.raises(TokextError, match="model_changed"):
             fetch()
     assert not (listed.folder / "model.safetensors").exists()
     with pytest.raises(TokextError, match="model_not_found"):
-        load_tokenizer("memory://models/nothing")
+        load_tokenizer(ModelRef("memory://models/nothing"))
 
 
 def test_a_stores_checksums_outrank_its_times(url, monkeypatch):
@@ -78,7 +79,7 @@ def test_a_stores_checksums_outrank_its_times(url, monkeypatch):
 
 
 def test_a_checkpoint_survives_the_copies_that_a_remote_store_needs(tmp_path, monkeypatch):
-    with tokext.outputs.staged_folder(tmp_path / "built", "checkpoint") as folder:
+    with tokext.storage.staging.staged_folder(tmp_path / "built", "checkpoint") as folder:
         (folder / "templates").mkdir()
         (folder / "templates" / "tools.jinja").write_text("tools")
         (folder / "model.safetensors").write_bytes(b"weights")

@@ -12,8 +12,8 @@ from tokext import TokextError
 from tokext.artifacts import Check
 from tokext.config.handoff import HandoffConfig
 from tokext.config.pipeline import GatesConfig, PipelineConfig
-from tokext.gates import check_gates
-from tokext.pipelines.launch import run_report
+from tokext.decision.gates import check_gates
+from tokext.pipelines.runtime.launch import run_report
 from tokext.registry.handoff import handoff
 from tokext.steps import inputs
 

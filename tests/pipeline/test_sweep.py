@@ -9,7 +9,7 @@ from tests.pipeline.conftest import SAMPLE
 from tests.sweep.test_arms import assert_same_files
 from tests.tiny_tokenizers import TRAINING_TEXT
 from tokext.cli.main import main
-from tokext.pipelines.launch import run_report
+from tokext.pipelines.runtime.launch import run_report
 
 
 def last_run(pipeline):

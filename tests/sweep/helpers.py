@@ -17,7 +17,7 @@ def extend_keys(config, arm):
 
 
 def measure(config, eval_texts, folder):
-    extend, base = ExtendConfig.parse(extend_keys(config, config.arms[0])), load_tokenizer(config.model_id)
+    extend, base = ExtendConfig.parse(extend_keys(config, config.arms[0])), load_tokenizer(config.base)
     corpus = Corpus(config.corpus)
     words = count_words(corpus, extend.target_language(config.language).normalize, extend.max_distinct_words, 100)
     words.stats["eval_docs_in_training"] = 0

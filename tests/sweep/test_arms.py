@@ -9,8 +9,8 @@ from tests.tiny_tokenizers import STYLES, write_tokenizer
 from tokext.config.corpus import CorpusConfig
 from tokext.config.sweep import TARGET, SweepConfig
 from tokext.corpus.reader import Corpus
-from tokext.outputs import list_files
 from tokext.stages.extend import build
+from tokext.storage.staging import list_files
 
 TEXTS = [*list(Corpus(CorpusConfig(path="sample:hindi")))[:20], " दो  जगह\tऔर \n टैब ", "🙂 <s> है"]
 

@@ -8,6 +8,7 @@ from transformers import AutoTokenizer
 from tests.tiny_models import edit_json
 from tests.tiny_tokenizers import LLAMA3_PATTERN, MARK_AWARE_PATTERN, write_tokenizer
 from tests.verify.helpers import append_token, as_another_tool, editing, expect
+from tokext.artifacts import ModelRef
 from tokext.tokenizer.load import load_tokenizer
 
 
@@ -259,7 +260,7 @@ def test_a_dropped_or_changed_chat_template(added, base, template):
 
 def side_file(name, folder):
     """The file's content, true of the tokenizer in `folder`."""
-    bpe = load_tokenizer(str(folder)).bpe
+    bpe = load_tokenizer(ModelRef(str(folder))).bpe
     encoded = [base64.b64encode(bpe.token_bytes(id_)).decode() for id_ in range(len(bpe))]
     if name == "tokenizer.model":
         pieces = [b"\n" + bytes([len(text)]) + text + b"\x15\0\0\0\0" for text in map(str.encode, bpe.tokens)]

@@ -12,7 +12,8 @@ from tokext.checkpoint.row_plan import row_count_mismatch
 from tokext.checkpoint.skeleton import Skeleton, build_skeleton
 from tokext.checkpoint.weights import Weights
 from tokext.errors import TokextError
-from tokext.outputs import MANIFEST, read_json
+from tokext.formats import read_json
+from tokext.storage.staging import MANIFEST
 from tokext.tokenizer.save import OTHER_VOCABULARY_FILES, TOKENIZER_FILES
 
 _WEIGHT_SUFFIXES = "safetensors bin pt pth ckpt h5 msgpack ot onnx onnx_data gguf tflite nemo npz distcp"

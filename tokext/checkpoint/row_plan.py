@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tokext.artifacts import ID_REMAP, SUMMARY, IdRemap
 from tokext.errors import TokextError
-from tokext.outputs import check_format, read_json
+from tokext.formats import check_format, read_json
 from tokext.tokenizer.bpe import Bpe
 
 Arm = Literal["add", "replace"]

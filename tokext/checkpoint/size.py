@@ -4,23 +4,23 @@ import re
 import tempfile
 from pathlib import Path
 
-from tokext.artifacts import ModelSize
+from tokext.artifacts import ModelRef, ModelSize
 from tokext.checkpoint.configs import CONFIG, OTHER_MODALITY, Json, entries
 from tokext.checkpoint.skeleton import build_skeleton
-from tokext.hub import local_folder, read_model_config
-from tokext.outputs import write_json
+from tokext.formats import write_json
+from tokext.storage.hub import local_folder, read_model_config
 
 _ROUTED_EXPERT = re.compile(r"\.experts\.")
 _EXPERT_COUNT_KEYS = ("n_routed_experts", "num_local_experts", "num_experts")
 
 
-def model_size(model_id: str, revision: str | None, trust_remote_code: bool) -> ModelSize | None:
+def model_size(model: ModelRef) -> ModelSize | None:
     """None for a bare tokenizer, and for an architecture that can't be built here."""
-    if (config := read_model_config(model_id, revision)) is None:
+    if (config := read_model_config(model)) is None:
         return None
     with tempfile.TemporaryDirectory() as scratch:
         write_json(Path(scratch) / CONFIG, config)
-        skeleton = build_skeleton(local_folder(model_id, revision) or Path(scratch), trust_remote_code)
+        skeleton = build_skeleton(local_folder(model) or Path(scratch), model.trust_remote_code)
     if skeleton is None:
         return None
     rows, width = skeleton.tensors[skeleton.output_name].shape

@@ -12,7 +12,7 @@ import torch
 
 from tokext.checkpoint.configs import CONFIG, Json
 from tokext.errors import first_line
-from tokext.outputs import write_json
+from tokext.formats import write_json
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from tokext.errors import TokextError, first_line
-from tokext.outputs import read_json
+from tokext.formats import read_json
 
 SAFETENSORS = "model.safetensors"
 INDEX_SUFFIX = ".index.json"

@@ -12,7 +12,7 @@ import torch
 from tokext.checkpoint.copier import Copier, Copy
 from tokext.checkpoint.weights import DTYPES, INDEX_SUFFIX, SAFETENSORS, StoredTensor, Weights, raw_bytes
 from tokext.errors import TokextError
-from tokext.outputs import write_json
+from tokext.formats import write_json
 
 _DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 _BLOCK_VALUES = 8 << 20

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import tokext
-from tokext.cli import tables
 from tokext.config.base import Config
 from tokext.config.clean import CleanConfig
 from tokext.config.eval_init import EvalInitConfig
@@ -23,7 +22,8 @@ from tokext.config.stack import StackConfig
 from tokext.config.sweep import SweepConfig
 from tokext.config.verify import VerifyConfig
 from tokext.languages import profiles
-from tokext.redact import redact_values
+from tokext.report import terminal
+from tokext.storage.urls import redact_values
 
 
 @dataclass(frozen=True)
@@ -56,33 +56,33 @@ def _extend(config: ExtendConfig) -> Outcome:
         "retention": "{lines_changed:,} of {lines:,} lines changed ids".format_map(summary["retention"]),
         "output": summary["output"],
     }
-    return Outcome(tables.describe_facts(facts), summary)
+    return Outcome(terminal.describe_facts(facts), summary)
 
 
 def _init_embeddings(config: InitEmbeddingsConfig) -> Outcome:
     checkpoint = tokext.init_embeddings(config)
     summary = checkpoint.summary | {"output": str(checkpoint.path)}
     keys = ("arm", "method", "vocab_size", "padded_vocab_size", "tied", "dtype", "output")
-    return Outcome(tables.describe_facts({key: summary[key] for key in keys}), summary)
+    return Outcome(terminal.describe_facts({key: summary[key] for key in keys}), summary)
 
 
 def _evaluate(config: EvaluateConfig) -> Outcome:
     report = tokext.evaluate(config)
-    return Outcome(tables.describe_fertility(report), report.model_dump())
+    return Outcome(terminal.describe_fertility(report), report.model_dump())
 
 
 def _eval_init(config: EvalInitConfig) -> Outcome:
     from tokext.stages.eval_init import REFERENCE_LABEL
 
     report = tokext.eval_init(config)
-    return Outcome(tables.describe_bpb(report, REFERENCE_LABEL), report.model_dump())
+    return Outcome(terminal.describe_bpb(report, REFERENCE_LABEL), report.model_dump())
 
 
 def _verify(config: VerifyConfig) -> Outcome:
     report = tokext.verify(config)
     faults = sum(check.status == "fail" for check in report.checks)
     verdict = f"{faults} of {len(report.checks)} checks failed." if faults else "No fault found."
-    return Outcome(f"{tables.describe_checks(report)}\n\n{verdict}", report.model_dump(), exit_code=int(faults > 0))
+    return Outcome(f"{terminal.describe_checks(report)}\n\n{verdict}", report.model_dump(), exit_code=int(faults > 0))
 
 
 @contextmanager
@@ -98,8 +98,8 @@ def _zenml() -> Iterator[None]:
 
 def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
     with _zenml():
-        from tokext.pipelines import launch
         from tokext.pipelines.extend_and_eval import extend_and_eval
+        from tokext.pipelines.runtime import launch
 
         run = extend_and_eval.with_options(config_path=launch.write_run_file(config, zenml_keys))()
         if run is None:
@@ -109,19 +109,19 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
 
 
 def _sweep(config: SweepConfig, zenml_keys: dict[str, Any]) -> Outcome:
-    from tokext.memory import rare_full_gc
+    from tokext.compute.memory import rare_full_gc
     from tokext.report.output import check_output
 
     check_output(config)
     with rare_full_gc(), _zenml():
-        from tokext.pipelines.launch import write_run_file
+        from tokext.pipelines.runtime.launch import write_run_file
         from tokext.pipelines.sweep import export, sweep
 
         run = sweep.with_options(config_path=write_run_file(config, zenml_keys))()
         if run is None or not run.status.is_finished:
             return Outcome("Submitted. The report will be in MLflow; `output_dir` is written only by waiting.", {})
         report, folder = export(config, run)
-    return Outcome(tables.describe_sweep(report, folder), report.model_dump(mode="json"))
+    return Outcome(terminal.describe_sweep(report, folder), report.model_dump(mode="json"))
 
 
 def _handoff(config: HandoffConfig) -> Outcome:
@@ -134,30 +134,30 @@ def _handoff(config: HandoffConfig) -> Outcome:
 
 def _clean(config: CleanConfig) -> Outcome:
     with _zenml():
-        from tokext.registry.clean import clean
+        from tokext.ops.clean import clean
 
         report = clean(config)
-    return Outcome(tables.describe_cleaning(report), report.model_dump())
+    return Outcome(terminal.describe_cleaning(report), report.model_dump())
 
 
 def _stack(config: StackConfig) -> Outcome:
     with _zenml():
-        from tokext.pipelines.stack import register_stack
+        from tokext.ops.stack import register_stack
 
         changes = register_stack(config)
-    return Outcome(f"{tables.describe_facts(changes)}\n\nThe stack {config.name} is active.", changes)
+    return Outcome(f"{terminal.describe_facts(changes)}\n\nThe stack {config.name} is active.", changes)
 
 
 def _schedule(config: ScheduleConfig) -> Outcome:
     with _zenml():
-        from tokext.pipelines.schedules import manage_schedules
+        from tokext.ops.schedules import manage_schedules
 
         rows = manage_schedules(config)
-    return Outcome(tables.describe_schedules(rows), rows)
+    return Outcome(terminal.describe_schedules(rows), rows)
 
 
 def _languages(_: Config) -> Outcome:
-    return Outcome(tables.describe_languages(), {name: asdict(p) for name, p in profiles().items()})
+    return Outcome(terminal.describe_languages(), {name: asdict(p) for name, p in profiles().items()})
 
 
 COMMANDS = {

@@ -7,6 +7,7 @@ from typing import Any, Self, get_args
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
+from tokext.artifacts import ModelRef
 from tokext.errors import TokextError, did_you_mean
 
 
@@ -46,6 +47,10 @@ class Config(BaseModel):
 class LoadsModel(Config):
     revision: str | None = Field(None, description="Hub branch, tag or commit of the base.")
     trust_remote_code: bool = Field(False, description="Run Python code that ships with the model.")
+
+    def model_ref(self, model_id: str) -> ModelRef:
+        """A reference to `model_id` at this config's revision, with its trust."""
+        return ModelRef(model_id, self.revision, self.trust_remote_code)
 
 
 def _is_unused(value: Any, block: type[Config] | None) -> bool:

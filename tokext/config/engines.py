@@ -11,7 +11,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.config.device import Device
 from tokext.errors import TokextError
 from tokext.languages import Language
-from tokext.redact import redact
+from tokext.storage.urls import redact
 
 
 def also_spelled(**spellings: str) -> BeforeValidator:

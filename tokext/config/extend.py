@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from tokext.artifacts import ModelRef
 from tokext.config.base import Config, LoadsModel
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.errors import TokextError
@@ -50,3 +51,8 @@ class ExtendConfig(ExtendOptions, LoadsModel):
     corpus: CorpusConfig = Field(description="The text to learn from.")
     retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text whose ids ought not to change.")
     output_dir: str = Field("output/tokenizer", min_length=1, description="The result goes in `output_dir/<method>`.")
+
+    @property
+    def base(self) -> ModelRef:
+        """The model whose tokenizer is extended."""
+        return self.model_ref(self.model_id)

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from tokext.artifacts import ModelRef
 from tokext.config.base import Config, LoadsModel
 from tokext.config.engines import (
     BaselineOptions,
@@ -64,3 +65,8 @@ class InitEmbeddingsConfig(InitOptions, LoadsModel):
     arm: Literal["add", "replace"] | None = Field(
         None, description="`add` (for `add` and `expand`) or `replace`. Unset: read from the tokenizer's folder."
     )
+
+    @property
+    def base(self) -> ModelRef:
+        """The model to resize."""
+        return self.model_ref(self.base_model)

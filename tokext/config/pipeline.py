@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
 
+from tokext.artifacts import ModelRef
 from tokext.config.base import Config, LoadsModel
 from tokext.config.cluster import ClusterConfig
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
@@ -15,7 +16,7 @@ from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions, calibrating_on
 from tokext.config.reader import read_yaml
 from tokext.errors import TokextError
-from tokext.redact import redact
+from tokext.storage.urls import redact
 
 _DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400
@@ -99,6 +100,11 @@ class PipelineConfig(LoadsModel):
     def _language_is_known(self) -> Self:
         self.extend.target_language(self.language)
         return self
+
+    @property
+    def base(self) -> ModelRef:
+        """The model to extend."""
+        return self.model_ref(self.model_id)
 
     @property
     def learns_from_a_sample(self) -> bool:

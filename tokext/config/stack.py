@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from tokext.config.base import Config
 from tokext.config.cluster import KubernetesName
 from tokext.errors import TokextError
-from tokext.redact import redact
+from tokext.storage.urls import redact
 
 
 class StackConfig(Config):

@@ -11,8 +11,8 @@ from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions, calibrating_on
 from tokext.config.pipeline import PipelineConfig
 from tokext.errors import TokextError
-from tokext.nested import flatten
-from tokext.redact import redact
+from tokext.formats import flatten
+from tokext.storage.urls import redact
 
 Method = Literal["add", "replace", "expand"]
 METHODS: tuple[Method, ...] = ("add", "replace", "expand")

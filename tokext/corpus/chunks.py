@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tokext.compiled import compiled
+from tokext.compute.compiled import compiled
 
 Points = NDArray[np.uint32]
 Ints = NDArray[np.int64]

@@ -13,7 +13,7 @@ import zstandard
 
 from tokext.corpus.files import DataFile, storage_errors
 from tokext.errors import TokextError, first_line
-from tokext.redact import redact
+from tokext.storage.urls import redact
 
 BLOCK_SIZE = 2**18
 SUFFIXES = {".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz"}

@@ -14,7 +14,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from tokext.errors import TokextError, did_you_mean, first_line
-from tokext.redact import redact
+from tokext.storage.urls import is_url, redact
 
 SAMPLE_PREFIX = "sample:"
 SAMPLES = Path(__file__).parent.parent / "samples"
@@ -53,10 +53,6 @@ class Listing:
     files: list[DataFile]
     ignored: list[str]
     whole_folder: bool = False
-
-
-def is_url(path: str) -> bool:
-    return "://" in path
 
 
 def absolute(path: str) -> str:

@@ -10,7 +10,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import DataFile, absolute, list_corpus, storage_errors
 from tokext.corpus.formats import choose_readers
 from tokext.corpus.hf_datasets import HfSource
-from tokext.digests import stated_checksum
+from tokext.storage.digests import stated_checksum
 
 _LOCATION_KEYS = {"path", "glob", "hf_dataset", "hf_data_dir", "hf_data_files", "hf_revision"}
 _ALIASED_KEYS = {"samples", "num_docs", "hf_name", "hf_config"}

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tokext.config.corpus import CorpusConfig
-from tokext.corpus.files import absolute, is_url
+from tokext.corpus.files import absolute
 from tokext.corpus.records import Shard, Tally, texts_in, wrong_field
 from tokext.errors import TokextError, first_line
-from tokext.redact import redact
+from tokext.storage.urls import is_url, redact
 
 _BUILDERS = {"arrow", "csv", "json", "pandas", "parquet", "text", "webdataset", "xml"}
 # A dataset that isn't streamed is one table, and equal slices of it serve as shards.

@@ -12,7 +12,7 @@ from tokext.corpus.hf_datasets import HfSource
 from tokext.corpus.records import Shard, Tally
 from tokext.corpus.sampling import select
 from tokext.errors import TokextError
-from tokext.redact import redact
+from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import Any
 from tqdm import tqdm
 
 from tokext.artifacts import PartCounts, WordCounts
+from tokext.compute.memory import require_memory
 from tokext.corpus.chunks import ChunkTable, batches
 from tokext.errors import TokextError
-from tokext.memory import require_memory
 
 logger = logging.getLogger(__name__)
 

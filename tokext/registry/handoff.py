@@ -12,11 +12,8 @@ from mlflow.exceptions import MlflowException
 
 from tokext.artifacts import Checkpoint
 from tokext.config.handoff import HandoffConfig
-from tokext.digests import file_digests, folder_digest, json_digest
-from tokext.disk import require_space
 from tokext.errors import TokextError
-from tokext.outputs import check_format, read_json, staged_folder, write_json
-from tokext.redact import redact
+from tokext.formats import check_format, read_json, write_json
 from tokext.registry.manifest import build_manifest
 from tokext.registry.store import connect, home, is_missing
 from tokext.registry.versions import (
@@ -28,6 +25,10 @@ from tokext.registry.versions import (
     files_of,
     pinned_uri,
 )
+from tokext.storage.digests import file_digests, folder_digest, json_digest
+from tokext.storage.disk import require_space
+from tokext.storage.staging import staged_folder
+from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
 

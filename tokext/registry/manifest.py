@@ -6,7 +6,7 @@ from typing import Any
 from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import Checkpoint
-from tokext.outputs import FORMAT_VERSION
+from tokext.formats import FORMAT_VERSION
 from tokext.registry.versions import HANDED_OFF_TAG, SCORE_TAG, pinned_uri
 
 

@@ -7,10 +7,10 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from tokext.artifacts import Check, Documents
-from tokext.digests import json_digest
+from tokext.artifacts import Check, Documents, ModelRef
 from tokext.registry.store import is_missing
 from tokext.registry.versions import DIGEST_TAG, SCORE_TAG, fetch_tokenizer
+from tokext.storage.digests import json_digest
 from tokext.tokenizer.load import load_tokenizer
 
 _GATE = "min_gain_over_ready"
@@ -66,7 +66,7 @@ def _score(client: MlflowClient, holder: ModelVersion, text: Documents, trust_re
     with tempfile.TemporaryDirectory(prefix="tokext-") as folder:
         if not fetch_tokenizer(client, holder, Path(folder)):
             return None
-        tokenizer = load_tokenizer(folder, trust_remote_code=trust_remote_code)
+        tokenizer = load_tokenizer(ModelRef(folder, trust_remote_code=trust_remote_code))
         tokens = measure_fertility(tokenizer, text, name=holder.name, label="ready").totals.tokens
     client.set_model_version_tag(holder.name, holder.version, SCORE_TAG, f"{key}:{tokens}")
     return tokens

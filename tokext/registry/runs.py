@@ -9,9 +9,9 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
 from mlflow.exceptions import MlflowException
 
-from tokext.nested import flatten
-from tokext.redact import redact, redact_values
+from tokext.formats import flatten
 from tokext.registry.store import artifact_location
+from tokext.storage.urls import redact, redact_values
 
 _MAX_PARAM_CHARS = 6000
 

@@ -12,7 +12,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from zenml.client import Client
 
 from tokext.errors import TokextError, first_line
-from tokext.redact import redact
+from tokext.storage.urls import redact
 
 _SQLITE = "sqlite:///"
 

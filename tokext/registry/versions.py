@@ -13,10 +13,10 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.file_utils import local_file_uri_to_path
 
-from tokext.digests import file_digests, folder_digest, json_digest
 from tokext.errors import TokextError
-from tokext.outputs import FORMAT_VERSION
+from tokext.formats import FORMAT_VERSION
 from tokext.registry.store import is_missing
+from tokext.storage.digests import file_digests, folder_digest, json_digest
 
 DIGEST_TAG = "tokext.checkpoint_digest"
 FORMAT_TAG = "tokext.format_version"

@@ -12,8 +12,9 @@ import yaml
 from tokext.artifacts import SUMMARY
 from tokext.config.sweep import SweepConfig
 from tokext.errors import TokextError
-from tokext.outputs import FORMAT_VERSION, check_replaceable, read_json, staged_folder, write_json
+from tokext.formats import FORMAT_VERSION, read_json, write_json
 from tokext.report import RECOMMENDED, REPORT
+from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.sweep.artifacts import ArmFolders, SweepReport
 
 ARMS = "arms"

@@ -6,7 +6,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokext.artifacts import RunReport
-from tokext.outputs import FORMAT_VERSION
+from tokext.formats import FORMAT_VERSION
 from tokext.report import text, wording
 from tokext.sweep.artifacts import SweepReport
 

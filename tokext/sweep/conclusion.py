@@ -6,10 +6,10 @@ from tokext.artifacts import CheckReport
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import GatesConfig
 from tokext.config.sweep import TARGET, SweepConfig
-from tokext.gates import tokenizer_gates, verdict
-from tokext.notes import notes_on
-from tokext.price import price_of
-from tokext.redact import redact, redact_values
+from tokext.decision.cost import price_of
+from tokext.decision.gates import tokenizer_gates, verdict
+from tokext.decision.warnings import notes_on
+from tokext.storage.urls import redact, redact_values
 from tokext.sweep.artifacts import (
     ArmMeasurement,
     ArmResult,

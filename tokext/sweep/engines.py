@@ -1,13 +1,12 @@
 """Scoring the engines' checkpoints, and choosing among them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-from tokext.artifacts import CheckReport, Documents
+from tokext.artifacts import CheckReport, Documents, ModelRef
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.sweep import TARGET, SweepConfig
-from tokext.gates import model_gates, verdict
-from tokext.redact import redact_values
+from tokext.decision.gates import model_gates, verdict
+from tokext.storage.urls import redact_values
 from tokext.sweep.artifacts import BlockScores, EngineResult
 from tokext.sweep.bootstrap import change
 
@@ -16,13 +15,13 @@ _MAX_BLOCKS = 100
 
 
 def score_blocks(
-    model: Mapping[str, Any], texts: Mapping[str, Documents], options: ScoringOptions, probe_text: Documents | None
+    model: ModelRef, texts: Mapping[str, Documents], options: ScoringOptions, probe_text: Documents | None
 ) -> BlockScores:
     from tokext.stages.eval_init import score_model
 
     blocks = {name: _blocks(documents, options.max_docs) for name, documents in texts.items()}
     named = {f"{name} {index}": block for name in texts for index, block in enumerate(blocks[name])}
-    reports = score_model(label="model", texts=named, options=options, probe_text=probe_text, **model)
+    reports = score_model(model, "model", named, options, probe_text)
     bits, num_bytes = {}, {}
     for name in texts:
         results = [reports[f"{name} {index}"].results["model"] for index in range(len(blocks[name]))]

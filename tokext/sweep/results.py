@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.sweep import TARGET
-from tokext.price import price_of
+from tokext.decision.cost import price_of
 from tokext.sweep.artifacts import ArmMeasurement, ArmResult, BaseMeasurement
 from tokext.sweep.bootstrap import change
 

@@ -11,7 +11,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tokext.hub import local_folder
+from tokext.artifacts import ModelRef
+from tokext.storage.hub import local_folder
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import ByteLevel, components
 from tokext.tokenizer.load import LoadedTokenizer, is_generic
@@ -19,22 +20,22 @@ from tokext.tokenizer.load import LoadedTokenizer, is_generic
 logger = logging.getLogger(__name__)
 
 
-def tokenizer_file(model_id: str, revision: str | None) -> Path | None:
+def tokenizer_file(model: ModelRef) -> Path | None:
     from transformers.utils import cached_file
 
-    folder = local_folder(model_id, revision)
-    source, revision = (str(folder), None) if folder else (model_id, revision)
+    folder = local_folder(model)
+    source, revision = (str(folder), None) if folder else (model.model_id, model.revision)
     path = cached_file(source, "tokenizer.json", revision=revision, _raise_exceptions_for_missing_entries=False)
     return Path(path) if path else None
 
 
-def as_written(loaded: LoadedTokenizer, model_id: str, revision: str | None) -> tuple[Bpe, list[str]]:
+def as_written(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]]:
     """The base with its file's settings, and the names of those that had to be put back."""
     bpe = loaded.bpe
     # For Metaspace bases, and with `fix_mistral_regex`, transformers departs from the file on purpose.
     if is_generic(loaded.hf) or loaded.fix_mistral_regex or not isinstance(bpe.family, ByteLevel):
         return bpe, []
-    if (path := tokenizer_file(model_id, revision)) is None:
+    if (path := tokenizer_file(model)) is None:
         return bpe, []
     written = json.loads(Tokenizer.from_file(str(path)).to_str())
     # `add_prefix_space` is an option of the loader's, which a base may set on purpose.

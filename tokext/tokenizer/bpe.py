@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
-from tokext.memory import paused_gc
+from tokext.compute.memory import paused_gc
 from tokext.tokenizer.families import Family, detect_family, unsupported
 
 Merge = tuple[str, str]

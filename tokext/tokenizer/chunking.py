@@ -14,8 +14,8 @@ from typing import Any
 from tokenizers import AddedToken, Tokenizer
 from tokenizers.models import BPE
 
+from tokext.compute.memory import paused_gc
 from tokext.corpus.chunks import ChunkTable, batches
-from tokext.memory import paused_gc
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.families import components
 from tokext.tokenizer.load import LoadedTokenizer

@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tokext.artifacts import ID_REMAP, IdRemap
+from tokext.artifacts import ID_REMAP, IdRemap, ModelRef
+from tokext.compute.memory import paused_gc
 from tokext.errors import TokextError, first_line
-from tokext.hub import local_folder, resolve_commit
-from tokext.memory import paused_gc
-from tokext.outputs import read_json
+from tokext.formats import read_json
+from tokext.storage.hub import local_folder, resolve_commit
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import unsupported
 
@@ -33,19 +33,20 @@ class LoadedTokenizer:
         return Bpe.from_backend(self.hf.backend_tokenizer)
 
 
-def load_tokenizer(model_id: str, revision: str | None = None, trust_remote_code: bool = False) -> LoadedTokenizer:
-    folder = local_folder(model_id, revision)
+def load_tokenizer(model: ModelRef) -> LoadedTokenizer:
+    """The model's tokenizer as `AutoTokenizer` gives it, with the Mistral pattern corrected where that is needed."""
+    folder = local_folder(model)
     if folder and not any(next(folder.glob(pattern), None) for pattern in _VOCABULARY_FILES):
         # Given only a config.json, AutoTokenizer makes up an empty tokenizer.
         inner = next(folder.glob("*/tokenizer.json"), None)
         hint = f"Did you mean {inner.parent}?" if inner else "Give the folder that holds tokenizer.json."
         raise TokextError("missing_tokenizer", f"{folder} holds no tokenizer", hint)
-    source = str(folder or model_id)
-    options = {"revision": None if folder else resolve_commit(model_id, revision)}
-    tokenizer = auto_tokenizer(source, trust_remote_code, **options)
+    source = str(folder or model.model_id)
+    options = {"revision": None if folder else resolve_commit(model)}
+    tokenizer = auto_tokenizer(source, model.trust_remote_code, **options)
     if _needs_mistral_fix(tokenizer):
-        logger.info("Applying transformers' fix_mistral_regex correction to %s.", model_id)
-        tokenizer = auto_tokenizer(source, trust_remote_code, fix_mistral_regex=True, **options)
+        logger.info("Applying transformers' fix_mistral_regex correction to %s.", model.model_id)
+        tokenizer = auto_tokenizer(source, model.trust_remote_code, fix_mistral_regex=True, **options)
     return LoadedTokenizer(tokenizer, _mistral_fix_applied(tokenizer) is True)
 
 

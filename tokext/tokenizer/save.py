@@ -11,9 +11,9 @@ from typing import Any
 from tokenizers import Tokenizer
 from tokenizers.models import BPE
 
+from tokext.compute.memory import paused_gc
 from tokext.errors import TokextError
-from tokext.memory import paused_gc
-from tokext.outputs import read_json, write_json
+from tokext.formats import read_json, write_json
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.load import LoadedTokenizer, auto_tokenizer, is_generic
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokext.artifacts import NewTokenUse, Token, TokenUse
+from tokext.compute.memory import paused_gc
 from tokext.corpus.chunks import batches
-from tokext.memory import paused_gc
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.chunking import backend_exactness
 from tokext.tokenizer.comparison import encode

@@ -13,7 +13,7 @@ from tokext.corpus.holdout import unscored_documents
 from tokext.corpus.passages import sample_passages
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
-from tokext.model.loading import CheckedModel
+from tokext.inference.loading import CheckedModel
 from tokext.stages.eval_init.scoring import pad
 from tokext.stages.eval_init.windows import Window, encode_text
 

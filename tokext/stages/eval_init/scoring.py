@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from tokext.artifacts import BpbResult
 from tokext.errors import TokextError
-from tokext.model.logits import SlicedLoss
+from tokext.inference.logits import SlicedLoss
 from tokext.stages.eval_init.windows import EncodedText, Window
 
 logger = logging.getLogger(__name__)

@@ -8,19 +8,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tokext.artifacts import BpbReport, BpbResult, Documents, ProbePoint
+from tokext.artifacts import BpbReport, BpbResult, Documents, ModelRef, ProbePoint
 from tokext.config.corpus import SCORING_DOC_CAP
 from tokext.config.eval_init import ALL, EvalInitConfig, ScoringOptions
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
-from tokext.model.loading import CheckedModel, check_model
-from tokext.model.logits import SlicedLoss
-from tokext.model.placement import Placement, choose_placement
-from tokext.outputs import check_report_path, write_report
-from tokext.redact import redact_values
+from tokext.inference.loading import CheckedModel, check_model
+from tokext.inference.logits import SlicedLoss
+from tokext.inference.placement import Placement, choose_placement
 from tokext.stages.eval_init.probe import sample_probe_text, train
 from tokext.stages.eval_init.scoring import summarize, total_nats
 from tokext.stages.eval_init.windows import EncodedText, encode_text
+from tokext.storage.staging import check_report_path, write_report
+from tokext.storage.urls import redact_values
 from tokext.tokenizer.chunking import raw_encoder
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
@@ -34,20 +34,17 @@ def eval_init(config: EvalInitConfig) -> BpbReport:
     check_report_path(config.output_json, "results")
     placement = choose_placement(config.device, config.model_dtype)
     corpus = Corpus(config.corpus_block(), default_cap=max(config.max_docs, 0))
-    sources = {REFERENCE_LABEL: (config.base_model, config.revision)} if config.base_model else {}
+    sources = {REFERENCE_LABEL: config.model_ref(config.base_model)} if config.base_model else {}
     for label, model_id in zip(unique_labels(config.models), config.models, strict=True):
-        sources[label] = (model_id, None if config.base_model else config.revision)
-    tokenizers = {label: load_tokenizer(*source, config.trust_remote_code) for label, source in sources.items()}
+        sources[label] = ModelRef(model_id, None if config.base_model else config.revision, config.trust_remote_code)
+    tokenizers = {label: load_tokenizer(source) for label, source in sources.items()}
     # Before the weights, which may be a long download.
     texts = _read(corpus, config.max_docs, config.max_tokens, tokenizers.values())
     probe_text = None
     if probe_corpus := config.probe_corpus_in_use:
         scored = Documents(texts, corpus.config.as_configured())
         probe_text = sample_probe_text(Corpus(probe_corpus, SCORING_DOC_CAP), config, [scored])
-    models = {
-        label: check_model(model_id, tokenizers[label], revision, config.trust_remote_code)
-        for label, (model_id, revision) in sources.items()
-    }
+    models = {label: check_model(source, tokenizers[label]) for label, source in sources.items()}
     encoded = {label: _encode(model, texts, config.max_tokens, corpus.label) for label, model in models.items()}
     options = _fit_window(config, models.values())
     results = {
@@ -61,18 +58,15 @@ def eval_init(config: EvalInitConfig) -> BpbReport:
 
 
 def score_model(
-    model_id: str,
+    source: ModelRef,
     label: str,
     texts: Mapping[str, Documents],
     options: ScoringOptions,
-    *,
-    revision: str | None,
-    trust_remote_code: bool,
     probe_text: Documents | None = None,
 ) -> dict[str, BpbReport]:
     """Load a model once, and report on each named set of documents. A probe needs `probe_text`."""
     placement = choose_placement(options.device, options.model_dtype)
-    model = check_model(model_id, load_tokenizer(model_id, revision, trust_remote_code), revision, trust_remote_code)
+    model = check_model(source, load_tokenizer(source))
     options = _fit_window(options, [model])
     sources = {
         name: str(docs.source.get("path") or docs.source.get("hf_dataset") or name) for name, docs in texts.items()

@@ -8,8 +8,8 @@ and a pair is found without hashing.
 import numpy as np
 from numpy.typing import NDArray
 
-from tokext.compiled import compiled
-from tokext.memory import require_memory
+from tokext.compute.compiled import compiled
+from tokext.compute.memory import require_memory
 from tokext.stages.extend.segment import Segmentation
 
 Ints = NDArray[np.signedinteger]

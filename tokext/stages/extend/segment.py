@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from tokext.artifacts import WordCounts
+from tokext.compute.memory import require_memory
 from tokext.corpus.chunks import weighted_batches
-from tokext.memory import require_memory
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace, components
 from tokext.tokenizer.pattern import split_on, splits_at_spaces

@@ -10,11 +10,12 @@ import torch
 from torch.nn.functional import embedding_bag
 from tqdm import tqdm
 
+from tokext.artifacts import ModelRef
 from tokext.checkpoint.model import open_model
 from tokext.errors import TokextError, first_line
-from tokext.hub import fetch_model
-from tokext.model.placement import choose_placement
-from tokext.redact import redact
+from tokext.inference.placement import choose_placement
+from tokext.storage.hub import fetch_model
+from tokext.storage.urls import redact
 from tokext.tokenizer.chunking import raw_encoder
 from tokext.tokenizer.load import load_tokenizer
 
@@ -25,9 +26,7 @@ logger = logging.getLogger(__name__)
 class AuxiliaryModel:
     key: str
     """The config key that names it."""
-    model_id: str
-    revision: str | None
-    trust_remote_code: bool
+    source: ModelRef
     device: str
     batch_size: int
 
@@ -35,11 +34,11 @@ class AuxiliaryModel:
         """The mean of an encoder's last hidden states over each text, its special tokens included."""
         from transformers import AutoModel  # seconds, which the other engines needn't wait for
 
-        placement, folder = choose_placement(self.device, "float32"), fetch_model(self.model_id, self.revision)
+        placement, folder = choose_placement(self.device, "float32"), fetch_model(self.source)
         with self._errors(), torch.no_grad():
-            tokenizer = load_tokenizer(str(folder), trust_remote_code=self.trust_remote_code).hf
+            tokenizer = load_tokenizer(self.source.at(folder)).hf
             model, report = AutoModel.from_pretrained(
-                folder, dtype=torch.float32, trust_remote_code=self.trust_remote_code, output_loading_info=True
+                folder, dtype=torch.float32, trust_remote_code=self.source.trust_remote_code, output_loading_info=True
             )
             # transformers fills them with random values. The pooler is not used, and masked models have none.
             if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
@@ -58,10 +57,10 @@ class AuxiliaryModel:
 
     def pooled_rows(self, texts: list[str]) -> torch.Tensor:
         """The mean of a decoder's input rows over each text. Only those rows are read: the model is never loaded."""
-        device, folder = choose_placement(self.device).device, fetch_model(self.model_id, self.revision)
+        device, folder = choose_placement(self.device).device, fetch_model(self.source)
         with self._errors():
-            encode = raw_encoder(load_tokenizer(str(folder), trust_remote_code=self.trust_remote_code))
-            model = open_model(folder, self.trust_remote_code)
+            encode = raw_encoder(load_tokenizer(self.source.at(folder)))
+            model = open_model(folder, self.source.trust_remote_code)
             table, parts = model.weights.view(model.layout.input), []
             for batch in self._batches(torch.arange(len(texts)), device):
                 encoded = encode([texts[index] for index in batch])
@@ -72,13 +71,13 @@ class AuxiliaryModel:
         return torch.cat(parts)
 
     def _batches(self, indices: torch.Tensor, device: str) -> Iterator[list[int]]:
-        logger.info("Embedding %d texts with %s on %s.", len(indices), redact(self.model_id), device)
+        logger.info("Embedding %d texts with %s on %s.", len(indices), redact(self.source.model_id), device)
         for batch in tqdm(indices.split(self.batch_size), "Embedding", unit=" batches", disable=None, leave=False):
             yield batch.tolist()
 
     @contextmanager
     def _errors(self) -> Iterator[None]:
-        name = redact(self.model_id)
+        name = redact(self.source.model_id)
         try:
             yield
         except (torch.OutOfMemoryError, MemoryError):

@@ -15,10 +15,10 @@ from torch.nn.functional import normalize
 
 from tokext.config.corpus import CorpusConfig
 from tokext.config.engines import FocusOptions
-from tokext.download import RemoteFile
 from tokext.errors import TokextError, first_line
 from tokext.languages import Language
 from tokext.stages.init_embeddings.task import Task
+from tokext.storage.download import RemoteFile
 from tokext.tokenizer.chunking import raw_encoder
 
 logger = logging.getLogger(__name__)

@@ -17,15 +17,16 @@ from tokext.checkpoint.writer import writing_weights
 from tokext.config.engines import EngineOptions
 from tokext.config.init_embeddings import InitEmbeddingsConfig
 from tokext.errors import TokextError
-from tokext.hub import fetch_model, local_folder
+from tokext.formats import FORMAT_VERSION, write_json
 from tokext.languages import Language, profiles, resolve_language
-from tokext.outputs import FORMAT_VERSION, check_replaceable, staged_folder, write_json
-from tokext.redact import redact_values
 from tokext.stages.init_embeddings.engines import ENGINES
 from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
 from tokext.stages.init_embeddings.table import one_thread
 from tokext.stages.init_embeddings.task import Task
 from tokext.stages.init_embeddings.tensors import Resizer, main_dtype, output_tensors
+from tokext.storage.hub import fetch_model, local_folder
+from tokext.storage.staging import check_replaceable, staged_folder
+from tokext.storage.urls import redact_values
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer, read_id_remap
 from tokext.tokenizer.save import save_tokenizer
@@ -37,13 +38,13 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
     """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`. No engine learns from `scored`."""
     output = Path(config.output_dir).expanduser().resolve()
     tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
-    _check_apart(output, {"extended_tokenizer": tokenizer_folder, "base_model": local_folder(config.base_model)})
+    _check_apart(output, {"extended_tokenizer": tokenizer_folder, "base_model": local_folder(config.base)})
     check_replaceable(output, "checkpoint")
     arm = choose_arm(tokenizer_folder, config.arm)
     language = _language(config.language, read_summary(tokenizer_folder))
-    extended = load_tokenizer(str(tokenizer_folder), trust_remote_code=config.trust_remote_code)
+    extended = load_tokenizer(config.base.at(tokenizer_folder))
 
-    model = open_model(fetch_model(config.base_model, config.revision), config.trust_remote_code)
+    model = open_model(fetch_model(config.base), config.trust_remote_code)
     dtype = None if config.dtype == "auto" else getattr(torch, config.dtype)
     names = untied_names(model) if model.layout.tied and config.untie else None
     tensors, sides = output_tensors(model, padded(len(extended.bpe), config.pad_to_multiple_of), dtype, names)
@@ -76,7 +77,7 @@ def _prepare(
 ) -> tuple[Resizer, dict[str, Any]]:
     """Check the model against the tokenizer. Returns what makes the rows, and the checkpoint's JSON files by name."""
     tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
-    base_tokenizer = load_tokenizer(str(model.folder), trust_remote_code=config.trust_remote_code)
+    base_tokenizer = load_tokenizer(config.base.at(model.folder))
     base = base_tokenizer.bpe
     plan = plan_rows(base, extended.bpe, read_id_remap(tokenizer_folder), config.pad_to_multiple_of)
     _check_plan(plan, base, read_summary(tokenizer_folder))

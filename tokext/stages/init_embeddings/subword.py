@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch.nn.functional import normalize
 
+from tokext.artifacts import ModelRef
 from tokext.config.engines import SubwordOptions, revision_key
 from tokext.stages.init_embeddings.auxiliary import AuxiliaryModel
 from tokext.stages.init_embeddings.table import Table
@@ -79,7 +80,7 @@ def _piece_texts(task: Task) -> dict[int, str]:
 
 def _auxiliary(task: Task, options: SubwordOptions, key: str) -> AuxiliaryModel:
     model_id, revision = options.models(task.language)[key], getattr(options, revision_key(key))
-    return AuxiliaryModel(key, model_id, revision, task.trust_remote_code, options.device, options.batch_size)
+    return AuxiliaryModel(key, ModelRef(model_id, revision, task.trust_remote_code), options.device, options.batch_size)
 
 
 def _by_similarity(task: Task, embed: Callable[[list[str]], torch.Tensor], temperature: float) -> Weights:

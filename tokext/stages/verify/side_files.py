@@ -6,7 +6,7 @@ from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
 
-from tokext.outputs import read_json
+from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, attempt, judged, quoted, skipped
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
 

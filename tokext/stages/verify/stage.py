@@ -10,8 +10,7 @@ from tokext.config.corpus import SCORING_DOC_CAP
 from tokext.config.verify import VerifyConfig
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
-from tokext.hub import fetch_model
-from tokext.outputs import check_report_path, read_json, write_report
+from tokext.formats import read_json
 from tokext.stages.verify import (
     encoding,
     merges,
@@ -26,6 +25,8 @@ from tokext.stages.verify import (
 from tokext.stages.verify.findings import Finding, attempt, failed, passed, run, skipped
 from tokext.stages.verify.model_pair import ModelPair, holds_weights, is_checkpoint
 from tokext.stages.verify.tokenizer_pair import TOKENIZER_JSON, TokenizerPair
+from tokext.storage.hub import fetch_model
+from tokext.storage.staging import check_report_path, write_report
 from tokext.tokenizer.comparison import lines_of
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
@@ -79,7 +80,7 @@ def verify(config: VerifyConfig) -> CheckReport:
 def audit(config: VerifyConfig, retention: Documents) -> CheckReport:
     """`verify` on retention text that is already read. It writes nothing."""
     folder = _folder(config.path)
-    base = load_tokenizer(config.base, config.revision, config.trust_remote_code)
+    base = load_tokenizer(config.model_ref(config.base))
     logger.info("Checking %s against a base of %s ids.", folder, f"{len(base.bpe):,}")
     checks, tokenizers = _audit_tokenizer(config, folder, base, lines_of(retention.texts))
     checks += _audit_checkpoint(config, folder, tokenizers)
@@ -103,7 +104,7 @@ def _audit_tokenizer(
         return [spec.named("tokenizer_loads"), *run((*_OF_FILE, *_OF_LOADED, *_OF_BPE), unusable)], unusable
     of_file = run(_OF_FILE, spec if has_file else skipped(f"there is no {TOKENIZER_JSON}"))
 
-    loaded = attempt(lambda: load_tokenizer(str(folder), trust_remote_code=config.trust_remote_code))
+    loaded = attempt(lambda: load_tokenizer(config.model_ref(config.base).at(folder)))
     if isinstance(loaded, Finding):
         return [loaded.named("tokenizer_loads"), *of_file, *run((*_OF_LOADED, *_OF_BPE), unusable)], unusable
     pair = TokenizerPair(config, folder, base, loaded, spec, lines)
@@ -130,7 +131,7 @@ def _audit_checkpoint(config: VerifyConfig, folder: Path, tokenizers: TokenizerP
     loads = passed(f"{len(model.weights.tensors):,} tensors")
     if isinstance(tokenizers, Finding):
         return report(plain, loads, tokenizers)
-    base_folder = fetch_model(config.base, config.revision)
+    base_folder = fetch_model(config.model_ref(config.base))
     base = open_model(base_folder, config.trust_remote_code) if holds_weights(base_folder) else None
     return report(plain, loads, ModelPair(tokenizers, base, model))
 

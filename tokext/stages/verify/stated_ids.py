@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokext.artifacts import ID_REMAP
-from tokext.outputs import read_json
+from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, judged, quoted, skipped
 from tokext.stages.verify.lineage import remap_faults
 from tokext.stages.verify.tokenizer_pair import TokenizerPair

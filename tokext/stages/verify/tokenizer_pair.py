@@ -50,7 +50,7 @@ class TokenizerPair:
     @cached_property
     def base_file(self) -> Tokenizer | None:
         """The base's `tokenizer.json`, which `AutoTokenizer` may have departed from."""
-        path = tokenizer_file(self.config.base, self.config.revision)
+        path = tokenizer_file(self.config.model_ref(self.config.base))
         return Tokenizer.from_file(str(path)) if path else None
 
     @cached_property

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from tokext.artifacts import ModelRef
 from tokext.config.corpus import CorpusConfig
 from tokext.config.engines import CalibratedOptions
 from tokext.corpus.holdout import sample_training_text
 from tokext.errors import TokextError
-from tokext.model.loading import check_model
-from tokext.model.placement import choose_placement
+from tokext.inference.loading import check_model
+from tokext.inference.placement import choose_placement
 from tokext.stages.init_embeddings.calibrated.fit import Fit, Texts
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel, cannot_calibrate
 from tokext.stages.init_embeddings.calibrated.text import Stream
@@ -36,7 +37,7 @@ class Calibrated:
         layout, random = task.model.layout, np.random.default_rng(options.seed)
         placement = choose_placement(options.device)
         bias = _new_bias(task)
-        checked = check_model(str(task.model.folder), task.base_tokenizer, None, task.trust_remote_code)
+        checked = check_model(ModelRef(str(task.model.folder), None, task.trust_remote_code), task.base_tokenizer)
         tokens = options.budget(len(task.plan.new_ids))
 
         def stream(documents: Sequence[list[int]], window: int) -> Stream:

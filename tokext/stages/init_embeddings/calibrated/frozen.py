@@ -9,7 +9,7 @@ from torch.nn.functional import embedding, linear
 
 from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.errors import TokextError
-from tokext.model.head import SplitModel
+from tokext.inference.head import SplitModel
 from tokext.stages.init_embeddings.calibrated.text import Labels
 
 # Wide enough for bfloat16.

@@ -11,7 +11,7 @@ from tokext.config.evaluate import BATCH_SIZE, MAX_DISTINCT_CHUNKS, EvaluateConf
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.languages import lacks_spaces
-from tokext.outputs import check_report_path, write_report
+from tokext.storage.staging import check_report_path, write_report
 from tokext.tokenizer.chunking import count_tokens
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
@@ -25,7 +25,7 @@ def evaluate(config: EvaluateConfig) -> FertilityReport:
     check_report_path(config.output, "fertility_definition")
     corpus = Corpus(config.corpus)
     report = _measure(
-        load_tokenizer(config.tokenizer, config.revision, config.trust_remote_code),
+        load_tokenizer(config.model_ref(config.tokenizer)),
         corpus,
         config.corpus.as_configured(),
         name=config.tokenizer,

@@ -7,8 +7,8 @@ from zenml.client import Client
 from zenml.utils import io_utils
 
 from tokext.artifacts import Fingerprint
-from tokext.disk import Need, device_of, require_space
-from tokext.hub import read_model_config, weight_sizes
+from tokext.storage.disk import Need, device_of, require_space
+from tokext.storage.hub import read_model_config, weight_sizes
 
 _BYTES_PER_VALUE = {"float32": 4, "float16": 2, "bfloat16": 2}
 # For the new rows and the small files.
@@ -17,11 +17,10 @@ _GROWTH = 1.1
 
 def check_space(base: Fingerprint, dtype: str, *, builds_here: bool, registry_folder: Path | None = None) -> None:
     """A step on another machine than the one that builds the checkpoint shares only the model cache with it."""
-    model_id, revision = base.pinned["model_id"], base.pinned["revision"]
-    weights = weight_sizes(model_id, revision)
+    weights = weight_sizes(base.model)
     needs: list[Need] = [(weights.folder, weights.missing_bytes, "the base's weights")]
     if builds_here:
-        config = read_model_config(model_id, revision) or {}
+        config = read_model_config(base.model) or {}
         stored = _BYTES_PER_VALUE.get(str(config.get("dtype") or config.get("torch_dtype")), 2)
         size = int(weights.total_bytes * _GROWTH * _BYTES_PER_VALUE.get(dtype, stored) / stored)
         store = Client().active_stack.artifact_store.path

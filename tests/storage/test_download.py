@@ -6,7 +6,7 @@ import pytest
 
 from tests.file_server import serving
 from tokext import TokextError
-from tokext.download import RemoteFile
+from tokext.storage.download import RemoteFile
 
 DATA = random.Random(0).randbytes(1_000_000)
 

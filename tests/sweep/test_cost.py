@@ -4,10 +4,10 @@ from safetensors.torch import load_file
 import tokext
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
-from tokext.artifacts import ModelSize
+from tokext.artifacts import ModelRef, ModelSize
 from tokext.checkpoint.size import model_size
 from tokext.config.init_embeddings import InitOptions
-from tokext.price import price_of
+from tokext.decision.cost import price_of
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,7 @@ def test_the_price_is_what_the_checkpoint_grows_by(tokenizers, tmp_path, archite
     keys = {"base_model": base, "extended_tokenizer": extended.path, "output_dir": tmp_path / "out", **options}
     before, after = stored(base), stored(tokext.init_embeddings(tokext.InitEmbeddingsConfig.parse(keys)).path)
     (base / "model.safetensors").unlink()
-    size = model_size(str(base), None, False)
+    size = model_size(ModelRef(str(base)))
     price = price_of(size, extended.summary["final_vocab_size"], 0.5, InitOptions.parse(options))
     assert size.parameters == sum(tensor.numel() for tensor in before.values())
     assert size.parameters + price.added_parameters == sum(tensor.numel() for tensor in after.values())
@@ -40,7 +40,7 @@ def test_the_price_is_what_the_checkpoint_grows_by(tokenizers, tmp_path, archite
 
 def test_idle_experts_are_not_read(tokenizers, tmp_path):
     few, many = (
-        model_size(str(write_model(tmp_path / str(n), tokenizers[0], "nemotron_h", n_routed_experts=n)), None, False)
+        model_size(ModelRef(str(write_model(tmp_path / str(n), tokenizers[0], "nemotron_h", n_routed_experts=n))))
         for n in (2, 4)
     )
     router_rows = 2 * few.width
@@ -53,4 +53,4 @@ def test_speed_weighs_shorter_text_against_a_larger_head(tokenizers):
     )
     price = price_of(size, 256, 0.5, InitOptions())
     assert (price.estimated_speedup, price.estimated_other_speedup) == (1.5, 0.75)
-    assert model_size(str(tokenizers[0]), None, False) is None
+    assert model_size(ModelRef(str(tokenizers[0]))) is None

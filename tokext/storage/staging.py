@@ -13,28 +13,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from tokext.errors import TokextError, first_line
-from tokext.redact import redact_values
+from tokext.errors import TokextError
+from tokext.formats import FORMAT_VERSION, check_format, read_json, write_json
+from tokext.storage.urls import redact_values
 
-FORMAT_VERSION = 1
 MANIFEST = "tokext.json"
 _MAX_REPORT_BYTES = 2**24
-
-
-def write_json(path: Path, data: Any) -> None:
-    path.write_text(json.dumps(data, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        raise TokextError("unreadable_file", f"can't read {path}: {first_line(error)}", "Restore the file.") from None
-
-
-def check_format(data: dict[str, Any], where: object) -> None:
-    if data.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise TokextError("newer_format", f"{where} has format version {data['format_version']}", "Upgrade tokext.")
 
 
 def list_files(folder: Path) -> list[str]:

@@ -13,9 +13,9 @@ from zenml.exceptions import ZenMLBaseException
 from zenml.models import PipelineRunResponse
 
 from tokext.errors import TokextError, first_line
-from tokext.redact import redact
 from tokext.registry.store import connect
 from tokext.steps.definition import MLFLOW_RUN_KEY
+from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from tokext.config.schedule import ScheduleEntry
 from tokext.errors import TokextError
-from tokext.redact import redact
 from tokext.registry.store import home
+from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
 

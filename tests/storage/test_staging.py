@@ -1,7 +1,8 @@
 import pytest
 
-from tokext import TokextError, outputs
-from tokext.outputs import staged_folder
+from tokext import TokextError
+from tokext.formats import FORMAT_VERSION, write_json
+from tokext.storage.staging import check_report_path, list_files, staged_folder
 
 
 def write(folder, text, kind="tokenizer", name="a.txt"):
@@ -12,10 +13,10 @@ def write(folder, text, kind="tokenizer", name="a.txt"):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_rerun_replaces_our_own_output_whole(tmp_path, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(outputs, "_exchange", lambda first, second: False)
+        monkeypatch.setattr("tokext.storage.staging._exchange", lambda first, second: False)
     write(tmp_path / "out", "old")
     write(tmp_path / "out", "new", name="b.txt")
-    assert outputs.list_files(tmp_path) == ["out/b.txt", "out/tokext.json"]
+    assert list_files(tmp_path) == ["out/b.txt", "out/tokext.json"]
 
 
 def test_files_that_are_not_ours_are_never_replaced(tmp_path):
@@ -43,7 +44,7 @@ def test_a_concurrent_writers_work_is_not_taken_for_leftovers(tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path):
     write(tmp_path / "out", "old")
-    outputs.write_json(tmp_path / "out" / "tokext.json", {"format_version": outputs.FORMAT_VERSION + 1})
+    write_json(tmp_path / "out" / "tokext.json", {"format_version": FORMAT_VERSION + 1})
     with pytest.raises(TokextError, match="newer_format"):
         write(tmp_path / "out", "new")
 
@@ -52,4 +53,4 @@ def test_a_newer_format_is_refused(tmp_path):
 def test_a_report_replaces_no_other_kind_of_file(tmp_path, text):
     (tmp_path / "out.json").write_text(text)
     with pytest.raises(TokextError, match="output_exists"):
-        outputs.check_report_path(f"{tmp_path}/out.json", "results")
+        check_report_path(f"{tmp_path}/out.json", "results")

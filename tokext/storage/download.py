@@ -16,11 +16,11 @@ import requests
 from tqdm import tqdm
 from urllib3.exceptions import HTTPError
 
-from tokext.digests import json_digest
-from tokext.disk import require_space
 from tokext.errors import TokextError
-from tokext.outputs import staging_beside
-from tokext.redact import redact
+from tokext.storage.digests import json_digest
+from tokext.storage.disk import require_space
+from tokext.storage.staging import staging_beside
+from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
 

@@ -18,14 +18,14 @@ from zenml.models import PipelineRunResponse
 from zenml.pipelines.pipeline_definition import Pipeline
 
 from tokext.artifacts import RunReport
-from tokext.cli.tables import describe_run
 from tokext.config.corpus import CorpusConfig
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError, did_you_mean, first_line
-from tokext.hub import local_folder
-from tokext.pipelines.failures import close_mlflow_run, failure_of, service_errors
-from tokext.pipelines.placement import place
+from tokext.pipelines.runtime.failures import close_mlflow_run, failure_of, service_errors
+from tokext.pipelines.runtime.pods import place
+from tokext.report.terminal import describe_run
+from tokext.storage.hub import local_folder
 
 
 class TokextPipeline(Pipeline):
@@ -89,7 +89,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 def check_inputs(config: PipelineConfig, *more: CorpusConfig) -> None:
     """Refuse a mistyped path before any step starts. On a cluster only the pods can tell."""
     if Client().active_stack.orchestrator.config.is_local:
-        local_folder(config.model_id)
+        local_folder(config.base)
         others = (config.eval_init.probe_corpus_in_use, *config.init_embeddings.engine_options.corpora.values(), *more)
         for corpus in filter(None, (config.corpus, config.eval_corpus, config.retention_corpus, *others)):
             Corpus(corpus)

@@ -22,8 +22,6 @@ from zenml.utils.pagination_utils import depaginate
 from tokext.artifacts import Checkpoint, CleanReport, StoredCheckpoint
 from tokext.config.clean import CleanConfig
 from tokext.errors import TokextError
-from tokext.outputs import list_files
-from tokext.redact import redact
 from tokext.registry.store import connect
 from tokext.registry.versions import (
     CLEANED_TAG,
@@ -34,6 +32,8 @@ from tokext.registry.versions import (
     local_path,
     pinned_uri,
 )
+from tokext.storage.staging import list_files
+from tokext.storage.urls import redact
 
 
 @dataclass(frozen=True)

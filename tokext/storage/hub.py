@@ -11,10 +11,12 @@ from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_download, hf_hub
 from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils import disable_progress_bars
 
-from tokext.corpus.files import is_url
+from tokext.artifacts import ModelRef
 from tokext.errors import TokextError, first_line
-from tokext.model_store import TEMPLATES, RemoteModel
-from tokext.outputs import is_disk_full, read_json
+from tokext.formats import read_json
+from tokext.storage.remote_model import TEMPLATES, RemoteModel
+from tokext.storage.staging import is_disk_full
+from tokext.storage.urls import is_url
 
 _WEIGHTS = ("*.safetensors", "*.bin")
 _OTHER_FORMATS = ("*.h5", "*.msgpack", "*.ot", "*.onnx", "*.onnx_data", "*.gguf", "*.pt", "*.pth", "*.tflite", "*.nemo")
@@ -28,10 +30,10 @@ class WeightSizes:
     missing_bytes: int
 
 
-def local_folder(model_id: str, revision: str | None = None) -> Path | None:
-    """The folder that `model_id` names, or None if it can only be a Hub id. A URL's is fetched, without weights."""
-    if is_url(model_id):
-        return _fetch_small_files(RemoteModel(model_id, revision))
+def local_folder(model: ModelRef) -> Path | None:
+    """The folder that `model` names, or None if it can only be a Hub id. A URL's is fetched, without weights."""
+    if is_url(model_id := model.model_id):
+        return _fetch_small_files(RemoteModel(model_id, model.revision))
     path = Path(model_id).expanduser()
     if path.is_dir():
         return path
@@ -40,50 +42,51 @@ def local_folder(model_id: str, revision: str | None = None) -> Path | None:
     return None
 
 
-def resolve_commit(model_id: str, revision: str | None) -> str:
+def resolve_commit(model: ModelRef) -> str:
     """The commit that a Hub revision names now."""
-    with _hub_errors(model_id), disable_progress_bars():
-        return Path(snapshot_download(model_id, revision=revision, allow_patterns=["tokenizer_config.json"])).name
+    with _hub_errors(model.model_id), disable_progress_bars():
+        folder = snapshot_download(model.model_id, revision=model.revision, allow_patterns=["tokenizer_config.json"])
+        return Path(folder).name
 
 
-def read_model_config(model_id: str, revision: str | None) -> dict[str, Any] | None:
+def read_model_config(model: ModelRef) -> dict[str, Any] | None:
     """The model's `config.json`, or None for a bare tokenizer."""
-    if folder := local_folder(model_id, revision):
+    if folder := local_folder(model):
         return dict(read_json(folder / "config.json")) if (folder / "config.json").exists() else None
-    with _hub_errors(model_id):
+    with _hub_errors(model.model_id):
         try:
-            return dict(read_json(Path(hf_hub_download(model_id, "config.json", revision=revision))))
+            return dict(read_json(Path(hf_hub_download(model.model_id, "config.json", revision=model.revision))))
         except LocalEntryNotFoundError:
             raise
         except EntryNotFoundError:
             return None
 
 
-def fetch_model(model_id: str, revision: str | None) -> Path:
+def fetch_model(model: ModelRef) -> Path:
     """A local folder with the model's weights (in one format) and the small files beside them."""
-    if is_url(model_id):
-        remote = RemoteModel(model_id, revision)
+    if is_url(model.model_id):
+        remote = RemoteModel(model.model_id, model.revision)
         return remote.fetch(_weight_files(_fetch_small_files(remote), remote.sizes.__contains__))
-    if folder := local_folder(model_id):
+    if folder := local_folder(model):
         return folder
-    with _hub_errors(model_id):
-        folder, weights = _hub_snapshot(model_id, revision)
-        snapshot_download(model_id, revision=folder.name, allow_patterns=[f"{TEMPLATES}*", *weights])
+    with _hub_errors(model.model_id):
+        folder, weights = _hub_snapshot(model)
+        snapshot_download(model.model_id, revision=folder.name, allow_patterns=[f"{TEMPLATES}*", *weights])
         return folder
 
 
-def weight_sizes(model_id: str, revision: str | None) -> WeightSizes:
+def weight_sizes(model: ModelRef) -> WeightSizes:
     """The size of the weights that `fetch_model` gives, without fetching them."""
-    if is_url(model_id):
-        remote = RemoteModel(model_id, revision)
+    if is_url(model.model_id):
+        remote = RemoteModel(model.model_id, model.revision)
         folder = _fetch_small_files(remote)
         names = _weight_files(folder, remote.sizes.__contains__)
         return _sum_sizes(folder, names, lambda name: remote.sizes.get(name, 0))
-    if local := local_folder(model_id):
+    if local := local_folder(model):
         return _sum_sizes(local, _weight_files(local, lambda _: False), lambda _: 0)
-    with _hub_errors(model_id), disable_progress_bars():
-        folder, names = _hub_snapshot(model_id, revision)
-        urls = {name: hf_hub_url(model_id, name, revision=folder.name) for name in names}
+    with _hub_errors(model.model_id), disable_progress_bars():
+        folder, names = _hub_snapshot(model)
+        urls = {name: hf_hub_url(model.model_id, name, revision=folder.name) for name in names}
         return _sum_sizes(folder, names, lambda name: get_hf_file_metadata(urls[name]).size or 0)
 
 
@@ -98,10 +101,11 @@ def _fetch_small_files(remote: RemoteModel) -> Path:
     return remote.fetch(name for name in remote.sizes if not any(fnmatch(name, pattern) for pattern in large))
 
 
-def _hub_snapshot(model_id: str, revision: str | None) -> tuple[Path, list[str]]:
+def _hub_snapshot(model: ModelRef) -> tuple[Path, list[str]]:
     """The folder with the small files, and the names of the weights that belong in it."""
-    folder = Path(snapshot_download(model_id, revision=revision, ignore_patterns=[*_OTHER_FORMATS, *_WEIGHTS, "*/*"]))
-    return folder, _weight_files(folder, lambda name: HfApi().file_exists(model_id, name, revision=folder.name))
+    ignored = [*_OTHER_FORMATS, *_WEIGHTS, "*/*"]
+    folder = Path(snapshot_download(model.model_id, revision=model.revision, ignore_patterns=ignored))
+    return folder, _weight_files(folder, lambda name: HfApi().file_exists(model.model_id, name, revision=folder.name))
 
 
 def _weight_files(folder: Path, at_source: Callable[[str], bool]) -> list[str]:

@@ -1,14 +1,14 @@
 """Pinning down what the selected engine reads from outside the pipeline."""
 
-from tokext.artifacts import Fingerprint
+from tokext.artifacts import Fingerprint, ModelRef
 from tokext.config.engines import revision_key
 from tokext.config.init_embeddings import InitOptions
-from tokext.digests import file_digest, json_digest
-from tokext.download import RemoteFile
 from tokext.errors import TokextError
 from tokext.languages import Language
 from tokext.steps.definition import Keys
 from tokext.steps.inputs import fingerprint_corpus, pin_model
+from tokext.storage.digests import file_digest, json_digest
+from tokext.storage.download import RemoteFile
 
 
 def fingerprint_engine(config: InitOptions, language: Language | None = None) -> Fingerprint:
@@ -21,7 +21,8 @@ def fingerprint_engine(config: InitOptions, language: Language | None = None) ->
         digests[key], pinned[key] = source.digest, source.pinned
     for key, model_id in options.models(language).items():
         revision = revision_key(key)
-        digests[key], pinned[key], pinned[revision] = pin_model(model_id, getattr(options, revision))
+        digests[key], model = pin_model(ModelRef(model_id, getattr(options, revision)))
+        pinned[key], pinned[revision] = model.model_id, model.revision
     for key, path in options.files.items():
         digests[key], pinned[key] = file_digest(path), str(path)
     for key, url in options.urls.items():

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tokext.outputs import list_files
+from tokext.storage.staging import list_files
 
 # As the Hub, Google Cloud, S3, Azure and HTTP name them. Those made from the contents alone come first.
 _CHECKSUM_KEYS = ("sha256", "blob_id", "md5Hash", "Content-MD5", "crc32c", "ETag", "etag")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, linear
 
-from tokext.model.head import SplitModel
+from tokext.inference.head import SplitModel
 
 logger = logging.getLogger(__name__)
 

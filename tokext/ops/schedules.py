@@ -18,12 +18,12 @@ from zenml.pipelines.pipeline_definition import Pipeline
 from zenml.utils.pagination_utils import depaginate
 
 from tokext.config.schedule import ScheduleConfig, ScheduleEntry
-from tokext.digests import json_digest
 from tokext.errors import TokextError
-from tokext.pipelines import launch
-from tokext.pipelines.crontab import crontab_line
+from tokext.ops.crontab import crontab_line
 from tokext.pipelines.extend_and_eval import extend_and_eval
-from tokext.pipelines.failures import close_mlflow_run, service_errors
+from tokext.pipelines.runtime import launch
+from tokext.pipelines.runtime.failures import close_mlflow_run, service_errors
+from tokext.storage.digests import json_digest
 
 _DIGEST_KEY = "tokext_digest"
 Row = dict[str, str]

@@ -11,11 +11,11 @@ from typing import Any
 from fsspec.core import url_to_fs
 from huggingface_hub import constants
 
-from tokext.digests import json_digest, stated_checksum
-from tokext.disk import require_space
 from tokext.errors import TokextError, first_line
-from tokext.outputs import staging_beside
-from tokext.redact import redact
+from tokext.storage.digests import json_digest, stated_checksum
+from tokext.storage.disk import require_space
+from tokext.storage.staging import staging_beside
+from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
 

@@ -11,10 +11,11 @@ import torch
 from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from tokext.artifacts import ModelRef
 from tokext.errors import TokextError, first_line
-from tokext.hub import fetch_model, local_folder
-from tokext.model.placement import Placement
-from tokext.outputs import read_json
+from tokext.formats import read_json
+from tokext.inference.placement import Placement
+from tokext.storage.hub import fetch_model, local_folder
 from tokext.tokenizer.load import LoadedTokenizer
 
 logger = logging.getLogger(__name__)
@@ -59,17 +60,15 @@ class CheckedModel:
         return model.eval()
 
 
-def check_model(
-    model_id: str, tokenizer: LoadedTokenizer, revision: str | None, trust_remote_code: bool
-) -> CheckedModel:
+def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
     """All that can be checked without loading the weights. A Hub model is downloaded."""
-    folder = fetch_model(model_id, revision)
+    model_id, folder = model.model_id, fetch_model(model)
     _check_weight_files(model_id, folder)
-    is_local = local_folder(model_id) is not None
+    is_local = local_folder(model) is not None
     options: dict[str, Any] = {
         "pretrained_model_name_or_path": str(folder) if is_local else model_id,
         "revision": None if is_local else folder.name,
-        "trust_remote_code": trust_remote_code,
+        "trust_remote_code": model.trust_remote_code,
     }
     with _load_errors(model_id):
         config = AutoConfig.from_pretrained(**options).get_text_config()

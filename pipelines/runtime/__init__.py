@@ -1,0 +1,1 @@
+"""How a pipeline is launched, placed on pods and reported when it fails."""

@@ -1,0 +1,1 @@
+"""What steps share besides their decorators: pinned inputs and disk checks."""

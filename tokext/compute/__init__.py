@@ -1,0 +1,1 @@
+"""The machine's resources: memory limits and compiled loops."""

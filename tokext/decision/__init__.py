@@ -1,0 +1,1 @@
+"""What a result is worth: its metrics, gates, cost and warnings."""

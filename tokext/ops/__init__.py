@@ -1,0 +1,1 @@
+"""Operating a deployment: stacks, schedules and clean-up."""

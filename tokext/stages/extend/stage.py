@@ -1,0 +1,194 @@
+"""Extend a base's BPE tokenizer for a language."""
+
+import heapq
+import logging
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tokext.artifacts import ID_REMAP, REMOVED_TOKENS, SUMMARY, Documents, ExtendedTokenizer, IdRemap, WordCounts
+from tokext.compute.memory import paused_gc
+from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
+from tokext.config.extend import ExtendConfig
+from tokext.corpus.holdout import sample_training_text
+from tokext.corpus.reader import Corpus
+from tokext.corpus.words import count_words
+from tokext.errors import TokextError
+from tokext.formats import FORMAT_VERSION, write_json
+from tokext.stages.extend.build import Candidates, Extension, build_extension
+from tokext.stages.extend.multiword import with_phrases
+from tokext.stages.extend.pretokenizer import RUNTIME_WARNING, PatternDecision, choose_pattern
+from tokext.storage.hub import local_folder, read_model_config
+from tokext.storage.staging import check_replaceable, staged_folder
+from tokext.storage.urls import redact_values
+from tokext.tokenizer.as_written import as_written
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.comparison import AWKWARD_TEXTS, changed_texts, corrupted_texts, lines_of
+from tokext.tokenizer.continued_bpe import find_rank_dead_tokens
+from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+from tokext.tokenizer.save import loader_keeps_settings, save_tokenizer
+
+logger = logging.getLogger(__name__)
+
+_KIND = "tokenizer"
+_PROBE_WORDS = 1000
+
+
+def extend(config: ExtendConfig) -> ExtendedTokenizer:
+    """Learn `extension_size` tokens from the corpus, and write the tokenizer to `output_dir/<method>`."""
+    started = time.perf_counter()
+    language = config.target_language(config.language)
+    folder = Path(config.output_dir).expanduser() / config.method
+    check_replaceable(folder, _KIND)
+    if (base_folder := local_folder(config.base)) and base_folder.resolve() == folder.resolve():
+        raise TokextError("output_overlaps_input", f"{folder} is the base itself", "Choose another `output_dir`.")
+    corpus = Corpus(config.corpus, TRAINING_DOC_CAP)
+    retention = Documents(
+        list(Corpus(config.retention_corpus, SCORING_DOC_CAP)), config.retention_corpus.as_configured()
+    )
+    base = load_tokenizer(config.base)
+    logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base fails here, before the long read
+    words = count_words(corpus, language.normalize, config.max_distinct_words, config.batch_size)
+    words = replace(words, stats=corpus.stats | words.stats)
+    running_text = sample_training_text(corpus, (), config.multiword_sample_chars) if config.multiword_budget else []
+    return extend_from_counts(config, base, words, running_text, retention, folder, started)
+
+
+def extend_from_counts(
+    config: ExtendConfig,
+    base: LoadedTokenizer,
+    words: WordCounts,
+    running_text: list[str],
+    retention: Documents,
+    folder: Path,
+    started: float,
+) -> ExtendedTokenizer:
+    """`running_text` is needed only for multiword tokens."""
+    Extender(config, base, words, running_text, retention).write(folder, started)
+    return ExtendedTokenizer(folder)
+
+
+class Extender:
+    """Writes tokenizers that differ in method, budget or multiword share. It trains once for each base vocabulary."""
+
+    @paused_gc()
+    def __init__(
+        self,
+        config: ExtendConfig,
+        base: LoadedTokenizer,
+        words: WordCounts,
+        running_text: list[str],
+        retention: Documents,
+    ) -> None:
+        self._config, self._base, self._words = config, base, words
+        self._running_text, self._retention = running_text, retention
+        self._language = config.target_language(config.language)
+        self._language.warn_if_foreign(words.counts)
+        self._written, self._restored = as_written(base, config.base)
+        self._patterned, self._pattern = choose_pattern(
+            self._written, words, self._language, config.pretokenizer, self._survives_loading
+        )
+        self._candidates: dict[bool, Candidates] = {}
+
+    @paused_gc()
+    def write(self, folder: Path, started: float, **changes: Any) -> Extension:
+        """`changes` may set `method`, `extension_size` and `multiword_fraction`."""
+        config, base, words = self._config.model_copy(update=changes), self._base, self._words
+        extension = self._build(config)
+        train_sec = time.perf_counter() - started - extension.splice_sec
+        with staged_folder(folder, _KIND) as staging:
+            # First, so that the checks judge the tokenizer as it comes back from its files.
+            save_tokenizer(extension.bpe, base, staging, config.trust_remote_code)
+            _check_ranks(extension)
+            _check_round_trip(self._written, extension.bpe, words)
+            if extension.remap:
+                _write_removals(base.bpe, extension.remap, staging)
+            summary = _summarize(config, base.bpe, extension, self._pattern, words, self._retention)
+            summary |= {"fix_mistral_regex": base.fix_mistral_regex, "restored_settings": self._restored}
+            total = time.perf_counter() - started
+            timings = {"train": round(train_sec, 3), "build": round(total - train_sec, 3), "total": round(total, 3)}
+            write_json(staging / SUMMARY, redact_values({**summary, "output": str(folder), "timings_sec": timings}))
+        return extension
+
+    def _build(self, config: ExtendConfig) -> Extension:
+        language, phrasal = self._language, None
+        if config.multiword_budget:
+            phrasal = with_phrases(self._patterned, language, config.multiword_max_words, self._survives_loading)
+        if (prunes := config.method == "replace") not in self._candidates:
+            self._candidates[prunes] = Candidates(self._patterned, self._words, language, config)
+        return build_extension(self._candidates[prunes], phrasal, self._running_text, language, config)
+
+    def _survives_loading(self, bpe: Bpe) -> bool:
+        model_config = read_model_config(self._config.base)
+        return model_config is None or loader_keeps_settings(bpe, model_config, self._config.trust_remote_code)
+
+
+def _summarize(
+    config: ExtendConfig,
+    base: Bpe,
+    extension: Extension,
+    pattern: PatternDecision,
+    words: WordCounts,
+    retention: Documents,
+) -> dict[str, Any]:
+    changed = extension.bpe.settings["pre_tokenizer"] != base.settings["pre_tokenizer"]
+    measured = {
+        "base_floor": pattern.base_floor or extension.word_floor,
+        "runtime_warning": RUNTIME_WARNING if changed else None,
+    }
+    return {
+        "format_version": FORMAT_VERSION,
+        "model_id": config.model_id,
+        "revision": config.revision,
+        "method": config.method,
+        **config.target_language(config.language).summary_fields(),
+        "extension_size": config.extension_size,
+        "corpus": config.corpus.as_configured(),
+        "base_vocab_size": len(base),
+        "final_vocab_size": len(extension.bpe),
+        "new_candidates": extension.new_candidates,
+        "tokens_requested": config.extension_size,
+        "tokens_spliced": extension.tokens_spliced,
+        **({"removed": len(base) - len(extension.remap.new_ids)} if extension.remap else {}),
+        "target_script_only": config.target_script_only,
+        "multiword_fraction": config.multiword_fraction,
+        "multiword_tokens": extension.multiword_tokens,
+        "pretokenizer": pattern.model_dump() | measured,
+        "retention": _measure_retention(base, extension, retention),
+        "corpus_stats": words.stats,
+    }
+
+
+def _check_ranks(extension: Extension) -> None:
+    if dead := find_rank_dead_tokens(extension.bpe, extension.first_new_id):
+        raise TokextError(
+            "rank_dead_tokens",
+            f"{len(dead)} new tokens can never be produced, such as {dead[0]!r}",
+            "Nothing was written. Report this to tokext's maintainers, with the base's name.",
+        )
+
+
+def _check_round_trip(base: Bpe, extended: Bpe, words: WordCounts) -> None:
+    common = heapq.nlargest(_PROBE_WORDS, words.counts, key=words.counts.__getitem__)
+    probes = [*AWKWARD_TEXTS, *(f"{word.strip()}{word}x\n{word.strip()}." for word in common)]
+    if corrupted := corrupted_texts(base.backend, extended.backend, probes):
+        raise TokextError(
+            "round_trip_failed",
+            f"the extended tokenizer would corrupt text that the base preserves, such as {corrupted[0]!r}",
+            "A base that puts a space after every added token can't take `expand`: use `method=add`.",
+        )
+
+
+def _measure_retention(base: Bpe, extension: Extension, retention: Documents) -> dict[str, Any]:
+    lines = lines_of(retention.texts)
+    changed = len(changed_texts(base.backend, extension.bpe.backend, extension.remap, lines))
+    logger.info("%s of %s lines of the retention text changed ids.", f"{changed:,}", f"{len(lines):,}")
+    return {"corpus": retention.source, "lines": len(lines), "lines_changed": changed}
+
+
+def _write_removals(base: Bpe, remap: IdRemap, folder: Path) -> None:
+    write_json(folder / ID_REMAP, remap.new_ids)
+    removed = [token for id_, token in enumerate(base.tokens) if id_ not in remap.new_ids]
+    lines = [token.replace("\n", "\\n").replace("\r", "\\r") + "\n" for token in removed]
+    (folder / REMOVED_TOKENS).write_text("".join(lines), encoding="utf-8")
