@@ -36,7 +36,7 @@ def uncached_step(function: Callable[..., Any]) -> BaseStep:
 
 @pin_source
 def fail_mlflow_run(exception: BaseException) -> None:
-    from tokext.registry.store import connect  # seconds of imports, which a step that succeeds needn't pay
+    from tokext.steps.support.mlflow_store import connect  # seconds of imports, which a success needn't pay
 
     context = get_step_context()
     # The context's copy of the run is older than the metadata.

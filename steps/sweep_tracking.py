@@ -11,12 +11,12 @@ from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.sweep import SweepConfig
 from tokext.corpus.reader import Corpus
-from tokext.registry.store import connect
 from tokext.registry.sweeps import log_sweep
 from tokext.report.output import sweep_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
 from tokext.steps.support.engine_inputs import fingerprint_engine
+from tokext.steps.support.mlflow_store import connect
 from tokext.steps.tracking import lineage_of, start_tracking
 from tokext.sweep.artifacts import ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport
 from tokext.sweep.conclusion import conclude

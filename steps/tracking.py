@@ -27,7 +27,6 @@ from tokext.decision.cost import price_of
 from tokext.decision.warnings import notes_on
 from tokext.registry import runs
 from tokext.registry.promotion import challenge_ready
-from tokext.registry.store import connect
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path, pinned_uri, register
 from tokext.report import REPORT
 from tokext.report.pages import run_page
@@ -35,6 +34,7 @@ from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
 from tokext.steps.support.engine_inputs import fingerprint_engine
+from tokext.steps.support.mlflow_store import connect
 from tokext.steps.support.space import check_space
 from tokext.storage.digests import json_digest
 from tokext.storage.urls import redact

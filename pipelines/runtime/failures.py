@@ -13,8 +13,8 @@ from zenml.exceptions import ZenMLBaseException
 from zenml.models import PipelineRunResponse
 
 from tokext.errors import TokextError, first_line
-from tokext.registry.store import connect
 from tokext.steps.definition import MLFLOW_RUN_KEY
+from tokext.steps.support.mlflow_store import connect
 from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)

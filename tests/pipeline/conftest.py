@@ -8,7 +8,7 @@ from zenml.utils.source_utils import set_custom_source_root
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
 from tokext.pipelines.extend_and_eval import extend_and_eval
-from tokext.registry.store import connect
+from tokext.steps.support.mlflow_store import connect
 
 SAMPLE = Path(__file__).parents[2] / "tokext" / "samples" / "hindi.txt"
 

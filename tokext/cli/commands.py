@@ -127,8 +127,9 @@ def _sweep(config: SweepConfig, zenml_keys: dict[str, Any]) -> Outcome:
 def _handoff(config: HandoffConfig) -> Outcome:
     with redirect_stdout(sys.stderr):
         from tokext.registry.handoff import handoff
+        from tokext.steps.support.mlflow_store import stack_tracking_uri
 
-        manifest = handoff(config)
+        manifest = handoff(config, stack_tracking_uri())
     return Outcome(manifest["hf_model_path"], manifest)
 
 

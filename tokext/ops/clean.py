@@ -22,7 +22,6 @@ from zenml.utils.pagination_utils import depaginate
 from tokext.artifacts import Checkpoint, CleanReport, StoredCheckpoint
 from tokext.config.clean import CleanConfig
 from tokext.errors import TokextError
-from tokext.registry.store import connect
 from tokext.registry.versions import (
     CLEANED_TAG,
     DIGEST_TAG,
@@ -32,6 +31,7 @@ from tokext.registry.versions import (
     local_path,
     pinned_uri,
 )
+from tokext.steps.support.mlflow_store import connect
 from tokext.storage.staging import list_files
 from tokext.storage.urls import redact
 

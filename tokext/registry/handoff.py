@@ -37,9 +37,9 @@ _CHECKPOINT = "checkpoint"
 _MANIFEST = "handoff.json"
 
 
-def handoff(config: HandoffConfig) -> dict[str, Any]:
+def handoff(config: HandoffConfig, tracking_uri: str | None = None) -> dict[str, Any]:
     """Copy the version's files to `output_dir/checkpoint` and check them. Returns `handoff.json`, written beside it."""
-    with connect() as client:
+    with connect(tracking_uri) as client:
         version = _resolve(client, config.model)
         if DIGEST_TAG not in version.tags:
             raise TokextError(

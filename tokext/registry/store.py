@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from sqlalchemy.exc import SQLAlchemyError
-from zenml.client import Client
 
 from tokext.errors import TokextError, first_line
 from tokext.storage.urls import redact
@@ -25,17 +23,6 @@ def home() -> Path:
 def tracking_uri() -> str:
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         return uri
-    stack = Client().active_stack
-    if uri := stack.environment.get("MLFLOW_TRACKING_URI"):  # where `tokext stack` points the pods
-        return uri
-    tracker = stack.experiment_tracker
-    if tracker is not None and tracker.flavor == "mlflow":
-        tracker.configure_mlflow()  # type: ignore[attr-defined]  # puts its credentials where MLflow looks
-        # Left in place, the address would outrank the tracker of any stack that is activated later.
-        uri = mlflow.get_tracking_uri()
-        mlflow.set_tracking_uri(None)  # type: ignore[arg-type]
-        os.environ.pop("MLFLOW_TRACKING_URI", None)
-        return uri
     home().mkdir(parents=True, exist_ok=True)
     return f"{_SQLITE}{home() / 'mlflow.db'}"
 
@@ -48,8 +35,9 @@ def artifact_location(uri: str) -> str | None:
 
 
 @contextmanager
-def connect() -> Iterator[MlflowClient]:
-    uri = tracking_uri()
+def connect(uri: str | None = None) -> Iterator[MlflowClient]:
+    """A client of `uri`, else of `MLFLOW_TRACKING_URI`, else of the local store."""
+    uri = uri or tracking_uri()
     try:
         yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
     except (MlflowException, SQLAlchemyError) as error:
