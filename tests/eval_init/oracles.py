@@ -12,12 +12,12 @@ TEXTS = [*TRAINING_TEXT[2:6], "a", "ज़मीन 😀 and words that it never
 NUM_BYTES = len("".join(TEXTS).encode())
 
 
-def loop_bpb(folder, length, stride):
+def loop_bpb(folder, length, stride, texts=TEXTS):
     """One window at a time, with the model's own whole logits."""
     tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=True)
     model = AutoModelForCausalLM.from_pretrained(folder, trust_remote_code=True)
     nats = 0.0
-    for text in TEXTS:
+    for text in texts:
         ids = [tokenizer.bos_token_id, *tokenizer.encode(text, add_special_tokens=False)]
         unscored = set(range(1, len(ids)))
         for last in [*range(length, len(ids), stride), len(ids) - 1]:
@@ -28,7 +28,7 @@ def loop_bpb(folder, length, stride):
                 nats -= log_probs[position - first - 1, ids[position]].item()
                 unscored.remove(position)
         assert not unscored
-    return nats / NUM_BYTES / math.log(2)
+    return nats / len("".join(texts).encode()) / math.log(2)
 
 
 def edit_weights(folder, edit):

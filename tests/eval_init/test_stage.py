@@ -60,6 +60,7 @@ def test_models_share_the_bytes_and_the_shortest_context(model, run, score, data
         "dtype": "float32",
         "device": "cpu",
         "probe": None,
+        "passage_bytes": None,
     }
     assert {result.num_bytes for result in report.results.values()} == {NUM_BYTES}
     assert report.results[REFERENCE_LABEL] == score(model, max_length=24)
@@ -100,10 +101,10 @@ def test_a_token_cap_counts_the_bytes_of_the_tokens_scored(style, tmp_path):
     whole = encode_text(tokenizer, texts, 0, -1)
     for cap in range(1, whole.num_tokens + 2):
         encoded = encode_text(tokenizer, texts, 0, cap)
-        decoded = [tokenizer.hf.decode(ids[1:].tolist()) for ids in encoded.documents]
+        decoded = [tokenizer.hf.decode(ids[1:].tolist()) for ids in encoded.passages]
         assert all(text.startswith(opening) for text, opening in zip(texts, decoded, strict=False))
         assert encoded.num_bytes == len("".join(decoded).encode())
-        assert cap - 4 <= encoded.num_tokens == sum(len(ids) - 1 for ids in encoded.documents) <= cap
+        assert cap - 4 <= encoded.num_tokens == sum(len(ids) - 1 for ids in encoded.passages) <= cap
 
 
 def test_a_token_cap_scores_an_opening_and_reads_no_further(model, run, score, tmp_path):
@@ -185,6 +186,7 @@ def test_remote_code_needs_trust(tokenizer, run, tmp_path):
         ("device_unavailable", {"device": "cuda:99"}),
         ("invalid_value", {"device": "gpu"}),
         ("invalid_value", {"stride": 0}),
+        ("invalid_value", {"passage_bytes": 3}),
         ("output_not_writable", {"output_json": "."}),
     ],
 )

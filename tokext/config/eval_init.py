@@ -26,6 +26,9 @@ _CORPUS_KEYS = {
 
 class ScoringOptions(Config):
     max_docs: int = Field(ALL, ge=ALL, description="Cap on documents to score; -1 or 0 is all.")
+    passage_bytes: NonNegativeInt | None = Field(
+        None, description="Cut documents into passages of at most this many bytes, and score each alone; 0 is off."
+    )
     max_length: PositiveInt = Field(2048, description="Tokens in a window; capped by the shortest model context.")
     stride: PositiveInt = Field(512, description="Tokens by which the window advances; capped by the window.")
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = Field(
@@ -51,6 +54,13 @@ class ScoringOptions(Config):
     @classmethod
     def _expand_alias(cls, dtype: Any) -> Any:
         return _DTYPE_ALIASES.get(dtype, dtype) if isinstance(dtype, str) else dtype
+
+    @field_validator("passage_bytes")
+    @classmethod
+    def _holds_a_character(cls, size: int | None) -> int | None:
+        if size and size < 4:
+            raise ValueError("It should be 0, or at least the 4 bytes that a character can take")
+        return size
 
     @model_validator(mode="after")
     def _probe_has_precision(self) -> Self:

@@ -71,5 +71,5 @@ def summarize(nats: float, text: EncodedText) -> BpbResult:
         bpb=nats / (text.num_bytes * math.log(2)),
         num_tokens=text.num_tokens,
         num_bytes=text.num_bytes,
-        num_docs=len(text.documents),
+        num_docs=text.num_docs,
     )

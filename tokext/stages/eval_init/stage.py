@@ -45,7 +45,7 @@ def eval_init(config: EvalInitConfig) -> BpbReport:
         scored = Documents(texts, corpus.config.as_configured())
         probe_text = sample_probe_text(Corpus(probe_corpus, SCORING_DOC_CAP), config, [scored])
     models = {label: check_model(source, tokenizers[label]) for label, source in sources.items()}
-    encoded = {label: _encode(model, texts, config.max_tokens, corpus.label) for label, model in models.items()}
+    encoded = {label: _encode(model, texts, config, config.max_tokens, corpus.label) for label, model in models.items()}
     options = _fit_window(config, models.values())
     results = {
         label: _score(model, label, [encoded[label]], options, placement, probe_text)[0]
@@ -71,7 +71,9 @@ def score_model(
     sources = {
         name: str(docs.source.get("path") or docs.source.get("hf_dataset") or name) for name, docs in texts.items()
     }
-    encoded = [_encode(model, _read(docs.texts, options.max_docs), ALL, sources[name]) for name, docs in texts.items()]
+    encoded = [
+        _encode(model, _read(docs.texts, options.max_docs), options, ALL, sources[name]) for name, docs in texts.items()
+    ]
     return {
         name: _report(sources[name], {}, {label: result}, options, placement, ALL, probe_text)
         for name, result in zip(texts, _score(model, label, encoded, options, placement, probe_text), strict=True)
@@ -112,10 +114,12 @@ def _read(
     return texts
 
 
-def _encode(model: CheckedModel, texts: Sequence[str], max_tokens: int, source: str) -> EncodedText:
+def _encode(
+    model: CheckedModel, texts: Sequence[str], options: ScoringOptions, max_tokens: int, source: str
+) -> EncodedText:
     if not any(texts):
         raise TokextError("empty_corpus", f"{source} holds no text to score", "Check the corpus and its filters.")
-    encoded = encode_text(model.tokenizer, texts, model.start_id, max_tokens)
+    encoded = encode_text(model.tokenizer, texts, model.start_id, max_tokens, options.passage_bytes)
     if not encoded.num_tokens:
         remedy = "Raise `max_tokens`." if max_tokens > 0 else "Check that it has the right tokenizer."
         raise TokextError("no_tokens", f"{model.model_id} has no tokens of {source} to score", remedy)
@@ -185,6 +189,7 @@ def _report(
         data_file=source,
         max_docs=options.max_docs or ALL,
         max_tokens=max_tokens or ALL,
+        passage_bytes=options.passage_bytes or None,
         max_length=options.max_length,
         stride=options.stride,
         dtype=placement.dtype,

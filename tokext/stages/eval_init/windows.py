@@ -1,5 +1,6 @@
 """From documents to the windows that a model reads."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from tokext.errors import TokextError
 from tokext.tokenizer.chunking import raw_copy, raw_encoder
 from tokext.tokenizer.load import LoadedTokenizer
 
-_DOCS_PER_BATCH = 64
+_PASSAGES_PER_BATCH = 64
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,11 @@ class Window:
 
 @dataclass(frozen=True)
 class EncodedText:
-    documents: list[NDArray[np.int32]]
+    passages: list[NDArray[np.int32]]
     """Each starts with the token that its first token is predicted from."""
     num_tokens: int
     num_bytes: int
+    num_docs: int
 
     def windows(self, length: int, stride: int) -> Iterator[Window]:
         """Windows that score each token once. With `length` 4 and `stride` 2, and `^` for BOS:
@@ -39,7 +41,7 @@ class EncodedText:
         b c d e  scores e f
         c d e f  scores g, the last token, with a full window
         """
-        for ids in self.documents:
+        for ids in self.passages:
             done, total = 0, len(ids) - 1
             while done < total:
                 end = min(done + min(stride, length) if done else length, total)
@@ -47,28 +49,45 @@ class EncodedText:
                 done = end
 
 
-def encode_text(tokenizer: LoadedTokenizer, texts: Sequence[str], start_id: int, max_tokens: int) -> EncodedText:
+def split_document(text: str, max_bytes: int | None) -> list[str]:
+    """Passages of at most `max_bytes` (4 or more) that join up to `text`; with no limit, the text whole.
+
+    Each ends before the last white space in reach, so that a word keeps its leading space and hence its tokens.
+    Where there is none, as in Thai, it ends on the last whole character.
+    """
+    data = text.encode()
+    if not max_bytes or len(data) <= max_bytes:
+        return [text]
+    most = rb".{1,%d}" % max_bytes
+    pattern = rb"%b(?=\s|\Z)|%b(?![\x80-\xbf])" % (most, most)
+    return [passage.decode() for passage in re.findall(pattern, data, re.DOTALL)]
+
+
+def encode_text(
+    tokenizer: LoadedTokenizer, texts: Sequence[str], start_id: int, max_tokens: int, passage_bytes: int | None = None
+) -> EncodedText:
     """Encode `texts`, up to `max_tokens` if that is positive, and count the bytes that those tokens stand for."""
-    documents = []
+    cut = [(index, passage) for index, text in enumerate(texts) for passage in split_document(text, passage_bytes)]
+    passages, documents = [], set()
     num_tokens = num_bytes = 0
-    for text, ids in _encoded(tokenizer, texts):
+    for (index, text), ids in zip(cut, _encoded(tokenizer, [text for _, text in cut]), strict=True):
         is_last = 0 < max_tokens <= num_tokens + len(ids)
         if is_last and num_tokens + len(ids) > max_tokens:
             text, ids = _opening(tokenizer, text, max_tokens - num_tokens)
         if text:
-            documents.append(np.array([start_id, *ids], dtype=np.int32))
+            documents.add(index)
+            passages.append(np.array([start_id, *ids], dtype=np.int32))
             num_tokens += len(ids)
             num_bytes += len(text.encode())
         if is_last:
             break
-    return EncodedText(documents, num_tokens, num_bytes)
+    return EncodedText(passages, num_tokens, num_bytes, len(documents))
 
 
-def _encoded(tokenizer: LoadedTokenizer, texts: Sequence[str]) -> Iterator[tuple[str, list[int]]]:
+def _encoded(tokenizer: LoadedTokenizer, texts: Sequence[str]) -> Iterator[list[int]]:
     encode = raw_encoder(tokenizer)
-    for start in range(0, len(texts), _DOCS_PER_BATCH):
-        batch = list(texts[start : start + _DOCS_PER_BATCH])
-        yield from zip(batch, encode(batch), strict=True)
+    for start in range(0, len(texts), _PASSAGES_PER_BATCH):
+        yield from encode(list(texts[start : start + _PASSAGES_PER_BATCH]))
 
 
 def _opening(tokenizer: LoadedTokenizer, text: str, limit: int) -> tuple[str, list[int]]:
