@@ -12,15 +12,34 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from tokext.artifacts import ModelRef
+from tokext.errors import TokextError
 from tokext.storage.hub import local_folder
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import ByteLevel, components
-from tokext.tokenizer.load import LoadedTokenizer, is_generic
+from tokext.tokenizer.load import LoadedTokenizer, is_generic, load_tokenizer
 
 logger = logging.getLogger(__name__)
 
 
+def load_as_written(model: ModelRef) -> LoadedTokenizer:
+    """The model's tokenizer with the settings that `extend` restores, so that a base and its result compare fairly."""
+    loaded = load_tokenizer(model)
+    try:
+        bpe, restored = (None, []) if is_generic(loaded.hf) else as_written(loaded, model)
+    except TokextError as error:
+        if error.name != "unsupported_tokenizer":
+            raise
+        return loaded  # it can be measured, but has no result to be compared with
+    if bpe and restored:
+        backend, written = loaded.hf.backend_tokenizer, bpe.backend
+        backend.normalizer, backend.pre_tokenizer = written.normalizer, written.pre_tokenizer
+        backend.model.ignore_merges = written.model.ignore_merges
+        return LoadedTokenizer(loaded.hf, loaded.fix_mistral_regex)
+    return loaded
+
+
 def tokenizer_file(model: ModelRef) -> Path | None:
+    """The path of the model's `tokenizer.json`, downloaded if need be, or None if it has none."""
     from transformers.utils import cached_file
 
     folder = local_folder(model)
@@ -51,7 +70,7 @@ def as_written(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]
         lost["model"] = bpe.settings["model"] | {"ignore_merges": written["model"]["ignore_merges"]}
         names.append("ignore_merges")
     if names:
-        logger.warning("AutoTokenizer changes the base's %s; the result keeps the file's.", " and ".join(names))
+        logger.warning("AutoTokenizer changes the base's %s; tokext keeps the file's.", " and ".join(names))
     return bpe.with_settings(**lost), names
 
 
