@@ -4,9 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.verify.helpers import checks
+from tests.verify.helpers import checks, report_on
 from tokext import TokextError
 from tokext.cli.main import main
+from tokext.stages.verify import require_weight_checks
 
 
 def test_the_command_exits_1_on_a_fault_and_writes_the_report(builds, copy, tmp_path, capsys):
@@ -44,3 +45,13 @@ def test_every_report_has_the_documented_checks_in_order(builds, tmp_path):
     documented = re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)
     for folder in (tmp_path, builds.tokenizer(), builds.checkpoint(builds.model())):
         assert list(checks(folder, builds.model())) == documented
+
+
+def test_a_pass_is_not_enough_where_the_weights_were_not_compared(builds):
+    checkpoint = builds.checkpoint(builds.model())
+    require_weight_checks(report_on(checkpoint, builds.model()))
+    for folder, base in ((checkpoint, builds.base()), (builds.tokenizer(), builds.model())):
+        report = report_on(folder, base)
+        assert report.passed
+        with pytest.raises(TokextError, match="weights_not_verified"):
+            require_weight_checks(report)

@@ -64,6 +64,8 @@ _OF_MODEL = (
     rows.new_rows,
     rows.padding_rows,
 )
+# These skip in a whole audit too, where there are no such rows or ids to look at.
+_MAY_SKIP = (rows.new_rows, rows.padding_rows, model_configs.reserved_ids)
 
 
 def verify(config: VerifyConfig) -> CheckReport:
@@ -85,6 +87,19 @@ def audit(config: VerifyConfig, retention: Documents) -> CheckReport:
     checks, tokenizers = _audit_tokenizer(config, folder, base, lines_of(retention.texts))
     checks += _audit_checkpoint(config, folder, tokenizers)
     return CheckReport(subject=config.path, passed=all(check.status != "fail" for check in checks), checks=checks)
+
+
+def require_weight_checks(report: CheckReport) -> None:
+    """Raise `weights_not_verified` unless the audit compared the weights with the base's: `passed` ignores skips."""
+    found = {check.name: check for check in report.checks}
+    for name in (check.__name__ for check in _OF_MODEL if check not in _MAY_SKIP):
+        if name not in found or found[name].status == "skip":
+            reason = found[name].detail if name in found else "the report doesn't list it"
+            raise TokextError(
+                "weights_not_verified",
+                f"the check `{name}` didn't run on {report.subject} ({reason})",
+                "Check that the base and the checkpoint both hold their weights.",
+            )
 
 
 def _folder(path: str) -> Path:
