@@ -8,6 +8,7 @@ It works in `/srv/tokext`, which must not exist, so that the paths in the fixtur
 import io
 import json
 import os
+import re
 import shutil
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -203,6 +204,31 @@ def describe_flavor():
     return {"name": name, "source": stored.source, **paths, "configuration": configuration}
 
 
+def describe_surface():
+    import surface
+
+    import tokext
+    from tokext.cli.commands import COMMANDS
+
+    rows = surface.key_rows()
+    errors = set(re.findall(r'TokextError\(\s*"(\w+)"', surface.source_text()))
+    return {
+        "api": {name: surface.parameters(getattr(tokext, name)) for name in tokext.__all__},
+        "defaults": {name: {key: row[0] for key, row in rows.get(name, {}).items()} for name in COMMANDS},
+        "choices": {
+            name: {
+                key: re.findall(r"`(\w+)`", meaning.rpartition("One of ")[2])
+                for key, (_, meaning) in rows[name].items()
+                if "One of " in meaning
+            }
+            for name in ("extend", "init_embeddings", "eval_init")
+        },
+        "languages": {name: list(profile) for name, profile in COMMANDS["languages"].run(None).data.items()},
+        # These two are chosen by an expression, which the pattern above passes over.
+        "errors": sorted(errors | {"unknown_method", "unreadable_corpus"}),
+    }
+
+
 def main():
     WORK.mkdir()
     os.chdir(WORK)
@@ -241,6 +267,7 @@ def main():
     write_json("printed/clean.json", command("clean"))
     write_registry()
     write_json("flavor.json", describe_flavor())
+    write_json("surface.json", describe_surface())
 
     shutil.rmtree(GOLDEN, ignore_errors=True)
     shutil.copytree(WORK, GOLDEN, ignore=shutil.ignore_patterns("state"))
