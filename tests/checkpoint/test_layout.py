@@ -1,10 +1,13 @@
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 
-from tests.init_embeddings.helpers import EMBED, HEAD, edit_tensors
+from tests.init_embeddings.helpers import EMBED, HEAD, edit_tensors, is_tied
 from tests.tiny_models import edit_json, write_model
 from tests.tiny_tokenizers import write_tokenizer
+from tokext.artifacts import ModelRef
 from tokext.checkpoint.model import open_model
+from tokext.checkpoint.size import model_size
 from tokext.errors import TokextError
 
 
@@ -54,3 +57,28 @@ def test_a_head_under_an_unknown_name_is_not_taken_for_tying(tmp_path, tokenizer
     edit_tensors(tmp_path, lambda tensors: tensors.update({"readout.weight": tensors.pop(HEAD)}))
     layout = open_model(tmp_path).layout
     assert (layout.output, layout.tied) == ("readout.weight", False)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "head", "says_tied"),
+    [
+        ("gpt2", None, True),
+        ("gpt2", "equal", True),
+        ("gpt2", "other", True),
+        ("llama", "equal", False),
+        ("llama", "other", False),
+        ("remote_code", "other", False),
+    ],
+)
+def test_with_no_flag_a_model_is_tied_as_transformers_loads_it(tmp_path, tokenizer, architecture, head, says_tied):
+    write_model(tmp_path, tokenizer, architecture, tied=True)
+    edit_json(tmp_path / "config.json", drop=["tie_word_embeddings"])
+    embed = "transformer.wte.weight" if architecture == "gpt2" else EMBED
+    if head:
+        edit_tensors(tmp_path, lambda tensors: tensors.update({HEAD: tensors[embed] + (head == "other")}))
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path, trust_remote_code=True)
+    assert loaded.config.tie_word_embeddings == says_tied
+    for trust in (False, True):
+        layout = open_model(tmp_path, trust).layout
+        assert (layout.tied, layout.says_tied) == (is_tied(loaded), says_tied)
+    assert model_size(ModelRef(str(tmp_path), None, True)).tied == says_tied

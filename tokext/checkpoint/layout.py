@@ -15,6 +15,7 @@ from tokext.checkpoint.weights import Weights
 from tokext.errors import TokextError
 
 Side = Literal["input", "output"]
+TIE_KEY = "tie_word_embeddings"
 _PROBE_ROWS = 1024
 
 
@@ -35,6 +36,9 @@ class Layout:
     output: str
     """The same as `input` if only one matrix is stored."""
     tied: bool
+    """Whether transformers loads one matrix: `says_tied`, and no second matrix with other values is stored."""
+    says_tied: bool
+    """Whether the config or its class asks for tying. With no flag and no class to ask, what is stored decides."""
     tensors: dict[str, VocabularyTensor]
 
 
@@ -63,15 +67,16 @@ def find_layout(weights: Weights, stated: Json, config: Json, skeleton: Skeleton
 
     heads = (weights.tensors[name] for name, tensor in tensors.items() if tensor.side == "output")
     output = output or (None if input_ in known else names.main_matrix(heads, "output head"))
-    if output is None and not says_tied:
+    may_be_tied = says_tied is not False
+    if output is None and not may_be_tied:
         raise _missing("output head")
     output = output or input_
     if output not in tensors:
         raise row_count_mismatch(f"{output} doesn't have the {rows:,} rows of {input_}")
-    shared = [name for name in tensors if says_tied and (name == input_ or weights.same_values(name, input_))]
+    shared = [name for name in tensors if may_be_tied and (name == input_ or weights.same_values(name, input_))]
     if tied := output in shared:
         tensors |= {name: replace(tensors[name], shared=True) for name in shared}
-    return Layout(rows, input_, output, tied, tensors)
+    return Layout(rows, input_, output, tied, tied or bool(says_tied), tensors)
 
 
 def reserved_ids(cause: str) -> TokextError:
@@ -103,13 +108,12 @@ def _find_matrices(weights: Weights, skeleton: Skeleton | None) -> tuple[str | N
     )
 
 
-def _says_tied(config: Json, skeleton: Skeleton | None) -> bool:
+def _says_tied(config: Json, skeleton: Skeleton | None) -> bool | None:
+    """The class's answer, which includes its default; else the outermost flag; None with neither."""
     if skeleton:
-        tensors = skeleton.tensors
-        return tensors[skeleton.input_name] is tensors[skeleton.output_name]
-    flags = {path: value for path, value in entries(config) if path[-1] == "tie_word_embeddings"}
-    # With no flag and no class to ask, what is stored decides.
-    return bool(flags[min(flags, key=len)]) if flags else True
+        return skeleton.tied
+    flags = {path: value for path, value in entries(config) if path[-1] == TIE_KEY}
+    return bool(flags[min(flags, key=len)]) if flags else None
 
 
 def _known_axes(weights: Weights, stated: Json, config: Json, skeleton: Skeleton, rows: int) -> dict[str, int | None]:

@@ -14,13 +14,12 @@ from tokext.checkpoint.weights import Weights
 from tokext.errors import TokextError
 from tokext.formats import read_json
 from tokext.storage.staging import MANIFEST
+from tokext.storage.weight_files import INDEX_SUFFIX, WEIGHT_PATTERNS
 from tokext.tokenizer.save import OTHER_VOCABULARY_FILES, TOKENIZER_FILES
 
-_WEIGHT_SUFFIXES = "safetensors bin pt pth ckpt h5 msgpack ot onnx onnx_data gguf tflite nemo npz distcp"
 _NOT_CARRIED = (
     ".*",
-    *(f"*.{suffix}" for suffix in _WEIGHT_SUFFIXES.split()),
-    "*.index.json",
+    *(*WEIGHT_PATTERNS, f"*{INDEX_SUFFIX}"),
     # These describe weights in other formats, or the run that trained the base.
     *("params.json", "trainer_state.json", "*.sha256", "checklist.chk"),
     *(*CONFIG_FILES, *TOKENIZER_FILES, *OTHER_VOCABULARY_FILES),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tokext.artifacts import ModelRef, ModelSize
 from tokext.checkpoint.configs import CONFIG, OTHER_MODALITY, Json, entries
+from tokext.checkpoint.dtypes import stated_bytes_per_value
 from tokext.checkpoint.skeleton import build_skeleton
 from tokext.formats import write_json
 from tokext.storage.hub import local_folder, read_model_config
@@ -37,9 +38,9 @@ def model_size(model: ModelRef) -> ModelSize | None:
         rows=rows,
         width=width,
         row_parameters=sum(parameters[name].numel() for name in tables) // rows,
-        tied=skeleton.tensors[skeleton.input_name] is skeleton.tensors[skeleton.output_name],
+        tied=skeleton.tied,
         body_parameters=round(body),
-        bytes_per_parameter=2 if "16" in str(config.get("dtype") or config.get("torch_dtype")) else 4,
+        bytes_per_parameter=stated_bytes_per_value(config, default=4),
     )
 
 

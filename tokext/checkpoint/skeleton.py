@@ -34,6 +34,11 @@ class Skeleton:
     def output_name(self) -> str:
         return self._weight_name(self.model.get_output_embeddings())
 
+    @property
+    def tied(self) -> bool:
+        """Whether the architecture, under this config, makes the embedding and the head one parameter."""
+        return self.model.get_input_embeddings().weight is self.model.get_output_embeddings().weight
+
     def stored_names(self, name: str, tensor: torch.Tensor) -> list[str]:
         """What a checkpoint may call the tensor, starting with what `save_pretrained` calls it."""
         from transformers.core_model_loading import revert_weight_conversion

@@ -10,11 +10,9 @@ from typing import Any
 
 import torch
 
-from tokext.errors import TokextError, first_line
-from tokext.formats import read_json
+from tokext.errors import first_line
+from tokext.storage.weight_files import missing_weights, unreadable_weights, weight_files_and_index
 
-SAFETENSORS = "model.safetensors"
-INDEX_SUFFIX = ".index.json"
 DTYPES = {
     "F64": torch.float64,
     "F32": torch.float32,
@@ -57,14 +55,17 @@ class Weights:
     def __init__(self, folder: Path) -> None:
         self.tensors: dict[str, StoredTensor] = {}
         self._pickle = _PickleReader()
-        self.files, index = _find_files(folder)
+        names, index = weight_files_and_index(folder)
+        if not names:
+            raise missing_weights(folder)
+        self.files = [folder / name for name in names]
         self.index_metadata: dict[str, Any] = index.get("metadata") or {}
         for file in self.files:
             for tensor in self._list(file):
                 if self.tensors.setdefault(tensor.name, tensor) is not tensor:
-                    raise _unreadable(file, f"{tensor.name} is also in {self.tensors[tensor.name].file.name}")
+                    raise unreadable_weights(file, f"{tensor.name} is also in {self.tensors[tensor.name].file.name}")
         if missing := sorted(index.get("weight_map", {}).keys() - self.tensors.keys()):
-            raise _unreadable(folder, f"the index lists {missing[0]}, which no shard holds")
+            raise unreadable_weights(folder, f"the index lists {missing[0]}, which no shard holds")
 
     def read(self, name: str) -> torch.Tensor:
         stored = self.tensors[name]
@@ -75,7 +76,7 @@ class Weights:
         with stored.file.open("rb") as source:
             source.seek(stored.offset)
             if source.readinto(raw_bytes(tensor)) != stored.nbytes:
-                raise _unreadable(stored.file, "it is cut short")
+                raise unreadable_weights(stored.file, "it is cut short")
         return tensor
 
     def view(self, name: str) -> torch.Tensor:
@@ -101,7 +102,7 @@ class Weights:
         try:
             return _list_safetensors(file) if file.suffix == ".safetensors" else self._pickle.list(file)
         except Exception as error:  # a damaged pickle can raise anything
-            raise _unreadable(file, first_line(error)) from None
+            raise unreadable_weights(file, first_line(error)) from None
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
@@ -111,22 +112,6 @@ def raw_bytes(tensor: torch.Tensor) -> memoryview:
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def _find_files(folder: Path) -> tuple[list[Path], dict[str, Any]]:
-    for name in (SAFETENSORS, "pytorch_model.bin"):
-        if (folder / name).exists():
-            return [folder / name], {}
-        if (path := folder / (name + INDEX_SUFFIX)).exists():
-            index = read_json(path)
-            if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
-                raise _unreadable(path, "it has no `weight_map`")
-            return [folder / shard for shard in sorted(set(index["weight_map"].values()))], index
-    raise TokextError(
-        "missing_weights",
-        f"{folder} holds no {SAFETENSORS} or pytorch_model.bin, whole or sharded",
-        "Give a model in Hugging Face format.",
-    )
 
 
 def _list_safetensors(file: Path) -> list[StoredTensor]:
@@ -175,7 +160,3 @@ class _PickleReader:
             self._state = torch.load(file, map_location="cpu", weights_only=True, mmap=self._mapped)
             self._file = file
         return self._state
-
-
-def _unreadable(path: Path, problem: str) -> TokextError:
-    return TokextError("unreadable_weights", f"can't read {path}: {problem}", "Download or save the model again.")

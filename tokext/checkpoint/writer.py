@@ -10,9 +10,10 @@ from pathlib import Path
 import torch
 
 from tokext.checkpoint.copier import Copier, Copy
-from tokext.checkpoint.weights import DTYPES, INDEX_SUFFIX, SAFETENSORS, StoredTensor, Weights, raw_bytes
+from tokext.checkpoint.weights import DTYPES, StoredTensor, Weights, raw_bytes
 from tokext.errors import TokextError
 from tokext.formats import write_json
+from tokext.storage.weight_files import INDEX_SUFFIX, SAFETENSORS
 
 _DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 _BLOCK_VALUES = 8 << 20

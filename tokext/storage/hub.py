@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +16,7 @@ from tokext.formats import read_json
 from tokext.storage.remote_model import TEMPLATES, RemoteModel
 from tokext.storage.staging import is_disk_full
 from tokext.storage.urls import is_url
-
-_WEIGHTS = ("*.safetensors", "*.bin")
-_OTHER_FORMATS = ("*.h5", "*.msgpack", "*.ot", "*.onnx", "*.onnx_data", "*.gguf", "*.pt", "*.pth", "*.tflite", "*.nemo")
+from tokext.storage.weight_files import WEIGHT_PATTERNS, is_weight_file, weight_files
 
 
 @dataclass(frozen=True)
@@ -66,7 +63,7 @@ def fetch_model(model: ModelRef) -> Path:
     """A local folder with the model's weights (in one format) and the small files beside them."""
     if is_url(model.model_id):
         remote = RemoteModel(model.model_id, model.revision)
-        return remote.fetch(_weight_files(_fetch_small_files(remote), remote.sizes.__contains__))
+        return remote.fetch(weight_files(_fetch_small_files(remote), remote.sizes.__contains__))
     if folder := local_folder(model):
         return folder
     with _hub_errors(model.model_id):
@@ -80,10 +77,10 @@ def weight_sizes(model: ModelRef) -> WeightSizes:
     if is_url(model.model_id):
         remote = RemoteModel(model.model_id, model.revision)
         folder = _fetch_small_files(remote)
-        names = _weight_files(folder, remote.sizes.__contains__)
+        names = weight_files(folder, remote.sizes.__contains__)
         return _sum_sizes(folder, names, lambda name: remote.sizes.get(name, 0))
     if local := local_folder(model):
-        return _sum_sizes(local, _weight_files(local, lambda _: False), lambda _: 0)
+        return _sum_sizes(local, weight_files(local), lambda _: 0)
     with _hub_errors(model.model_id), disable_progress_bars():
         folder, names = _hub_snapshot(model)
         urls = {name: hf_hub_url(model.model_id, name, revision=folder.name) for name in names}
@@ -97,26 +94,13 @@ def _sum_sizes(folder: Path, names: list[str], size_at_source: Callable[[str], i
 
 
 def _fetch_small_files(remote: RemoteModel) -> Path:
-    large = (*_OTHER_FORMATS, *_WEIGHTS)
-    return remote.fetch(name for name in remote.sizes if not any(fnmatch(name, pattern) for pattern in large))
+    return remote.fetch(name for name in remote.sizes if not is_weight_file(name))
 
 
 def _hub_snapshot(model: ModelRef) -> tuple[Path, list[str]]:
     """The folder with the small files, and the names of the weights that belong in it."""
-    ignored = [*_OTHER_FORMATS, *_WEIGHTS, "*/*"]
-    folder = Path(snapshot_download(model.model_id, revision=model.revision, ignore_patterns=ignored))
-    return folder, _weight_files(folder, lambda name: HfApi().file_exists(model.model_id, name, revision=folder.name))
-
-
-def _weight_files(folder: Path, at_source: Callable[[str], bool]) -> list[str]:
-    for name in ("model.safetensors", "pytorch_model.bin"):
-        if (folder / name).exists():
-            return [name]
-        if (folder / f"{name}.index.json").exists():
-            return sorted(set(read_json(folder / f"{name}.index.json").get("weight_map", {}).values()))
-        if at_source(name):
-            return [name]
-    return []
+    folder = Path(snapshot_download(model.model_id, revision=model.revision, ignore_patterns=[*WEIGHT_PATTERNS, "*/*"]))
+    return folder, weight_files(folder, lambda name: HfApi().file_exists(model.model_id, name, revision=folder.name))
 
 
 @contextmanager

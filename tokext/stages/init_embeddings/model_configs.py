@@ -4,14 +4,14 @@ import logging
 from typing import Any
 
 from tokext.checkpoint.configs import CONFIG, OTHER_MODALITY, Json, KeyPath, edited, entries, id_changes, size_changes
+from tokext.checkpoint.dtypes import DTYPE_KEYS
+from tokext.checkpoint.layout import TIE_KEY
 from tokext.checkpoint.model import StoredModel
 from tokext.checkpoint.row_plan import RowPlan
 from tokext.errors import TokextError
 from tokext.tokenizer.bpe import Bpe
 
 logger = logging.getLogger(__name__)
-
-_TIE = "tie_word_embeddings"
 
 
 def resized_configs(
@@ -41,11 +41,12 @@ def untied_names(model: StoredModel) -> tuple[str, str]:
             raise _cannot_untie("only the model's own code knows the name of its head", "Set `trust_remote_code=true`")
         return layout.input, layout.output
     config = edited(model.configs[CONFIG], _tie_changes(model, tied=False))
-    tied, untied = skeleton.tensors, skeleton.rebuilt(config).tensors
-    if len({*map(id, untied.values())}) - len({*map(id, tied.values())}) != 1 or (
-        untied[skeleton.input_name] is untied[skeleton.output_name]
-    ):
-        raise _cannot_untie(f"`{_TIE}` doesn't govern just the two matrices in this architecture", "Use another base")
+    rebuilt = skeleton.rebuilt(config)
+    tied, untied = skeleton.tensors, rebuilt.tensors
+    if rebuilt.tied or len({*map(id, untied.values())}) - len({*map(id, tied.values())}) != 1:
+        raise _cannot_untie(
+            f"`{TIE_KEY}` doesn't govern just the two matrices in this architecture", "Use another base"
+        )
     input_, output = (
         next((stored for stored in names if stored in model.weights.tensors), names[0])
         for name in (skeleton.input_name, skeleton.output_name)
@@ -58,12 +59,10 @@ def _tie_changes(model: StoredModel, tied: bool) -> dict[KeyPath, bool]:
     if tied:
         return {}
     # Class defaults differ between versions of transformers, so an untied model always says that it is.
-    flags = {(_TIE,): model.config.get(_TIE)} | {
-        path: value for path, value in entries(model.config) if path[-1] == _TIE and _is_text_part(path)
-    }
-    if any(flags.values()) and not model.layout.tied:
+    flags = [path for path, _ in entries(model.config) if path[-1] == TIE_KEY and _is_text_part(path)]
+    if model.layout.says_tied and not model.layout.tied:
         logger.warning("The base says that its embeddings are tied, but loads two matrices. They stay separate.")
-    return dict.fromkeys(flags, False)
+    return dict.fromkeys([(TIE_KEY,), *flags], False)
 
 
 def _is_text_part(path: KeyPath) -> bool:
@@ -73,7 +72,7 @@ def _is_text_part(path: KeyPath) -> bool:
 def _dtype_changes(stated: Json, dtype: str) -> dict[KeyPath, str]:
     if dtype == "auto":
         return {}
-    paths = [path for path, value in entries(stated) if path[-1] in ("dtype", "torch_dtype") and value]
+    paths = [path for path, value in entries(stated) if path[-1] in DTYPE_KEYS and value]
     return dict.fromkeys(paths if any(len(path) == 1 for path in paths) else [*paths, ("dtype",)], dtype)
 
 
