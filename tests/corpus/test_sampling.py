@@ -72,3 +72,14 @@ def test_stats_follow_the_latest_iteration_even_if_it_stops_early(shards, corpus
     assert [source.stats[key] for key in ("docs", "truncated", "blank", "files", "files_read")] == [2, 2, 2, 3, 1]
     assert "documents cut to max_doc_chars: 2" in caplog.text
     assert len(list(source)) == source.stats["docs"] == source.stats["truncated"] == 21
+
+
+@pytest.mark.parametrize("diversify", [True, False])
+@pytest.mark.parametrize("skip_docs", [0, 4])
+def test_every_prefix_of_a_spread_reading_is_the_sample_of_that_size(shards, corpus, diversify, skip_docs):
+    keys = {"diversify": diversify, "skip_docs": skip_docs}
+    spread, streamed = corpus(shards, samples=15, **keys), corpus(shards, samples=15, **keys)
+    texts = spread.read_spread()
+    assert (sorted(texts), spread.stats) == (sorted(streamed), streamed.stats)
+    for size in range(1, 15):
+        assert sorted(texts[:size]) == sorted(corpus(shards, samples=size, **keys))

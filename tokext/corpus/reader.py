@@ -68,6 +68,23 @@ class Corpus:
             raise
         self._finish()
 
+    def read_spread(self) -> list[str]:
+        """All the documents, ordered so that the first N are those that `samples=N` selects.
+
+        Iteration gives a shard's whole share at once, so its first N may all come from one shard.
+        """
+
+        def ranked(index: int) -> Generator[tuple[int, int, str], None, None]:
+            for turn, text in enumerate(self._documents(self._shard_tallies, index)):
+                yield turn if self.config.diversify else 0, index, text
+
+        self._start()
+        selection = select(ranked, len(self._shards), self.config.skip_docs, self._cap, self.config.diversify)
+        in_order = sorted(selection, key=lambda entry: entry[:2] if entry else ())
+        texts = list(self._accept(entry[2] if entry else None for entry in in_order))
+        self._finish()
+        return texts
+
     def _start(self) -> None:
         if self._dataset and not self._shards:
             self._shards = self._dataset.shards()

@@ -7,11 +7,13 @@ shard, then the second of each, and so on). A selection is a range of ranks, so 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
 from itertools import islice
+from typing import Generic, TypeVar
 
-Open = Callable[[int], Generator[str, None, None]]
+T = TypeVar("T")
+Open = Callable[[int], Generator[T, None, None]]
 
 
-def select(open_shard: Open, shard_count: int, skip: int, cap: int, diversify: bool) -> Iterator[str | None]:
+def select(open_shard: Open[T], shard_count: int, skip: int, cap: int, diversify: bool) -> Iterator[T | None]:
     """None for each document that is skipped, and then up to `cap` documents (0 is all)."""
     if diversify and shard_count > 1:
         turns = _Turns(open_shard, dict.fromkeys(range(shard_count), 0))
@@ -28,24 +30,24 @@ def certain_shares(shard_count: int, cap: int) -> list[tuple[int, int | None]]:
     return _shares(dict.fromkeys(range(shard_count), 0), cap or None)
 
 
-def still_owed(open_shard: Open, shard_count: int, cap: int, taken: Mapping[int, int]) -> Iterator[str]:
+def still_owed(open_shard: Open[T], shard_count: int, cap: int, taken: Mapping[int, int]) -> Iterator[T]:
     """The rest of that selection, given how many documents each shard had for its certain share."""
     short = {index for index, share in certain_shares(shard_count, cap) if taken[index] != share}
     turns = _Turns(open_shard, {index: taken.get(index, 0) for index in range(shard_count) if index not in short})
     return turns.take(cap - sum(taken.values()))
 
 
-class _Turns:
+class _Turns(Generic[T]):
     """Gives what reading in turns would give, but a shard's whole share at once, so only one shard is ever open.
 
     Where shards run out, the others are opened again for what is still owed.
     """
 
-    def __init__(self, open_shard: Open, taken: dict[int, int]) -> None:
+    def __init__(self, open_shard: Open[T], taken: dict[int, int]) -> None:
         self._open_shard = open_shard
         self._taken = taken  # of the shards that haven't run out
 
-    def take(self, count: int | None) -> Iterator[str]:
+    def take(self, count: int | None) -> Iterator[T]:
         while self._taken and count != 0:
             for index, share in _shares(self._taken, count):
                 start = self._taken[index]
