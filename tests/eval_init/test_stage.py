@@ -28,9 +28,9 @@ def loads(monkeypatch):
     """A weak reference to each model loaded. Loading fails while an earlier one is alive."""
     references, load = [], CheckedModel.load
 
-    def spy(self, placement):
+    def spy(*arguments):
         assert not any(reference() for reference in references)
-        model = load(self, placement)
+        model = load(*arguments)
         references.append(weakref.ref(model))
         return model
 

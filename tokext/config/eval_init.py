@@ -36,6 +36,9 @@ class ScoringOptions(Config):
         description="Precision of the model. `auto` is bfloat16 on a GPU that has it, with no probe; else float32.",
     )
     device: Device = Field("auto", description="`auto`, `cpu`, `mps`, `cuda` (all visible GPUs) or `cuda:N`.")
+    download_kernels: bool = Field(
+        False, description="Let transformers download faster GPU kernels from the Hub, and run them. Never in a probe."
+    )
     batch_size: PositiveInt | None = Field(
         None, description="Windows in a batch. Unset: as many as fit in 2,048 tokens, or in 16,384 on CUDA."
     )

@@ -1,17 +1,19 @@
 """Checking a checkpoint without loading it, and loading it."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoModelForCausalLM
 
 from tokext.artifacts import ModelRef
+from tokext.checkpoint.pretrained import load_config, load_pretrained
 from tokext.errors import TokextError, first_line
 from tokext.formats import read_json
 from tokext.inference.placement import Placement
@@ -30,19 +32,25 @@ class CheckedModel:
     start_id: int
     """The token from which a document's first token is predicted."""
     context: int | None
-    load_options: dict[str, Any]
+    source: ModelRef
+    """A local folder, or a Hub id with its commit."""
 
-    def load(self, placement: Placement) -> Any:
+    def load(self, placement: Placement, download_kernels: bool = False) -> Any:
+        """The model in evaluation mode. Downloaded kernels are for inference: take no gradients through them."""
         logger.info("Loading %s in %s on %s.", self.model_id, placement.dtype, placement.device)
         with _load_errors(self.model_id):
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                **self.load_options,
+            model, report = load_pretrained(
+                AutoModelForCausalLM,
+                self.source,
+                download_kernels,
                 dtype=getattr(torch, placement.dtype),
                 device_map={"cpu": None, "cuda": "auto"}.get(placement.device, placement.device),
+                max_memory=placement.free_gpu_memory(),  # without the CPU's, so that no time goes on filling that
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they are reported below, by name
             )
-        model, report = loaded
+        if "disk" in getattr(model, "hf_device_map", {}).values():
+            raise _offload_refused(self.model_id)
         # transformers fills both kinds with random values, and only logs it.
         if missing := sorted(report["missing_keys"]):
             raise TokextError(
@@ -57,6 +65,15 @@ class CheckedModel:
                 f"{name} in {self.model_id} has shape {tuple(stored)}, but its config.json implies {tuple(expected)}",
                 "Restore the config.json that goes with these weights.",
             )
+        if download_kernels:
+            try:
+                model.set_use_kernels(True)
+            except Exception as error:  # a kernel's own code can raise anything
+                raise TokextError(
+                    "kernels_unavailable",
+                    f"the kernels for {self.model_id} can't be loaded from the Hub ({first_line(error)})",
+                    "Leave `download_kernels` unset.",
+                ) from None
         return model.eval()
 
 
@@ -64,14 +81,9 @@ def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
     """All that can be checked without loading the weights. A Hub model is downloaded."""
     model_id, folder = model.model_id, fetch_model(model)
     _check_weight_files(model_id, folder)
-    is_local = local_folder(model) is not None
-    options: dict[str, Any] = {
-        "pretrained_model_name_or_path": str(folder) if is_local else model_id,
-        "revision": None if is_local else folder.name,
-        "trust_remote_code": model.trust_remote_code,
-    }
+    source = model.at(folder) if local_folder(model) else replace(model, revision=folder.name)
     with _load_errors(model_id):
-        config = AutoConfig.from_pretrained(**options).get_text_config()
+        config = load_config(AutoModelForCausalLM, source).get_text_config()
     ids = max(tokenizer.hf.get_vocab().values()) + 1
     if (rows := getattr(config, "vocab_size", ids)) < ids:
         raise TokextError(
@@ -80,7 +92,7 @@ def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
             "Resize the model with `tokext init_embeddings`.",
         )
     context = next((size for key in _CONTEXT_KEYS if isinstance(size := getattr(config, key, None), int)), 0)
-    return CheckedModel(model_id, tokenizer, _start_id(model_id, tokenizer), context if context > 0 else None, options)
+    return CheckedModel(model_id, tokenizer, _start_id(model_id, tokenizer), context if context > 0 else None, source)
 
 
 def _check_weight_files(model_id: str, folder: Path) -> None:
@@ -111,6 +123,14 @@ def _start_id(model_id: str, tokenizer: LoadedTokenizer) -> int:
     )
 
 
+def _offload_refused(model_id: str) -> TokextError:
+    return TokextError(
+        "offload_refused",
+        f"{model_id} doesn't fit in the GPUs' free memory, and would crawl if part of it were offloaded",
+        "Make more GPUs visible, or set `device=cpu`. For scoring, `dtype=bfloat16` takes half of float32's memory.",
+    )
+
+
 @contextmanager
 def _load_errors(model_id: str) -> Iterator[None]:
     try:
@@ -124,6 +144,8 @@ def _load_errors(model_id: str) -> Iterator[None]:
             "Use `device=cuda` with more GPUs visible or, for scoring, `dtype=bfloat16`.",
         ) from None
     except Exception as error:  # safetensors and remote code raise types of their own
+        if re.search("offload_folder|offload_dir|disk_offload", str(error)):  # what can't be offloaded in place
+            raise _offload_refused(model_id) from None
         remedy = "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else ""
         raise TokextError(
             "unreadable_model",

@@ -44,8 +44,6 @@ def train(
 
     The model stays in evaluation mode: dropout would give each tokenizer different noise.
     """
-    if any(parameter.is_meta for parameter in model.parameters()):  # offloaded weights would silently not learn
-        raise _out_of_memory(label)
     optimizer = torch.optim.AdamW(_parameter_groups(model, options), betas=_BETAS, weight_decay=0, fused=True)
     size = options.probe_batch_size
     for step in tqdm(range(1, options.probe_steps + 1), f"Probing {label}", unit=" steps", disable=None, leave=False):
@@ -61,7 +59,11 @@ def train(
                 )
             optimizer.step()
         except torch.OutOfMemoryError:
-            raise _out_of_memory(label) from None
+            raise TokextError(
+                "oom_during_probe",
+                f"{label} doesn't fit in memory with its gradients and optimizer state: 16 bytes a parameter in all",
+                "Use `device=cuda` with more GPUs visible, lower `probe_passage_bytes`, or set `probe_steps=0`.",
+            ) from None
         optimizer.zero_grad()
         if step % options.probe_eval_every == 0 or step == options.probe_steps:
             yield step
@@ -97,11 +99,3 @@ def _nats(model: Any, batch: list[Window]) -> torch.Tensor:
     logits = model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False)[0]
     targets = targets.masked_fill(~scored, -1).to(logits.device)
     return cross_entropy(logits.flatten(0, 1), targets.flatten(), ignore_index=-1, reduction="sum")
-
-
-def _out_of_memory(label: str) -> TokextError:
-    return TokextError(
-        "oom_during_probe",
-        f"{label} doesn't fit in memory with its gradients and optimizer state, which take 16 bytes a parameter in all",
-        "Use `device=cuda` with more GPUs visible, lower `probe_passage_bytes`, or set `probe_steps=0`.",
-    )

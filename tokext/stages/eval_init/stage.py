@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tokext.artifacts import BpbReport, BpbResult, Documents, ModelRef, ProbePoint
+from tokext.checkpoint.pretrained import kernel_downloads
 from tokext.config.corpus import SCORING_DOC_CAP
 from tokext.config.eval_init import ALL, EvalInitConfig, ScoringOptions
 from tokext.corpus.reader import Corpus
@@ -140,12 +141,14 @@ def _score(
     placement: Placement,
     probe_text: Documents | None,
 ) -> list[BpbResult]:
-    loaded = model.load(placement)
-    measure = partial(_measure, SlicedLoss(loaded), label, texts, options, placement)
-    results = measure()
-    if probe_text:
-        points = {0: results} | {step: measure() for step in train(loaded, model, probe_text.texts, options, label)}
-        results = _with_curves(points, probe_text.texts, options.probe_batch_size, label)
+    download_kernels = options.download_kernels and not probe_text
+    with kernel_downloads(download_kernels):  # a quantized layer may ask for one only when it first runs
+        loaded = model.load(placement, download_kernels)
+        measure = partial(_measure, SlicedLoss(loaded), label, texts, options, placement)
+        results = measure()
+        if probe_text:
+            points = {0: results} | {step: measure() for step in train(loaded, model, probe_text.texts, options, label)}
+            results = _with_curves(points, probe_text.texts, options.probe_batch_size, label)
     del loaded, measure
     placement.release()
     return results

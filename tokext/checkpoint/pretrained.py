@@ -1,0 +1,81 @@
+"""Building transformers' models with no more outside code than was asked for.
+
+Left alone, transformers downloads compiled kernels and runs them: for norms, activations and Mamba layers on any GPU;
+for the attention or experts that a `config.json` names; and for RWKV and several quantized formats.
+"""
+
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from tokext.artifacts import ModelRef
+from tokext.errors import TokextError
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def kernel_downloads(allowed: bool) -> Iterator[None]:
+    """A context in which, unless `allowed`, transformers does without Hub kernels or raises `kernels_required`."""
+    from transformers.integrations import hub_kernels
+
+    def refuse(name: str, **_: Any) -> NoReturn:
+        raise TokextError(
+            "kernels_required",
+            f"the model needs the kernel {name}, which is code on the Hub",
+            "Use an unquantized checkpoint or, for scoring, set `download_kernels=true`.",
+        )
+
+    if allowed:
+        yield
+        return
+    setting, fetch = os.environ.get("USE_HUB_KERNELS", "YES"), vars(hub_kernels)["get_kernel_hub"]
+    # Attention, RWKV and some quantizers ignore the variable, but they all fetch through this one function.
+    os.environ["USE_HUB_KERNELS"], vars(hub_kernels)["get_kernel_hub"] = "NO", refuse
+    try:
+        yield
+    finally:
+        os.environ["USE_HUB_KERNELS"], vars(hub_kernels)["get_kernel_hub"] = setting, fetch
+
+
+def without_kernels(config: Any) -> Any:
+    """`config`, changed to the default attention and experts if it names ones that torch doesn't have."""
+    if config._attn_implementation not in (None, "eager", "sdpa"):
+        config._attn_implementation = None
+    if config._experts_implementation not in (None, "eager", "grouped_mm", "batched_mm"):
+        config._experts_implementation = None
+    return config
+
+
+def load_config(auto_class: Any, model: ModelRef) -> Any:
+    """The config from which `auto_class` builds `model`: transformers' own if it has the class, whatever the trust.
+
+    A repository's own code is often older, and needs packages such as mamba-ssm.
+    """
+    from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
+
+    kind = PreTrainedConfig.get_config_dict(model.model_id, revision=model.revision)[0].get("model_type")
+    is_native = kind in CONFIG_MAPPING and CONFIG_MAPPING[kind] in auto_class._model_mapping
+    trust = model.trust_remote_code and not is_native
+    config = AutoConfig.from_pretrained(model.model_id, revision=model.revision, trust_remote_code=trust)
+    if is_native and (getattr(config, "auto_map", None) or {}).pop(auto_class.__name__, None):
+        logger.info("Using transformers' own code for `%s`, not the code that comes with the model.", kind)
+    return without_kernels(config)
+
+
+def load_pretrained(auto_class: Any, model: ModelRef, download_kernels: bool = False, **options: Any) -> Any:
+    """`auto_class.from_pretrained` on a folder or Hub id, with plain torch layers that gradients can pass through.
+
+    `download_kernels` only lets a quantized model fetch what it can't run without.
+    """
+    with kernel_downloads(download_kernels):
+        return auto_class.from_pretrained(
+            model.model_id,
+            revision=model.revision,
+            trust_remote_code=model.trust_remote_code,
+            config=load_config(auto_class, model),
+            use_kernels=False,
+            **options,
+        )
