@@ -6,10 +6,10 @@ import weakref
 
 import pytest
 import torch
-from tokenizers import processors
+from tokenizers import Tokenizer, pre_tokenizers, processors
 from transformers import AutoTokenizer
 
-from tests.eval_init.oracles import NUM_BYTES, TEXTS, edit_weights
+from tests.eval_init.oracles import NUM_BYTES, TEXTS, edit_weights, loop_bpb
 from tests.tiny_models import edit_json, write_model
 from tests.tiny_tokenizers import STYLES, write_tokenizer
 from tokext import EvalInitConfig, TokextError
@@ -86,6 +86,47 @@ def test_a_corpus_block_selects_the_same_documents(model, score, data_file):
     flat = score(model, skip_docs=1, max_docs=2)
     assert (flat.num_docs, flat.num_bytes) == (2, len("".join(TEXTS[1:3]).encode()))
     assert score(model, data_file=None, corpus={"path": data_file, "skip_docs": 1, "samples": 5}, max_docs=2) == flat
+
+
+@pytest.mark.parametrize(("diversify", "expected"), [(True, ["a", "b" * 10]), (False, ["a", "a" * 2])])
+@pytest.mark.parametrize("samples", [None, 0, 5])
+def test_max_docs_follows_diversify(model, score, tmp_path, diversify, expected, samples):
+    (tmp_path / "0.txt").write_text("a\naa\naaa")
+    (tmp_path / "1.txt").write_text("bbbbbbbbbb\nb\nb")
+    result = score(
+        model, data_file=None, corpus={"path": tmp_path, "samples": samples, "diversify": diversify}, max_docs=2
+    )
+    assert (result.num_docs, result.num_bytes) == (2, len("".join(expected)))
+
+
+def test_both_caps_give_every_model_the_same_bytes(model, run, tmp_path):
+    other = write_model(tmp_path / "other", write_tokenizer(tmp_path / "t", "gpt2", ["no merge helps here"]))
+    assert run(model, other, max_docs=2, max_tokens=9999).results == run(model, other, max_docs=2).results
+    # The other tokenizer spends a token on nearly every byte.
+    first, second = run(model, other, max_docs=2, max_tokens=120).results.values()
+    assert first.num_tokens < second.num_tokens == 120
+    assert first.num_bytes == second.num_bytes
+    opening = [TEXTS[0], TEXTS[1][: first.num_bytes - len(TEXTS[0])]]
+    assert first.bpb == pytest.approx(loop_bpb(model, 256, 256, opening), rel=1e-5)
+    apart = run(model, other, max_docs=2, max_tokens=120, allow_token_cap_comparison=True).results
+    assert apart[model.name].num_bytes > apart["other"].num_bytes
+
+
+def test_a_base_is_scored_with_the_pattern_of_its_file(tmp_path, score):
+    """As with SmolLM2, `GPT2Tokenizer` drops the file's splitter of digits."""
+    folder = write_model(tmp_path / "base", write_tokenizer(tmp_path / "t", "gpt2"))
+    backend = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    backend.pre_tokenizer = pre_tokenizers.Sequence([pre_tokenizers.Digits(True), backend.pre_tokenizer])
+    backend.save(str(folder / "tokenizer.json"))
+    edit_json(folder / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
+    (tmp_path / "year.txt").write_text(text := "In 1921")
+    expected = len(backend.encode(text).ids)
+    assert expected > len(AutoTokenizer.from_pretrained(folder).encode(text))
+    assert score(folder, data_file=tmp_path / "year.txt").num_tokens == expected
+    reports = score_model(
+        ModelRef(str(folder)), "base", {"target": Documents([text], {})}, ScoringOptions(device="cpu")
+    )
+    assert reports["target"].results["base"].num_tokens == expected
 
 
 def test_eos_stands_in_for_a_missing_bos(model, copy, score):

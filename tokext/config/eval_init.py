@@ -101,7 +101,7 @@ class EvalInitConfig(ScoringOptions, LoadsModel):
     corpus: CorpusConfig | None = Field(None, description="A corpus block, in place of `data_file` or `hf_dataset`.")
     max_tokens: int = Field(ALL, ge=ALL, description="Cap on the tokens that each model scores; -1 or 0 is all.")
     allow_token_cap_comparison: bool = Field(
-        False, description="Allow `max_tokens` with several models, which may then score different text."
+        False, description="Let each of several models score up to `max_tokens`, and so different text."
     )
     output_json: str | None = Field(None, description="Where to write the report.")
 
@@ -120,7 +120,7 @@ class EvalInitConfig(ScoringOptions, LoadsModel):
             raise TokextError(
                 "empty_models", "`models` is empty, or has a blank entry", "List checkpoints, as in `models=[a,b]`."
             )
-        if self.max_tokens > 0 and (self.base_model or len(self.models) > 1) and not self.allow_token_cap_comparison:
+        if self.shares_token_cap and self.max_docs <= 0:
             raise TokextError(
                 "token_cap_comparison",
                 "under `max_tokens`, models with different tokenizers score different text",
@@ -135,8 +135,14 @@ class EvalInitConfig(ScoringOptions, LoadsModel):
         self.corpus_block()
         return self
 
+    @property
+    def shares_token_cap(self) -> bool:
+        """Whether several models must score the same bytes under `max_tokens`."""
+        several = bool(self.base_model) or len(self.models) > 1
+        return self.max_tokens > 0 and several and not self.allow_token_cap_comparison
+
     def corpus_block(self) -> CorpusConfig:
-        """The text to score, however it was configured."""
+        """The text to score, however it was configured, with `max_docs` as its cap."""
         sources = [key for key in ("data_file", "hf_dataset", "corpus") if getattr(self, key)]
         if not sources:
             raise TokextError("corpus_source_unset", "no text is set", "Set `data_file`, `hf_dataset` or `corpus`.")
@@ -149,4 +155,7 @@ class EvalInitConfig(ScoringOptions, LoadsModel):
                 if block.get(name) not in (None, value):
                     raise TokextError("invalid_value", f"`{key}` and `corpus.{name}` disagree", "Set only one.")
                 block[name] = value
-        return CorpusConfig.parse(block)
+        corpus = CorpusConfig.parse(block)
+        if self.max_docs <= 0:
+            return corpus
+        return corpus.model_copy(update={"samples": min(self.max_docs, corpus.doc_cap(0) or self.max_docs)})

@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +21,9 @@ from tokext.stages.eval_init.scoring import summarize, total_nats
 from tokext.stages.eval_init.windows import EncodedText, encode_text
 from tokext.storage.staging import check_report_path, write_report
 from tokext.storage.urls import redact_values
+from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.chunking import raw_encoder
-from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+from tokext.tokenizer.load import LoadedTokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -34,19 +34,26 @@ def eval_init(config: EvalInitConfig) -> BpbReport:
     """Score each model on the same text, and write the report to `config.output_json` if that is set."""
     check_report_path(config.output_json, "results")
     placement = choose_placement(config.device, config.model_dtype)
-    corpus = Corpus(config.corpus_block(), default_cap=max(config.max_docs, 0))
+    corpus = Corpus(config.corpus_block())
     sources = {REFERENCE_LABEL: config.model_ref(config.base_model)} if config.base_model else {}
     for label, model_id in zip(unique_labels(config.models), config.models, strict=True):
         sources[label] = ModelRef(model_id, None if config.base_model else config.revision, config.trust_remote_code)
-    tokenizers = {label: load_tokenizer(source) for label, source in sources.items()}
+    tokenizers = {label: load_as_written(source) for label, source in sources.items()}
     # Before the weights, which may be a long download.
-    texts = _read(corpus, config.max_docs, config.max_tokens, tokenizers.values())
+    texts = _read(corpus.read_spread() if config.max_docs > 0 else corpus, config.max_tokens, tokenizers.values())
     probe_text = None
     if probe_corpus := config.probe_corpus_in_use:
         scored = Documents(texts, corpus.config.as_configured())
         probe_text = sample_probe_text(Corpus(probe_corpus, SCORING_DOC_CAP), config, [scored])
     models = {label: check_model(source, tokenizers[label]) for label, source in sources.items()}
-    encoded = {label: _encode(model, texts, config, config.max_tokens, corpus.label) for label, model in models.items()}
+    while True:
+        encoded = {
+            label: _encode(each, texts, config, config.max_tokens, corpus.label) for label, each in models.items()
+        }
+        sizes = {text.num_bytes for text in encoded.values()}
+        if len(sizes) == 1 or not config.shares_token_cap:
+            break
+        texts = _first_bytes(texts, min(sizes))  # again, since half a word can take more tokens than the whole
     options = _fit_window(config, models.values())
     results = {
         label: _score(model, label, [encoded[label]], options, placement, probe_text)[0]
@@ -67,14 +74,13 @@ def score_model(
 ) -> dict[str, BpbReport]:
     """Load a model once, and report on each named set of documents. A probe needs `probe_text`."""
     placement = choose_placement(options.device, options.model_dtype)
-    model = check_model(source, load_tokenizer(source))
+    model = check_model(source, load_as_written(source))
     options = _fit_window(options, [model])
     sources = {
         name: str(docs.source.get("path") or docs.source.get("hf_dataset") or name) for name, docs in texts.items()
     }
-    encoded = [
-        _encode(model, _read(docs.texts, options.max_docs), options, ALL, sources[name]) for name, docs in texts.items()
-    ]
+    cap = options.max_docs if options.max_docs > 0 else None
+    encoded = [_encode(model, docs.texts[:cap], options, ALL, sources[name]) for name, docs in texts.items()]
     return {
         name: _report(sources[name], {}, {label: result}, options, placement, ALL, probe_text)
         for name, result in zip(texts, _score(model, label, encoded, options, placement, probe_text), strict=True)
@@ -98,11 +104,8 @@ def unique_labels(model_ids: Sequence[str]) -> list[str]:
     return labels
 
 
-def _read(
-    corpus: Iterable[str], max_docs: int, max_tokens: int = ALL, tokenizers: Iterable[LoadedTokenizer] = ()
-) -> list[str]:
-    """No more documents than the caps let any model score: the source may be far larger than memory."""
-    documents = islice(corpus, max_docs if max_docs > 0 else None)
+def _read(documents: Iterable[str], max_tokens: int, tokenizers: Iterable[LoadedTokenizer]) -> list[str]:
+    """No more documents than `max_tokens` lets any model score: the source may be far larger than memory."""
     if max_tokens <= 0:
         return list(documents)
     encoders = [raw_encoder(tokenizer) for tokenizer in tokenizers]
@@ -113,6 +116,15 @@ def _read(
         if min(totals) >= max_tokens:
             break
     return texts
+
+
+def _first_bytes(texts: Sequence[str], count: int) -> list[str]:
+    kept = []
+    for text in texts:
+        if count > 0:
+            kept.append(text.encode()[:count].decode())
+        count -= len(text.encode())
+    return kept
 
 
 def _encode(
