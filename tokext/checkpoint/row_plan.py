@@ -1,11 +1,12 @@
 """Where each row of the resized model comes from. One plan serves `add`, `replace` and `expand`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from tokext.artifacts import ID_REMAP, SUMMARY, IdRemap
+from tokext.artifacts import ID_REMAP, SUMMARY
 from tokext.errors import TokextError
 from tokext.formats import check_format, read_json
 from tokext.tokenizer.bpe import Bpe
@@ -66,9 +67,8 @@ def choose_arm(folder: Path, asked: Arm | None) -> Arm:
     return found
 
 
-def plan_rows(base: Bpe, extended: Bpe, remap: IdRemap | None, pad_to_multiple_of: int = 1) -> RowPlan:
-    """Every surviving token is compared, since two bases can have the same size."""
-    new_ids = {id_: id_ for id_ in range(len(base))} if remap is None else remap.new_ids
+def plan_rows(base: Bpe, extended: Bpe, new_ids: Mapping[int, int], pad_to_multiple_of: int = 1) -> RowPlan:
+    """The plan that moves the base's rows to `new_ids`. Every token is compared, since two bases can have one size."""
     if not new_ids:
         raise row_count_mismatch(f"{ID_REMAP} keeps none of the model's tokens")
     sources = [NEW] * len(extended)
@@ -81,6 +81,10 @@ def plan_rows(base: Bpe, extended: Bpe, remap: IdRemap | None, pad_to_multiple_o
                 f"the model's token {old} is {base.tokens[old]!r}, but the extended tokenizer has {found} at {new}"
             )
         sources[new] = old
+    if lost := [base.tokens[id_] for id_ in base.added if base.is_special(id_) and id_ not in new_ids]:
+        raise row_count_mismatch(f"{ID_REMAP} has no place for the model's special token {lost[0]!r}")
+    if twice := [token for id_, token in enumerate(extended.tokens) if extended.ids[token] != id_]:
+        raise row_count_mismatch(f"the model's special token {twice[0]!r} has another id in the extended tokenizer")
     return RowPlan(sources, len(base), padded(len(extended), pad_to_multiple_of))
 
 
@@ -90,5 +94,7 @@ def padded(vocab_size: int, multiple: int) -> int:
 
 def row_count_mismatch(cause: str) -> TokextError:
     return TokextError(
-        "row_count_mismatch", cause, "Give the model, and the revision, whose own tokenizer was extended."
+        "row_count_mismatch",
+        cause,
+        "Give the model and revision whose tokenizer was extended, or extend this model's own.",
     )

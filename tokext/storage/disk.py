@@ -1,5 +1,6 @@
 """Refusing work that the disk has no room for."""
 
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,6 +10,11 @@ from tokext.errors import TokextError
 
 Need = tuple[Path, int, str]
 """A folder, which needn't exist yet; the bytes to be written there; and what they are."""
+
+
+def expand_user(path: str | Path) -> Path:
+    """The path with `~` expanded as a shell does it: an unknown user's `~name` stays, where pathlib would raise."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def device_of(folder: Path) -> int:
@@ -33,5 +39,5 @@ def require_space(needs: Iterable[Need]) -> None:
 
 
 def _nearest(folder: Path) -> Path:
-    folder = folder.expanduser().resolve()
+    folder = expand_user(folder).resolve()
     return next(path for path in (folder, *folder.parents) if path.exists())

@@ -24,19 +24,21 @@ from tokext.stages.init_embeddings.model_configs import resized_configs, untied_
 from tokext.stages.init_embeddings.table import one_thread
 from tokext.stages.init_embeddings.task import Task
 from tokext.stages.init_embeddings.tensors import Resizer, main_dtype, output_tensors
+from tokext.storage.disk import expand_user
 from tokext.storage.hub import fetch_model, local_folder
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.storage.urls import redact_values
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer, read_id_remap
 from tokext.tokenizer.save import save_tokenizer
+from tokext.tokenizer.sibling import with_framing, with_new_roles, with_special_names
 
 logger = logging.getLogger(__name__)
 
 
 def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents] = ()) -> Checkpoint:
     """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`. No engine learns from `scored`."""
-    output = Path(config.output_dir).expanduser().resolve()
+    output = expand_user(config.output_dir).resolve()
     tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
     _check_apart(output, {"extended_tokenizer": tokenizer_folder, "base_model": local_folder(config.base)})
     check_replaceable(output, "checkpoint")
@@ -51,13 +53,16 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
 
     # The files' layout is now known, so the copy of the untouched tensors runs beside all that follows.
     with staged_folder(output, "checkpoint") as folder, writing_weights(folder, model.weights, tensors) as writer:
-        resizer, files = _prepare(config, model, extended, arm, language, sides, scored)
+        base = load_tokenizer(config.base.at(model.folder))
+        plan, vocabulary = _match_tokenizers(base.bpe, extended.bpe, tokenizer_folder, config.pad_to_multiple_of)
+        resizer, files = _prepare(config, model, base, extended, plan, vocabulary, arm, language, sides, scored)
         for path in [*model.companion_files(), *([tokenizer_folder / ID_REMAP] if arm == "replace" else [])]:
             shutil.copyfile(path, folder / path.name)
         for name, content in files.items():
             write_json(folder / name, content)
         # Before the rows, since it may refuse.
-        save_tokenizer(extended.bpe, extended, folder, config.trust_remote_code)
+        like = with_new_roles(base, extended, {vocabulary.tokens[id_] for id_ in plan.new_ids})
+        save_tokenizer(vocabulary, like, folder, config.trust_remote_code)
         with one_thread():
             for tensor in tensors:
                 if tensor.rebuilt:
@@ -69,21 +74,20 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
 def _prepare(
     config: InitEmbeddingsConfig,
     model: StoredModel,
+    base_tokenizer: LoadedTokenizer,
     extended: LoadedTokenizer,
+    plan: RowPlan,
+    vocabulary: Bpe,
     arm: Arm,
     language: Language,
     sides: dict[str, Side],
     scored: Sequence[Documents],
 ) -> tuple[Resizer, dict[str, Any]]:
     """Check the model against the tokenizer. Returns what makes the rows, and the checkpoint's JSON files by name."""
-    tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
-    base_tokenizer = load_tokenizer(config.base.at(model.folder))
     base = base_tokenizer.bpe
-    plan = plan_rows(base, extended.bpe, read_id_remap(tokenizer_folder), config.pad_to_multiple_of)
-    _check_plan(plan, base, read_summary(tokenizer_folder))
     check_resizable(model, len(base))
     tied = model.layout.tied and not config.untie
-    configs = resized_configs(model, plan, base, extended.bpe, tied, config.dtype)
+    configs = resized_configs(model, plan, base, vocabulary, tied, config.dtype)
 
     task = Task(
         model,
@@ -122,7 +126,7 @@ def _prepare(
 
 
 def _tokenizer_folder(path: str) -> Path:
-    folder = Path(path).expanduser()
+    folder = expand_user(path)
     if not folder.is_dir():
         raise TokextError("missing_tokenizer", f"{path} is not a folder", "Give the folder that `extend` wrote.")
     return folder
@@ -153,16 +157,26 @@ def _language(name: str | None, summary: dict[str, Any]) -> Language:
     return resolve_language(recorded, summary.get("script_normalizer"), script)
 
 
-def _check_plan(plan: RowPlan, base: Bpe, summary: dict[str, Any]) -> None:
+def _match_tokenizers(base: Bpe, extended: Bpe, folder: Path, pad_to_multiple_of: int) -> tuple[RowPlan, Bpe]:
+    """The row plan, and the checkpoint's vocabulary: the extended one, with the model's special tokens and framing."""
+    remap, recorded = read_id_remap(folder), read_summary(folder).get("base_vocab_size")
+    new_ids = remap.new_ids if remap else {id_: id_ for id_ in range(len(base))}
     # Token by token, a base with tokens missing from its end, or added to it, can't be told from the right one.
-    if (recorded := summary.get("base_vocab_size", len(base))) != len(base):
-        raise row_count_mismatch(f"the model's tokenizer has {len(base):,} tokens, but one of {recorded} was extended")
+    if recorded == len(base):
+        extended = with_special_names(extended, base, new_ids)
+    elif recorded is not None:
+        raise row_count_mismatch(
+            f"the model's tokenizer has {len(base):,} tokens, the last of them {base.tokens[-1]!r}, "
+            f"but one of {recorded} was extended"
+        )
+    plan = plan_rows(base, extended, new_ids, pad_to_multiple_of)
     if not plan.new_ids:
         raise TokextError(
             "no_new_tokens",
             "`extended_tokenizer` has no token that the model's own tokenizer lacks",
             "Give the folder that `extend` wrote, and the model that it started from.",
         )
+    return plan, with_framing(extended, base, new_ids)
 
 
 def _explain_tying(options: EngineOptions) -> None:
