@@ -1,6 +1,7 @@
 """Bad input gets a named error, and leaves nothing behind."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -49,6 +50,8 @@ def test_inputs_that_are_not_what_they_should_be(tmp_path, model, refused, token
     assert "Did you mean" in refused("missing_tokenizer", base, tokenizers("add").parent)
     refused("model_not_found", tmp_path / "nowhere")
     refused("missing_weights", tokenizers())
+    refused("model_not_found", "~no-such-user/x")
+    refused("missing_tokenizer", base, Path("~no-such-user/x"))
 
 
 def test_the_output_never_replaces_an_input_or_a_strangers_files(tmp_path, model, init, refused):

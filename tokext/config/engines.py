@@ -11,6 +11,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.config.device import Device
 from tokext.errors import TokextError
 from tokext.languages import Language
+from tokext.storage.disk import expand_user
 from tokext.storage.urls import redact
 
 
@@ -148,7 +149,7 @@ class FocusOptions(EngineOptions):
     def files(self) -> dict[str, Path]:
         if self.corpus or not self.fasttext_model:
             return {}
-        if (path := Path(self.fasttext_model).expanduser()).is_file():
+        if (path := expand_user(self.fasttext_model)).is_file():
             return {"fasttext_model": path.absolute()}
         if self.fasttext_url:
             return {}

@@ -1,22 +1,31 @@
 """Finding a model's files, given a Hub id, a folder or a folder's URL."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_download, hf_hub_url, snapshot_download
-from huggingface_hub.errors import EntryNotFoundError, HFValidationError, LocalEntryNotFoundError
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url, snapshot_download
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.utils import disable_progress_bars, httpx
 
 from tokext.artifacts import ModelRef
 from tokext.errors import TokextError, first_line
 from tokext.formats import read_json
+from tokext.storage.disk import expand_user
 from tokext.storage.remote_model import TEMPLATES, RemoteModel
+from tokext.storage.retries import ATTEMPTS, TRANSIENT_STATUSES, retrying
 from tokext.storage.staging import is_disk_full
-from tokext.storage.urls import is_url
+from tokext.storage.urls import is_url, redact
 from tokext.storage.weight_files import WEIGHT_PATTERNS, is_weight_file, weight_files
+
+# Those that `AutoTokenizer` fetches for every class, so that a cache which it filled is enough offline.
+_TOKENIZER_FILES = [
+    *("config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+    *("chat_template.jinja", f"{TEMPLATES}*"),
+]
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -31,7 +40,7 @@ def local_folder(model: ModelRef) -> Path | None:
     """The folder that `model` names, or None if it can only be a Hub id. A URL's is fetched, without weights."""
     if is_url(model_id := model.model_id):
         return _fetch_small_files(RemoteModel(model_id, model.revision))
-    path = Path(model_id).expanduser()
+    path = expand_user(model_id)
     if path.is_dir():
         return path
     if path.exists() or model_id.startswith((".", "/", "~")) or model_id.endswith("/") or model_id.count("/") > 1:
@@ -40,23 +49,16 @@ def local_folder(model: ModelRef) -> Path | None:
 
 
 def resolve_commit(model: ModelRef) -> str:
-    """The commit that a Hub revision names now."""
-    with _hub_errors(model.model_id), disable_progress_bars():
-        folder = snapshot_download(model.model_id, revision=model.revision, allow_patterns=["tokenizer_config.json"])
-        return Path(folder).name
+    """The commit that a Hub revision names now. Its tokenizer is fetched too, as transformers would not retry."""
+    with disable_progress_bars():
+        return _snapshot(model, allow_patterns=_TOKENIZER_FILES).name
 
 
 def read_model_config(model: ModelRef) -> dict[str, Any] | None:
     """The model's `config.json`, or None for a bare tokenizer."""
-    if folder := local_folder(model):
-        return dict(read_json(folder / "config.json")) if (folder / "config.json").exists() else None
-    with _hub_errors(model.model_id):
-        try:
-            return dict(read_json(Path(hf_hub_download(model.model_id, "config.json", revision=model.revision))))
-        except LocalEntryNotFoundError:
-            raise
-        except EntryNotFoundError:
-            return None
+    with disable_progress_bars():
+        path = (local_folder(model) or _snapshot(model, allow_patterns=_TOKENIZER_FILES)) / "config.json"
+    return dict(read_json(path)) if path.exists() else None
 
 
 def fetch_model(model: ModelRef) -> Path:
@@ -66,10 +68,8 @@ def fetch_model(model: ModelRef) -> Path:
         return remote.fetch(weight_files(_fetch_small_files(remote), remote.sizes.__contains__))
     if folder := local_folder(model):
         return folder
-    with _hub_errors(model.model_id):
-        folder, weights = _hub_snapshot(model)
-        snapshot_download(model.model_id, revision=folder.name, allow_patterns=[f"{TEMPLATES}*", *weights])
-        return folder
+    folder, weights = _small_hub_files(model)
+    return _snapshot(replace(model, revision=folder.name), allow_patterns=[f"{TEMPLATES}*", "config.json", *weights])
 
 
 def weight_sizes(model: ModelRef) -> WeightSizes:
@@ -81,10 +81,10 @@ def weight_sizes(model: ModelRef) -> WeightSizes:
         return _sum_sizes(folder, names, lambda name: remote.sizes.get(name, 0))
     if local := local_folder(model):
         return _sum_sizes(local, weight_files(local), lambda _: 0)
-    with _hub_errors(model.model_id), disable_progress_bars():
-        folder, names = _hub_snapshot(model)
-        urls = {name: hf_hub_url(model.model_id, name, revision=folder.name) for name in names}
-        return _sum_sizes(folder, names, lambda name: get_hf_file_metadata(urls[name]).size or 0)
+    with disable_progress_bars():
+        folder, names = _small_hub_files(model)
+    urls = {name: hf_hub_url(model.model_id, name, revision=folder.name) for name in names}
+    return _sum_sizes(folder, names, lambda name: _ask_hub(model, lambda: get_hf_file_metadata(urls[name])).size or 0)
 
 
 def _sum_sizes(folder: Path, names: list[str], size_at_source: Callable[[str], int]) -> WeightSizes:
@@ -97,23 +97,42 @@ def _fetch_small_files(remote: RemoteModel) -> Path:
     return remote.fetch(name for name in remote.sizes if not is_weight_file(name))
 
 
-def _hub_snapshot(model: ModelRef) -> tuple[Path, list[str]]:
+def _small_hub_files(model: ModelRef) -> tuple[Path, list[str]]:
     """The folder with the small files, and the names of the weights that belong in it."""
-    folder = Path(snapshot_download(model.model_id, revision=model.revision, ignore_patterns=[*WEIGHT_PATTERNS, "*/*"]))
-    return folder, weight_files(folder, lambda name: HfApi().file_exists(model.model_id, name, revision=folder.name))
+    folder = _snapshot(model, ignore_patterns=[*WEIGHT_PATTERNS, "*/*"])
+    exists = partial(HfApi().file_exists, model.model_id, revision=folder.name)
+    return folder, _ask_hub(model, lambda: weight_files(folder, exists))
 
 
-@contextmanager
-def _hub_errors(model_id: str) -> Iterator[None]:
+def _snapshot(model: ModelRef, **patterns: Any) -> Path:
+    return Path(_ask_hub(model, lambda: snapshot_download(model.model_id, revision=model.revision, **patterns)))
+
+
+def _ask_hub(model: ModelRef, request: Callable[[], _Result]) -> _Result:
+    """The result of `request`, which is retried while the Hub is out of reach. Each failure gets its name."""
     try:
-        yield
-    except (OSError, HFValidationError) as error:
+        return retrying(model.model_id, _is_outage)(request)
+    except (OSError, HFValidationError, httpx.HTTPError) as error:
         if is_disk_full(error):
             raise TokextError(
-                "disk_full", f"no room to download {model_id}", "Free some space, or move HF_HOME."
+                "disk_full", f"no room to download {model.model_id}", "Free some space, or move HF_HOME."
+            ) from None
+        if _is_outage(error):
+            raise TokextError(
+                "hub_unavailable",
+                f"{model.model_id} is not a folder, and the Hub didn't answer for it in {ATTEMPTS} tries "
+                f"({redact(first_line(error.__cause__ or error))})",
+                "Check the network and run again, or give a folder that holds the model.",
             ) from None
         raise TokextError(
             "model_not_found",
-            f"{model_id} is not a folder, and the Hub did not serve it ({first_line(error)})",
+            f"{model.model_id} is not a folder, and the Hub did not serve it ({first_line(error)})",
             "Check the id and `revision`; for a gated model, set HF_TOKEN.",
         ) from None
+
+
+def _is_outage(error: BaseException | None) -> bool:
+    """Whether the error, or its cause, is a broken connection or a status that may pass."""
+    if isinstance(error, HfHubHTTPError):
+        return error.response.status_code in TRANSIENT_STATUSES
+    return error is not None and (isinstance(error, httpx.TransportError) or _is_outage(error.__cause__))
