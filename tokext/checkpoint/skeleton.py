@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from tokext.checkpoint.configs import CONFIG, Json
+from tokext.checkpoint.pretrained import kernel_downloads, without_kernels
 from tokext.errors import first_line
 from tokext.formats import write_json
 
@@ -48,9 +49,10 @@ class Skeleton:
 
     def rebuilt(self, config: Json) -> "Skeleton":
         """The same architecture under another `config.json`."""
-        with tempfile.TemporaryDirectory() as scratch, _quiet(), torch.device("meta"):
+        with tempfile.TemporaryDirectory() as scratch, _never_run():
             write_json(Path(scratch) / CONFIG, config)
-            return Skeleton(type(self.model)._from_config(type(self.model.config).from_pretrained(scratch)))
+            loaded = without_kernels(type(self.model.config).from_pretrained(scratch))
+            return Skeleton(type(self.model)._from_config(loaded))
 
     def _weight_name(self, module: torch.nn.Module) -> str:
         return next(f"{name}.weight" for name, candidate in self.model.named_modules() if candidate is module)
@@ -61,7 +63,7 @@ def build_skeleton(folder: Path, trust_remote_code: bool) -> Skeleton | None:
     problem = ""
     for trust in sorted({False, trust_remote_code}):
         try:
-            with _quiet():
+            with _never_run():
                 skeleton = Skeleton(_build(folder, trust))
             if skeleton.input_name != skeleton.output_name:
                 return skeleton
@@ -74,23 +76,23 @@ def build_skeleton(folder: Path, trust_remote_code: bool) -> Skeleton | None:
 def _build(folder: Path, trust_remote_code: bool) -> Any:
     import transformers
 
-    config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    config = without_kernels(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code))
     architecture = (config.architectures or [""])[0]
-    with torch.device("meta"):
-        # The causal class of a multimodal model may be its text part alone, under other names.
-        if architecture.endswith("ForConditionalGeneration") and not trust_remote_code:
-            return getattr(transformers, architecture)._from_config(config)
-        return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
+    # The causal class of a multimodal model may be its text part alone, under other names.
+    if architecture.endswith("ForConditionalGeneration") and not trust_remote_code:
+        return getattr(transformers, architecture)._from_config(config)
+    return transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=trust_remote_code)
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Warnings about kernels and generation settings don't concern a model that never runs."""
+def _never_run() -> Iterator[None]:
+    """A context for building a model that never runs: on the meta device, with no kernels and no warnings of them."""
     from transformers.utils import logging as hf_logging
 
     level = hf_logging.get_verbosity()
     hf_logging.set_verbosity_error()
     try:
-        yield
+        with kernel_downloads(allowed=False), torch.device("meta"):
+            yield
     finally:
         hf_logging.set_verbosity(level)

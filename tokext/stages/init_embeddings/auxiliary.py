@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from tokext.artifacts import ModelRef
 from tokext.checkpoint.model import open_model
+from tokext.checkpoint.pretrained import load_pretrained
 from tokext.errors import TokextError, first_line
 from tokext.inference.placement import choose_placement
 from tokext.storage.hub import fetch_model
@@ -37,8 +38,8 @@ class AuxiliaryModel:
         placement, folder = choose_placement(self.device, "float32"), fetch_model(self.source)
         with self._errors(), torch.no_grad():
             tokenizer = load_tokenizer(self.source.at(folder)).hf
-            model, report = AutoModel.from_pretrained(
-                folder, dtype=torch.float32, trust_remote_code=self.source.trust_remote_code, output_loading_info=True
+            model, report = load_pretrained(
+                AutoModel, self.source.at(folder), dtype=torch.float32, output_loading_info=True
             )
             # transformers fills them with random values. The pooler is not used, and masked models have none.
             if missing := sorted(name for name in report["missing_keys"] if not name.startswith("pooler.")):
