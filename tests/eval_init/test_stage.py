@@ -12,9 +12,10 @@ from transformers import AutoTokenizer
 from tests.eval_init.oracles import NUM_BYTES, TEXTS, edit_weights, loop_bpb
 from tests.tiny_models import edit_json, write_model
 from tests.tiny_tokenizers import STYLES, write_tokenizer
-from tokext import EvalInitConfig, TokextError
+from tokext import CorpusConfig, EvalInitConfig, TokextError
 from tokext.artifacts import Documents, ModelRef
 from tokext.config.eval_init import ScoringOptions
+from tokext.corpus.reader import Corpus
 from tokext.inference.loading import CheckedModel
 from tokext.inference.placement import Placement, choose_placement
 from tokext.stages.eval_init import REFERENCE_LABEL, score_model
@@ -97,6 +98,13 @@ def test_max_docs_follows_diversify(model, score, tmp_path, diversify, expected,
         model, data_file=None, corpus={"path": tmp_path, "samples": samples, "diversify": diversify}, max_docs=2
     )
     assert (result.num_docs, result.num_bytes) == (2, len("".join(expected)))
+
+
+def test_skip_docs_passes_over_what_samples_selects(model, score, tmp_path):
+    (tmp_path / "0.txt").write_text("a\naa")
+    (tmp_path / "1.txt").write_text("bbbb\nbbbbbbbb")
+    assert list(Corpus(CorpusConfig.parse({"path": tmp_path, "samples": 2}))) == ["a", "bbbb"]
+    assert score(model, data_file=tmp_path, skip_docs=2).num_bytes == len("aa" + "bbbbbbbb")
 
 
 def test_both_caps_give_every_model_the_same_bytes(model, run, tmp_path):

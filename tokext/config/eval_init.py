@@ -148,8 +148,8 @@ class EvalInitConfig(ScoringOptions, LoadsModel):
             raise TokextError("corpus_source_unset", "no text is set", "Set `data_file`, `hf_dataset` or `corpus`.")
         if len(sources) > 1:
             raise TokextError("corpus_source_conflict", f"`{sources[0]}` and `{sources[1]}` are set", "Remove one.")
-        # With the top-level keys, `max_docs` takes the first documents.
-        block = self.corpus.as_configured() if self.corpus else {"diversify": False}
+        # The top-level keys take the first documents, unless `skip_docs` has to pass over what `samples` selected.
+        block = self.corpus.as_configured() if self.corpus else {"diversify": bool(self.skip_docs)}
         for key, name in _CORPUS_KEYS.items():
             if value := getattr(self, key):
                 if block.get(name) not in (None, value):
