@@ -25,6 +25,8 @@ _CORPUS_KEYS = {
 
 
 class ScoringOptions(Config):
+    """The keys that say how a model is scored, whatever the model and the text."""
+
     max_docs: int = Field(ALL, ge=ALL, description="Cap on documents to score; -1 or 0 is all.")
     passage_bytes: NonNegativeInt | None = Field(
         None, description="Cut documents into passages of at most this many bytes, and score each alone; 0 is off."
@@ -75,10 +77,12 @@ class ScoringOptions(Config):
 
     @property
     def model_dtype(self) -> str:
+        """The dtype to ask for, which may still be `auto`. A probe needs float32."""
         return "float32" if self.probe_steps else self.dtype
 
     @property
     def probe_corpus_in_use(self) -> CorpusConfig | None:
+        """`probe_corpus`, or None if there is no probe."""
         return self.probe_corpus if self.probe_steps else None
 
     def probe_keys(self) -> dict[str, Any]:
@@ -87,6 +91,8 @@ class ScoringOptions(Config):
 
 
 class EvalInitConfig(ScoringOptions, LoadsModel):
+    """The keys of `eval_init`: which models to score, and on what text."""
+
     models: list[str] = Field([], description="The checkpoints to score: folders or Hub ids.")
     base_model: str | None = Field(None, description="The model to compare them with.")
     revision: str | None = Field(
@@ -127,11 +133,8 @@ class EvalInitConfig(ScoringOptions, LoadsModel):
                 "Use `max_docs`, or set `allow_token_cap_comparison=true`.",
             )
         if self.probe_steps and not self.probe_corpus:
-            raise TokextError(
-                "corpus_source_unset",
-                "the probe has no text to train on",
-                "Set `probe_corpus.path` or `probe_corpus.hf_dataset`.",
-            )
+            remedy = "Set `probe_corpus.path` or `probe_corpus.hf_dataset`."
+            raise TokextError("corpus_source_unset", "the probe has no text to train on", remedy)
         self.corpus_block()
         return self
 

@@ -17,26 +17,27 @@ class _HeadReached(Exception):
 
 
 class SplitModel:
-    """Gradients flow through each part, unless the caller turns them off."""
+    """A causal model as two functions: ids to hidden `states`, and states to logits. Gradients flow through both."""
 
     def __init__(self, model: Any) -> None:
         self.model = model
         self.head = model.get_output_embeddings()
-        self._probe = torch.arange(1, 11, device=model.device).view(2, 5)
+        self._sample_ids = torch.arange(1, 11, device=model.device).view(2, 5)
         with torch.no_grad():
-            logits = self.logits(self._probe)
+            logits = self.logits(self._sample_ids)
             self.project = self._find_projection(logits)
             """From `states` to logits. It is `head` itself if nothing follows that, and None if there is no split."""
         self.rows: int = logits.shape[-1]
 
     def logits(self, inputs: Tensor) -> Tensor:
+        """The whole model's logits, of shape (batch, positions, rows)."""
         # Padding is on the right, where no causal layer lets an earlier position see it, so nothing is masked.
         output = self.model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False)
         logits: Tensor = output[0]
         return logits
 
     def states(self, inputs: Tensor) -> Any:
-        """What the model feeds its head, or None if it doesn't call the head in the usual way."""
+        """The head's input, of shape (batch, positions, width); None if the model doesn't call its head with one."""
         seen: list[Any] = []
 
         def stop(_: Any, arguments: tuple[Any, ...]) -> None:
@@ -51,8 +52,8 @@ class SplitModel:
         """The cheapest function from the head's input to the logits that gives what the model itself gives."""
         if self.head is None:
             return None
-        states = self.states(self._probe)
-        if states is None or states.shape[:-1] != self._probe.shape:
+        states = self.states(self._sample_ids)
+        if states is None or states.shape[:-1] != self._sample_ids.shape:
             return None
         states = states.flatten(0, 1)[None]
         try:
@@ -72,4 +73,4 @@ class SplitModel:
     def _through_model(self, states: Tensor) -> Tensor:
         """Logits with whatever the model does after its head, at the cost of a forward pass over one token."""
         with self.head.register_forward_pre_hook(lambda *_: (states,)):
-            return self.logits(self._probe[:1, :1])
+            return self.logits(self._sample_ids[:1, :1])

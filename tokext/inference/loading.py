@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,9 +14,9 @@ from transformers import AutoModelForCausalLM
 from tokext.artifacts import ModelRef
 from tokext.checkpoint.pretrained import load_config, load_pretrained
 from tokext.errors import TokextError, first_line
-from tokext.formats import read_json
 from tokext.inference.placement import Placement
 from tokext.storage.hub import fetch_model, local_folder
+from tokext.storage.weight_files import missing_weights, weight_files
 from tokext.tokenizer.load import LoadedTokenizer
 
 logger = logging.getLogger(__name__)
@@ -27,11 +26,14 @@ _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_s
 
 @dataclass(frozen=True)
 class CheckedModel:
+    """A causal language model whose files are whole and fit its tokenizer, and whose weights are not yet loaded."""
+
     model_id: str
     tokenizer: LoadedTokenizer
     start_id: int
     """The token from which a document's first token is predicted."""
     context: int | None
+    """The most tokens that it reads at once, if its config says."""
     source: ModelRef
     """A local folder, or a Hub id with its commit."""
 
@@ -78,11 +80,17 @@ class CheckedModel:
 
 
 def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
-    """All that can be checked without loading the weights. A Hub model is downloaded."""
+    """The model, downloaded if need be, and checked as far as that is possible without loading its weights."""
     model_id, folder = model.model_id, fetch_model(model)
-    _check_weight_files(model_id, folder)
+    if not (files := weight_files(folder)):
+        raise missing_weights(model_id)
     source = model.at(folder) if local_folder(model) else replace(model, revision=folder.name)
     with _load_errors(model_id):
+        for file in files:
+            if not (folder / file).exists():
+                raise TokextError("missing_weights", f"{model_id} lacks {file}", "Copy the whole checkpoint.")
+            if file.endswith(".safetensors"):
+                safe_open(folder / file, "pt")  # refuses a file that is cut short
         config = load_config(AutoModelForCausalLM, source).get_text_config()
     ids = max(tokenizer.hf.get_vocab().values()) + 1
     if (rows := getattr(config, "vocab_size", ids)) < ids:
@@ -93,23 +101,6 @@ def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
         )
     context = next((size for key in _CONTEXT_KEYS if isinstance(size := getattr(config, key, None), int)), 0)
     return CheckedModel(model_id, tokenizer, _start_id(model_id, tokenizer), context if context > 0 else None, source)
-
-
-def _check_weight_files(model_id: str, folder: Path) -> None:
-    for name in ("model.safetensors", "pytorch_model.bin"):
-        index = folder / f"{name}.index.json"
-        if (folder / name).exists() or index.exists():
-            break
-    else:
-        raise TokextError(
-            "missing_weights", f"{model_id} holds no weights", "Give a checkpoint, such as `init_embeddings` writes."
-        )
-    with _load_errors(model_id):
-        for file in [name] if (folder / name).exists() else sorted(set(read_json(index)["weight_map"].values())):
-            if not (folder / file).exists():
-                raise TokextError("missing_weights", f"{model_id} lacks {file}", "Copy the whole checkpoint.")
-            if file.endswith(".safetensors"):
-                safe_open(folder / file, "pt")  # refuses a file that is cut short
 
 
 def _start_id(model_id: str, tokenizer: LoadedTokenizer) -> int:

@@ -23,10 +23,13 @@ _TILE = 1024
 
 
 class SlicedLoss:
+    """A model's cross-entropy, computed from a slice of the logits at a time."""
+
     def __init__(self, model: Any) -> None:
         self._split = SplitModel(model)
         self._head, self._project = self._split.head, self._split.project
-        budget = _GPU_SLICE_LOGITS if model.device.type == "cuda" else _CPU_SLICE_LOGITS
+        self.on_gpu: bool = model.device.type == "cuda"
+        budget = _GPU_SLICE_LOGITS if self.on_gpu else _CPU_SLICE_LOGITS
         self._slice = max(budget // self._split.rows, 1)
         self._tiled = self._project is self._head and _is_plain_cpu_linear(self._head)
         if self._project is None:
@@ -38,12 +41,8 @@ class SlicedLoss:
         """The summed negative log-likelihood of `targets`, at the positions where `scored` is true."""
         inputs = inputs.to(self._split.model.device)
         if self._project is None:
-            return sum(
-                self._sum(
-                    lambda logits: logits, self._split.logits(inputs[row : row + 1])[0], scored[row], targets[row]
-                )
-                for row in range(len(inputs))
-            )
+            rows = zip(inputs.split(1), scored.split(1), targets.split(1), strict=True)
+            return sum(self._sum(torch.nn.Identity(), self._split.logits(ids), *rest) for ids, *rest in rows)
         states = self._split.states(inputs)
         if self._tiled:
             parts = zip(states[scored].split(_TILE), targets[scored].split(_TILE), strict=True)

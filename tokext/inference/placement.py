@@ -11,12 +11,10 @@ from tokext.errors import TokextError, first_line
 
 @dataclass(frozen=True)
 class Placement:
+    """The device that a model runs on, and its dtype. `cuda` with no index is all visible GPUs."""
+
     device: str
     dtype: str
-
-    @property
-    def on_gpu(self) -> bool:
-        return self.device.startswith("cuda")
 
     def free_gpu_memory(self) -> dict[int, int] | None:
         """Free bytes by GPU, if a model is to be sharded over them."""
@@ -25,9 +23,9 @@ class Placement:
         return {index: torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count())}
 
     def release(self) -> None:
-        """Call once a model is dropped: it holds reference cycles, and the next is placed by the GPUs' free memory."""
+        """Free a dropped model's memory: it holds reference cycles, and the next is placed by what is free."""
         gc.collect()
-        if self.on_gpu:
+        if self.device.startswith("cuda"):
             torch.cuda.empty_cache()
 
 

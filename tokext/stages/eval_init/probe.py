@@ -1,4 +1,4 @@
-"""A short spell of continued pretraining, on the same text for every model. It changes only the copy in memory."""
+"""The probe: a short spell of continued pretraining, in memory only, on the same text for every model."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -14,8 +14,7 @@ from tokext.corpus.passages import sample_passages
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.inference.loading import CheckedModel
-from tokext.stages.eval_init.scoring import pad
-from tokext.stages.eval_init.windows import Window, encode_text
+from tokext.stages.eval_init.windows import Window, encode_text, pad
 
 _BETAS = (0.9, 0.95)
 _MAX_GRADIENT_NORM = 1.0
@@ -24,7 +23,7 @@ _TOKENS_PER_PASS = 2048
 
 
 def sample_probe_text(corpus: Corpus, options: ScoringOptions, scored: Sequence[Documents]) -> Documents:
-    """The passages of all the steps, in order."""
+    """The passages that the probe trains on, in order, drawn from the documents that are not in `scored`."""
     needed = options.probe_steps * options.probe_batch_size
     documents = unscored_documents(corpus, scored)
     passages = sample_passages(documents, needed, options.probe_passage_bytes, options.probe_seed)
@@ -37,10 +36,10 @@ def sample_probe_text(corpus: Corpus, options: ScoringOptions, scored: Sequence[
     return Documents(passages, corpus.config.as_configured())
 
 
-def train(
+def train_probe(
     model: Any, checked: CheckedModel, passages: Sequence[str], options: ScoringOptions, label: str
 ) -> Iterator[int]:
-    """Yields the number of steps taken, at each point of the curve after the first.
+    """Train `model` in place with Adam, yielding the number of steps taken whenever it should be scored.
 
     The model stays in evaluation mode: dropout would give each tokenizer different noise.
     """
@@ -49,7 +48,7 @@ def train(
     for step in tqdm(range(1, options.probe_steps + 1), f"Probing {label}", unit=" steps", disable=None, leave=False):
         text = encode_text(checked.tokenizer, passages[(step - 1) * size : step * size], checked.start_id, ALL)
         try:
-            for batch in _passes(list(text.windows(options.max_length, options.max_length))):
+            for batch in _micro_batches(text.windows(options.max_length, options.max_length)):
                 (_nats(model, batch) / text.num_tokens).backward()
             if not torch.nn.utils.clip_grad_norm_(model.parameters(), _MAX_GRADIENT_NORM).isfinite():
                 raise TokextError(
@@ -85,8 +84,7 @@ def _parameter_groups(model: Any, options: ScoringOptions) -> list[dict[str, Any
     ]
 
 
-def _passes(windows: list[Window]) -> Iterator[list[Window]]:
-    windows.sort(key=lambda window: -window.length)
+def _micro_batches(windows: list[Window]) -> Iterator[list[Window]]:
     while windows:
         count = max(_TOKENS_PER_PASS // windows[0].length, 1)
         yield windows[:count]

@@ -1,11 +1,10 @@
-"""The stage itself: check everything, then score one model at a time."""
+"""The `eval_init` stage: check every input, then score one model at a time."""
 
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from tokext.artifacts import BpbReport, BpbResult, Documents, ModelRef, ProbePoint
 from tokext.checkpoint.pretrained import kernel_downloads
@@ -16,9 +15,10 @@ from tokext.errors import TokextError
 from tokext.inference.loading import CheckedModel, check_model
 from tokext.inference.logits import SlicedLoss
 from tokext.inference.placement import Placement, choose_placement
-from tokext.stages.eval_init.probe import sample_probe_text, train
-from tokext.stages.eval_init.scoring import summarize, total_nats
+from tokext.stages.eval_init.probe import sample_probe_text, train_probe
+from tokext.stages.eval_init.scoring import score_text
 from tokext.stages.eval_init.windows import EncodedText, encode_text
+from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_report_path, write_report
 from tokext.storage.urls import redact_values
 from tokext.tokenizer.as_written import load_as_written
@@ -46,20 +46,15 @@ def eval_init(config: EvalInitConfig) -> BpbReport:
         scored = Documents(texts, corpus.config.as_configured())
         probe_text = sample_probe_text(Corpus(probe_corpus, SCORING_DOC_CAP), config, [scored])
     models = {label: check_model(source, tokenizers[label]) for label, source in sources.items()}
-    while True:
-        encoded = {
-            label: _encode(each, texts, config, config.max_tokens, corpus.label) for label, each in models.items()
-        }
-        sizes = {text.num_bytes for text in encoded.values()}
-        if len(sizes) == 1 or not config.shares_token_cap:
-            break
-        texts = _first_bytes(texts, min(sizes))  # again, since half a word can take more tokens than the whole
+    encoded = _encode_all(models, texts, config, corpus.label)
     options = _fit_window(config, models.values())
     results = {
         label: _score(model, label, [encoded[label]], options, placement, probe_text)[0]
         for label, model in models.items()
     }
-    report = _report(corpus.label, dict(corpus.stats), results, options, placement, config.max_tokens, probe_text)
+    report = _reporter(options, placement, probe_text)(
+        data_file=corpus.label, max_tokens=config.max_tokens or ALL, corpus_stats=dict(corpus.stats), results=results
+    )
     if config.output_json:
         write_report(config.output_json, report.model_dump(mode="json"))
     return report
@@ -72,24 +67,26 @@ def score_model(
     options: ScoringOptions,
     probe_text: Documents | None = None,
 ) -> dict[str, BpbReport]:
-    """Load a model once, and report on each named set of documents. A probe needs `probe_text`."""
+    """A report of one model's bits per byte on each named text. A probe needs `probe_text`."""
     placement = choose_placement(options.device, options.model_dtype)
     model = check_model(source, load_as_written(source))
     options = _fit_window(options, [model])
-    sources = {
-        name: str(docs.source.get("path") or docs.source.get("hf_dataset") or name) for name, docs in texts.items()
-    }
+    sources = [str(docs.source.get("path") or docs.source.get("hf_dataset") or name) for name, docs in texts.items()]
     cap = options.max_docs if options.max_docs > 0 else None
-    encoded = [_encode(model, docs.texts[:cap], options, ALL, sources[name]) for name, docs in texts.items()]
+    encoded = [
+        _encode(model, docs.texts[:cap], options, ALL, path) for docs, path in zip(texts.values(), sources, strict=True)
+    ]
+    results = _score(model, label, encoded, options, placement, probe_text)
+    report = _reporter(options, placement, probe_text)
     return {
-        name: _report(sources[name], {}, {label: result}, options, placement, ALL, probe_text)
-        for name, result in zip(texts, _score(model, label, encoded, options, placement, probe_text), strict=True)
+        name: report(data_file=path, max_tokens=ALL, corpus_stats={}, results={label: result})
+        for name, path, result in zip(texts, sources, results, strict=True)
     }
 
 
 def unique_labels(model_ids: Sequence[str]) -> list[str]:
-    """Each folder's name, with as many of its parents as tell it from the others, and a number if none do."""
-    paths = [Path(os.path.abspath(Path(model_id).expanduser())).parts for model_id in model_ids]  # noqa: PTH100
+    """A label for each model: its folder's name, with as many parents as set it apart, or else a number."""
+    paths = [Path(os.path.abspath(expand_home(model_id))).parts for model_id in model_ids]  # noqa: PTH100
     labels: list[str] = []
     for path in paths:
         depth = 1
@@ -118,13 +115,17 @@ def _read(documents: Iterable[str], max_tokens: int, tokenizers: Iterable[Loaded
     return texts
 
 
-def _first_bytes(texts: Sequence[str], count: int) -> list[str]:
-    kept = []
-    for text in texts:
-        if count > 0:
-            kept.append(text.encode()[:count].decode())
-        count -= len(text.encode())
-    return kept
+def _encode_all(
+    models: Mapping[str, CheckedModel], texts: list[str], config: EvalInitConfig, source: str
+) -> dict[str, EncodedText]:
+    """Each model's tokens. Under a shared token cap, all stop at the last byte that all of them reach."""
+    encoded = {label: _encode(model, texts, config, config.max_tokens, source) for label, model in models.items()}
+    shortest = min(encoded.values(), key=lambda text: text.num_bytes)
+    if not config.shares_token_cap or all(text.num_bytes == shortest.num_bytes for text in encoded.values()):
+        return encoded
+    *whole, last = texts[: shortest.num_docs]
+    opening = last.encode()[: shortest.num_bytes - len("".join(whole).encode())].decode()
+    return _encode_all(models, [*whole, opening], config, source)  # half a word can take more tokens than the whole
 
 
 def _encode(
@@ -153,63 +154,36 @@ def _score(
     placement: Placement,
     probe_text: Documents | None,
 ) -> list[BpbResult]:
+    """A result for each text, with its curve if there is a probe. The model is loaded once, and then dropped."""
     download_kernels = options.download_kernels and not probe_text
     with kernel_downloads(download_kernels):  # a quantized layer may ask for one only when it first runs
         loaded = model.load(placement, download_kernels)
-        measure = partial(_measure, SlicedLoss(loaded), label, texts, options, placement)
-        results = measure()
+        loss = SlicedLoss(loaded)
+        results = [score_text(loss, text, options, label) for text in texts]
         if probe_text:
-            points = {0: results} | {step: measure() for step in train(loaded, model, probe_text.texts, options, label)}
-            results = _with_curves(points, probe_text.texts, options.probe_batch_size, label)
-    del loaded, measure
+            curves = [[ProbePoint(step=0, trained_bytes=0, bpb=result.bpb)] for result in results]
+            for step in train_probe(loaded, model, probe_text.texts, options, label):
+                trained_bytes = len("".join(probe_text.texts[: step * options.probe_batch_size]).encode())
+                for curve, text in zip(curves, texts, strict=True):
+                    bpb = score_text(loss, text, options, label).bpb
+                    curve.append(ProbePoint(step=step, trained_bytes=trained_bytes, bpb=bpb))
+            for index, curve in enumerate(curves):
+                logger.info("%s, BPB by step of the probe: %s", label, {p.step: round(p.bpb, 4) for p in curve})
+                results[index] = results[index].model_copy(update={"probe_curve": curve})
+    del loaded, loss
     placement.release()
     return results
 
 
-def _measure(
-    loss: SlicedLoss, label: str, texts: Sequence[EncodedText], options: ScoringOptions, placement: Placement
-) -> list[BpbResult]:
-    results = []
-    for text in texts:
-        windows = text.windows(options.max_length, options.stride)
-        results.append(summarize(total_nats(loss, windows, options.batch_size, placement.on_gpu, label), text))
-    return results
-
-
-def _with_curves(
-    points: Mapping[int, list[BpbResult]], passages: Sequence[str], batch_size: int, label: str
-) -> list[BpbResult]:
-    """`points` holds, by step, a result for each text."""
-    trained_bytes = {step: len("".join(passages[: step * batch_size]).encode()) for step in points}
-    results = []
-    for index, start in enumerate(points[0]):
-        curve = [
-            ProbePoint(step=step, trained_bytes=trained_bytes[step], bpb=at[index].bpb) for step, at in points.items()
-        ]
-        logger.info("%s, BPB by step of the probe: %s", label, ", ".join(f"{p.step}: {p.bpb:.4f}" for p in curve))
-        results.append(start.model_copy(update={"probe_curve": curve}))
-    return results
-
-
-def _report(
-    source: str,
-    stats: dict[str, Any],
-    results: dict[str, BpbResult],
-    options: ScoringOptions,
-    placement: Placement,
-    max_tokens: int,
-    probe_text: Documents | None,
-) -> BpbReport:
-    return BpbReport(
-        data_file=source,
+def _reporter(options: ScoringOptions, placement: Placement, probe_text: Documents | None) -> partial[BpbReport]:
+    """`BpbReport`, with the settings in effect filled in."""
+    return partial(
+        BpbReport,
         max_docs=options.max_docs or ALL,
-        max_tokens=max_tokens or ALL,
         passage_bytes=options.passage_bytes or None,
         max_length=options.max_length,
         stride=options.stride,
         dtype=placement.dtype,
         device=placement.device,
-        corpus_stats=stats,
-        results=results,
         probe={**options.probe_keys(), "probe_corpus": redact_values(probe_text.source)} if probe_text else None,
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from tokext.errors import TokextError
@@ -16,37 +17,53 @@ _PASSAGES_PER_BATCH = 64
 
 @dataclass(frozen=True)
 class Window:
-    """The model reads `ids[:-1]`, and is scored on the last `scored` of `ids`."""
+    """The tokens of one forward pass: the model reads `ids[:-1]`, and is scored on the last `scored` of `ids`."""
 
     ids: NDArray[np.int32]
     scored: int
 
     @property
     def length(self) -> int:
+        """The number of tokens that the model reads."""
         return len(self.ids) - 1
 
 
 @dataclass(frozen=True)
 class EncodedText:
+    """The token ids of some documents, and how much text they stand for."""
+
     passages: list[NDArray[np.int32]]
     """Each starts with the token that its first token is predicted from."""
     num_tokens: int
     num_bytes: int
     num_docs: int
 
-    def windows(self, length: int, stride: int) -> Iterator[Window]:
-        """Windows that score each token once. With `length` 4 and `stride` 2, and `^` for BOS:
+    def windows(self, length: int, stride: int) -> list[Window]:
+        """Windows that score each token once, longest first. With `length` 4 and `stride` 2, and `^` for BOS:
 
         ^ a b c  scores a b c d
         b c d e  scores e f
         c d e f  scores g, the last token, with a full window
         """
+        windows = []
         for ids in self.passages:
             done, total = 0, len(ids) - 1
             while done < total:
                 end = min(done + min(stride, length) if done else length, total)
-                yield Window(ids[max(end - length, 0) : end + 1], end - done)
+                windows.append(Window(ids[max(end - length, 0) : end + 1], end - done))
                 done = end
+        # So a batch needs little padding, and memory that will run out does so at once.
+        return sorted(windows, key=lambda window: -window.length)
+
+
+def pad(batch: Sequence[Window]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Inputs, a mask of scored positions, and targets. Padding goes last, where Mamba can't read it."""
+    ids = torch.zeros(len(batch), batch[0].length + 1, dtype=torch.long)
+    scored = torch.zeros(len(batch), batch[0].length, dtype=torch.bool)
+    for row, window in enumerate(batch):
+        ids[row, : window.length + 1] = torch.from_numpy(window.ids)
+        scored[row, window.length - window.scored : window.length] = True
+    return ids[:, :-1].contiguous(), scored, ids[:, 1:]
 
 
 def split_document(text: str, max_bytes: int | None) -> list[str]:
