@@ -3,20 +3,24 @@
 import gzip
 import html
 import json
+import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from tabulate import tabulate
 from zenml.enums import VisualizationType
 from zenml.materializers.base_materializer import BaseMaterializer
 
+from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format
 from tokext.materializers.sources import pin_source
-from tokext.storage.urls import redact_values
+from tokext.storage.urls import redact, redact_values
 
 Table = tuple[str, Iterable[Sequence[Any]]]
 """A heading, and rows."""
 
+DAMAGE_MARK = "damaged"
 PREVIEW_ROWS = 50
 _PAGE = """<!doctype html><meta charset="utf-8">
 <style>
@@ -28,6 +32,7 @@ td {{ padding: 2px 12px; unicode-bidi: plaintext }}
 
 class TokextMaterializer(BaseMaterializer):
     SKIP_REGISTRATION: ClassVar[bool] = True
+    DAMAGE_ERROR: ClassVar[str] = "artifact_corrupt"
 
     def __init_subclass__(cls) -> None:
         for recorded in (cls, *cls.ASSOCIATED_TYPES):
@@ -64,8 +69,19 @@ class TokextMaterializer(BaseMaterializer):
             file.write(gzip.compress(payload, compresslevel=1) if name.endswith(".gz") else payload)
 
     def read_json(self, name: str) -> dict[str, Any]:
-        with self.artifact_store.open(f"{self.uri}/{name}", "rb") as file:
-            payload = file.read()
-        data: dict[str, Any] = json.loads(gzip.decompress(payload) if name.endswith(".gz") else payload)
+        """What `write_json` stored under `name`."""
+        try:
+            with self.artifact_store.open(f"{self.uri}/{name}", "rb") as file:
+                payload = file.read()
+            data: dict[str, Any] = json.loads(gzip.decompress(payload) if name.endswith(".gz") else payload)
+        except (EOFError, FileNotFoundError, ValueError, gzip.BadGzipFile, zlib.error):
+            raise self.damaged(name) from None
         check_format(data, self.uri)
         return data
+
+    def damaged(self, name: str) -> TokextError:
+        """The error for a stored file that is missing or altered. A mark takes the artifact out of the cache."""
+        with suppress(OSError), self.artifact_store.open(f"{self.uri}/{DAMAGE_MARK}", "wb") as mark:
+            mark.write(name.encode())
+        cause = f"{name} in the artifact {redact(self.uri)} is missing or damaged"
+        return TokextError(self.DAMAGE_ERROR, cause, "Run the pipeline again, which rebuilds it.")

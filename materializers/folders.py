@@ -10,17 +10,18 @@ from zenml.enums import ArtifactType
 from zenml.utils import io_utils
 
 from tokext.artifacts import SUMMARY, Checkpoint, ExtendedTokenizer
-from tokext.formats import check_format, read_json
 from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
-from tokext.storage.digests import folder_digest, json_digest
+from tokext.storage.digests import file_digests, folder_digest, json_digest
 from tokext.storage.staging import MANIFEST, list_files
 
 FILES = "files"
+DIGESTS = "digests.json"
 _BLOCK_BYTES = 2**24
 
 
 class FolderMaterializer(TokextMaterializer):
     SKIP_REGISTRATION: ClassVar[bool] = True
+    _saved_digests: dict[str, str] | None = None
 
     def local_folder(self) -> Path:
         """Where the files are on a local store; else a scratch path that lasts as long as the step."""
@@ -35,15 +36,22 @@ class FolderMaterializer(TokextMaterializer):
                 self._upload(data.path, name)
         elif data.path.resolve() != self.local_folder().resolve():
             shutil.copytree(data.path, self.local_folder())
+        self._saved_digests = file_digests(data.path)
+        self.write_json(DIGESTS, {"sha256": self._saved_digests})
 
     def load(self, data_type: type[Any]) -> Any:
-        folder = self.local_folder()
-        if remote := io_utils.is_remote(self.uri):
-            self._download(folder, MANIFEST)
-        manifest = read_json(folder / MANIFEST)
-        check_format(manifest, self.uri)
-        for name in manifest["files"] if remote else ():
-            self._download(folder, name)
+        """The folder, once its files are found to be those that were saved: what a step makes of it gets cached."""
+        folder, stored = self.local_folder(), self.read_json(f"{FILES}/{MANIFEST}")["files"]
+        for name in (MANIFEST, *stored):
+            if not self.artifact_store.exists(f"{self.uri}/{FILES}/{name}"):
+                raise self.damaged(name)
+            if io_utils.is_remote(self.uri):
+                self._download(folder, name)
+        if self.artifact_store.exists(f"{self.uri}/{DIGESTS}"):  # the first release stored none
+            saved = self.read_json(DIGESTS)["sha256"]
+            for name, digest in file_digests(folder, saved).items():
+                if digest != saved[name]:
+                    raise self.damaged(name)
         return data_type(folder)
 
     # In blocks, since ZenML's own copy holds a whole file in memory.
@@ -81,6 +89,7 @@ class TokenizerMaterializer(FolderMaterializer):
 
 
 class CheckpointMaterializer(FolderMaterializer):
+    DAMAGE_ERROR = "checkpoint_corrupt"
     ASSOCIATED_TYPES = (Checkpoint,)
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.MODEL
 
@@ -91,4 +100,4 @@ class CheckpointMaterializer(FolderMaterializer):
         return [("Files", [(name, f"{(data.path / name).stat().st_size:,} bytes") for name in list_files(data.path)])]
 
     def compute_content_hash(self, data: Checkpoint) -> str:
-        return folder_digest(data.path)
+        return json_digest(self._saved_digests or file_digests(data.path))

@@ -27,7 +27,7 @@ class ReportMaterializer(TokextMaterializer):
         return data_type.model_validate(self.read_json("report.json"))
 
     def facts(self, data: Report) -> dict[str, Any]:
-        facts = flatten(data.model_dump(mode="json", exclude={"checksums", "details", "before", "after"}))
+        facts = flatten(data.model_dump(mode="json", exclude={"checksums", "stamp", "details", "before", "after"}))
         return {key: value for key, value in facts if not key.endswith("checks")}
 
     def previews(self, data: Report) -> list[Table]:

@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 from kfp import dsl, kubernetes
+from zenml.config.step_configurations import StepConfiguration
 from zenml.integrations.kubeflow.flavors import KubeflowOrchestratorConfig, KubeflowOrchestratorFlavor
 from zenml.integrations.kubeflow.orchestrators import KubeflowOrchestrator
 from zenml.models import PipelineRunResponse, PipelineSnapshotResponse
@@ -11,8 +12,8 @@ from zenml.stack import Stack
 
 from tokext.config.cluster import ClusterConfig, PodConfig
 from tokext.materializers.sources import pin_source
-from tokext.ops.stack import CACHE_PATH
-from tokext.pipelines.runtime.pods import GPU, KUBEFLOW
+from tokext.pipelines.runtime.pods import CACHE_PATH, GPU, KUBEFLOW
+from tokext.pipelines.runtime.zenml_private import KubeflowTaskHook
 
 # Kubeflow takes a Secret key by key.
 _OPTIONAL_CREDENTIALS = (
@@ -30,7 +31,7 @@ class TokextKubeflowConfig(KubeflowOrchestratorConfig):
     cache_claim: str | None = None
 
 
-class TokextKubeflowOrchestrator(KubeflowOrchestrator):
+class TokextKubeflowOrchestrator(KubeflowTaskHook, KubeflowOrchestrator):
     def submit_pipeline(
         self,
         snapshot: PipelineSnapshotResponse,
@@ -44,11 +45,9 @@ class TokextKubeflowOrchestrator(KubeflowOrchestrator):
             environment.pop("ZENML_STORE_API_TOKEN", None)
         return super().submit_pipeline(snapshot, stack, base_environment, step_environments, placeholder_run)
 
-    def _configure_container_resources(self, dynamic_component: dsl.PipelineTask, *_: Any, **__: Any) -> Any:
-        task, config = dynamic_component, cast(TokextKubeflowConfig, self.config)
-        snapshot = cast(PipelineSnapshotResponse, self._active_snapshot)
-        step = snapshot.step_configurations[task._task_spec.display_name].config
-        cluster = ClusterConfig.parse((snapshot.pipeline_configuration.parameters or {}).get("cluster", {}))
+    def configure_task(self, task: dsl.PipelineTask, step: StepConfiguration, parameters: dict[str, Any]) -> None:
+        """Give a step's task its resources, retries, Secrets and cache volume."""
+        config, cluster = cast(TokextKubeflowConfig, self.config), ClusterConfig.parse(parameters.get("cluster", {}))
         _request(task, PodConfig.parse(step.extra.get("pod", {})))
         if step.retry:
             task.set_retry(step.retry.max_retries)
@@ -58,7 +57,6 @@ class TokextKubeflowOrchestrator(KubeflowOrchestrator):
             _use_secret(task, cluster.hf_token_secret, "HF_TOKEN")
         if config.cache_claim:
             kubernetes.mount_pvc(task, config.cache_claim, CACHE_PATH)
-        return task
 
 
 def _use_secret(task: dsl.PipelineTask, secret: str, *keys: str, optional: bool = False) -> None:

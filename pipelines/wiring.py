@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from zenml.client import Client
+
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import PipelineConfig
 from tokext.steps.build import init_embeddings, verify_checkpoint
@@ -10,6 +12,7 @@ from tokext.steps.inputs import count_shard, count_words, merge_counts, read_pro
 
 # Only these bear on the counts, so that another method or budget finds them in the cache.
 _COUNTING_KEYS = {"script_normalizer", "remove_script", "max_distinct_words", "batch_size"}
+_PASSAGE_BYTES = 1024
 
 
 def count(config: PipelineConfig, corpus: Any, given_text: Any, suffix: str = "") -> Any:
@@ -37,7 +40,25 @@ def build_checkpoint(
 
 
 def scoring_inputs(config: PipelineConfig, probe_source: Any, texts: tuple[Any, Any]) -> tuple[Keys, Any]:
-    """The keys of a scoring step, and the text for its probe if it has one."""
+    """The keys of the scoring steps, and the text for their probe if they have one.
+
+    The keys make the base's scores and the result's comparable: passages give both the same context, and a dtype
+    that is settled here is part of both cache keys.
+    """
     options = config.eval_init
     keys = {key: value for key, value in options.as_configured().items() if key != "probe_corpus"}
+    keys["dtype"] = _scoring_dtype(config)
+    if options.passage_bytes is None:  # a token holds at least a byte, so a passage fits in one window
+        keys["passage_bytes"] = min(_PASSAGE_BYTES, options.max_length)
     return keys, read_probe_text(probe_source, *texts, options.probe_keys()) if options.probe_steps else None
+
+
+def _scoring_dtype(config: PipelineConfig) -> str:
+    options = config.eval_init
+    if options.model_dtype != "auto":
+        return options.model_dtype
+    if not Client().active_stack.orchestrator.config.is_local:
+        return "float32" if options.device == "cpu" or config.cluster.gpu.gpus == 0 else "bfloat16"
+    from tokext.inference.placement import choose_placement  # imports torch, which a submitter needn't
+
+    return choose_placement(options.device).dtype

@@ -1,18 +1,21 @@
 """The cached steps of a sweep. `texts` are the target text, the retention text, and the others that `names` gives."""
 
+from dataclasses import asdict
 from functools import lru_cache
 from typing import Annotated
 
 from zenml import get_step_context
 
+from tokext.tokenizer.as_written import as_written
 from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint, ModelRef, WordCounts
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendConfig
 from tokext.config.sweep import RETENTION, TARGET, Arm, SweepConfig
-from tokext.corpus.fingerprint import fingerprint
 from tokext.materializers.sweeps import ArmFoldersMaterializer
 from tokext.steps.definition import Keys, cached_step, uncached_step
+from tokext.steps.support.needs import SCORING
+from tokext.steps.support.pinning import fingerprint_corpus
 from tokext.storage.staging import write_manifest
 from tokext.sweep import engines, recommend
 from tokext.sweep.artifacts import ArmFolders, ArmMeasurements, BaseMeasurement, BlockScores, Choice
@@ -23,8 +26,7 @@ from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 def cap_corpus(source: Fingerprint, samples: int) -> Annotated[Fingerprint, "corpus_source"]:
     """The cache knows a corpus by its contents, and would give back the place where it used to be."""
     capped = CorpusConfig.parse(source.pinned | {"samples": samples, "num_docs": None})
-    found = fingerprint(capped, dict(enumerate(source.checksums)))
-    return Fingerprint(digest=found.digest, pinned=found.pinned.as_configured(), checksums=found.checksums)
+    return fingerprint_corpus(capped, dict(enumerate(source.checksums)))
 
 
 @cached_step
@@ -32,7 +34,7 @@ def measure_base(base: Fingerprint, texts: list[Documents], names: list[str]) ->
     from tokext.checkpoint.size import model_size
     from tokext.sweep import arms
 
-    return arms.measure_base(_load(base.digest, base.model).bpe, _named(texts, names), model_size(base.model))
+    return arms.measure_base(as_written(_load(base.digest, base.model), base.model)[0], _named(texts, names), model_size(base.model))
 
 
 @cached_step
@@ -48,7 +50,7 @@ def build_arms(
     from tokext.stages.extend import Extender
     from tokext.sweep import arms
 
-    config, named = ExtendConfig.parse(keys | base.pinned), _named(texts, names)
+    config, named = ExtendConfig.parse(keys | asdict(base.model)), _named(texts, names)
     phrases_from = running_text.texts if running_text else []
     extender = Extender(config, _load(base.digest, base.model), word_counts, phrases_from, named[RETENTION])
     folder = ArmFoldersMaterializer(get_step_context().get_output_artifact_uri("tokenizers")).local_folder()
@@ -65,6 +67,7 @@ def choose_arm(
     return choice, ExtendedTokenizer(next(path for each in folders if (path := each.path / choice.arm).is_dir()))
 
 
+@SCORING
 @cached_step
 def score_blocks(
     base: Fingerprint,

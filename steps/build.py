@@ -1,6 +1,7 @@
 """Steps that make the tokenizer and the checkpoint."""
 
 import time
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -9,12 +10,13 @@ from zenml import get_step_context
 import tokext
 from tokext.artifacts import Checkpoint, CheckReport, Documents, ExtendedTokenizer, Fingerprint, IdRemap, WordCounts
 from tokext.config.extend import ExtendConfig
-from tokext.config.init_embeddings import InitEmbeddingsConfig
+from tokext.config.init_embeddings import InitEmbeddingsConfig, InitOptions
 from tokext.config.verify import VerifyConfig
 from tokext.errors import TokextError
 from tokext.materializers.folders import FolderMaterializer
 from tokext.steps.definition import Keys, cached_step
-from tokext.steps.support.engine_inputs import check_unchanged, pinned_keys
+from tokext.steps.support.needs import Needs
+from tokext.steps.support.pinning import check_engine_unchanged, with_pinned_inputs
 from tokext.steps.support.space import check_space
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 
@@ -30,13 +32,14 @@ def extend_tokenizer(
     from tokext.stages.extend import extend_from_counts  # a run that is served from the cache needn't import the stages
 
     started = time.perf_counter()
-    config = ExtendConfig.parse(keys | base.pinned)
+    config = ExtendConfig.parse(keys | asdict(base.model))
     loaded = load_tokenizer(base.model)
     texts, folder = running_text.texts if running_text else [], _output_folder("tokenizer")
     tokenizer = extend_from_counts(config, loaded, word_counts, texts, retention_text, folder, started)
     return tokenizer, read_id_remap(tokenizer.path) or IdRemap({id_: id_ for id_ in range(len(loaded.bpe))})
 
 
+@Needs(gpu=lambda keys: InitOptions.parse(keys).needs_gpu, checkpoint_copies=2)
 @cached_step
 def init_embeddings(
     base: Fingerprint,
@@ -48,18 +51,21 @@ def init_embeddings(
 ) -> Annotated[Checkpoint, "checkpoint"]:
     """The texts are kept from an engine that learns from a corpus."""
     folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
-    config = InitEmbeddingsConfig.parse(pinned_keys(keys, engine_inputs) | _base_keys(base, "base_model") | folders)
+    config = InitEmbeddingsConfig.parse(
+        with_pinned_inputs(keys, engine_inputs) | _base_keys(base, "base_model") | folders
+    )
     check_space(base, config.dtype, builds_here=True)
     checkpoint = tokext.init_embeddings(config, scored=[text for text in (eval_text, retention_text) if text])
-    check_unchanged(engine_inputs, config)
+    check_engine_unchanged(engine_inputs, config)
     return checkpoint
 
 
+@Needs(checkpoint_copies=2)
 @cached_step
 def verify_checkpoint(
     base: Fingerprint, checkpoint: Checkpoint, retention_text: Documents, pad_to_multiple_of: int
 ) -> Annotated[CheckReport, "verification"]:
-    from tokext.stages.verify import audit
+    from tokext.stages.verify import audit, require_weight_checks
 
     keys = {"path": checkpoint.path, "pad_to_multiple_of": pad_to_multiple_of}
     report = audit(VerifyConfig.parse(keys | _base_keys(base, "base")), retention_text)
@@ -69,11 +75,12 @@ def verify_checkpoint(
             f"the checkpoint fails {'; '.join(faults)}",
             "Nothing was registered. Report this to tokext's maintainers, with the base's name.",
         )
+    require_weight_checks(report)
     return report
 
 
 def _base_keys(base: Fingerprint, model_key: str) -> Keys:
-    return {model_key if key == "model_id" else key: value for key, value in base.pinned.items()}
+    return {model_key if key == "model_id" else key: value for key, value in asdict(base.model).items()}
 
 
 def _output_folder(output: str) -> Path:

@@ -14,6 +14,8 @@ from zenml.io import fileio
 from zenml.models import StepRunResponse
 from zenml.utils.pagination_utils import depaginate
 
+from tokext.materializers.base import DAMAGE_MARK
+from tokext.materializers.folders import DIGESTS
 from tokext.materializers.sources import pin_source
 from tokext.storage.digests import file_digest, json_digest
 
@@ -42,14 +44,14 @@ def never_the_same() -> str:
 
 
 def expire_steps_without_files() -> None:
-    """Take our earlier steps out of the cache if their outputs were deleted from the active store."""
+    """Take our earlier steps out of the cache if their outputs in the active store are gone or damaged."""
     client = Client()
     store_id = client.active_stack.artifact_store.id
     # Steps of other code can't be hit anyway, which keeps this list short.
     query = {"status": ExecutionStatus.COMPLETED.value, "run_metadata": f"{CODE_KEY}:{code_digest()}"}
     for step_run in depaginate(client.list_run_steps, cache_expired=False, hydrate=True, **query):
         if _lost_files(step_run, store_id):
-            logger.info("The output of an earlier `%s` is gone, so it leaves the cache.", step_run.name)
+            logger.info("The output of an earlier `%s` is gone or damaged, so it leaves the cache.", step_run.name)
             client.update_step_run(step_run.id, cache_expires_at=step_run.created)
 
 
@@ -65,4 +67,5 @@ def _lost_files(step_run: StepRunResponse, store_id: uuid.UUID) -> bool:
 
 
 def _has_payload(uri: str) -> bool:
-    return fileio.exists(uri) and bool(set(fileio.listdir(uri)) - {"visualization.html"})
+    names = set(fileio.listdir(uri)) if fileio.exists(uri) else set()
+    return DAMAGE_MARK not in names and bool(names - {"visualization.html", DIGESTS})

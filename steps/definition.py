@@ -1,7 +1,10 @@
 """The decorators that make our steps."""
 
+import inspect
 import logging
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import wraps
 from typing import Any
 
 from zenml import get_step_context, step
@@ -9,10 +12,13 @@ from zenml.client import Client
 from zenml.config import CachePolicy
 from zenml.steps import BaseStep
 
+from tokext.artifacts import Fingerprint
+
 # Importing a materializer registers it for its types.
 from tokext.materializers import folders, id_remap, reports, sweeps, texts  # noqa: F401
 from tokext.materializers.sources import pin_source
 from tokext.steps.caching import code_digest, mark_as_cacheable, never_the_same
+from tokext.steps.support.pinning import model_unchanged
 from tokext.storage.urls import redact
 
 # ZenML shows every library's INFO lines, and the Hub's client writes one for each request.
@@ -24,8 +30,16 @@ Keys = dict[str, Any]
 
 
 def cached_step(function: Callable[..., Any]) -> BaseStep:
+    """A ZenML step that is cached under its inputs and our code. It fails if its `base` changes under it."""
+
+    @wraps(function)
+    def guarded(*args: Any, **kwargs: Any) -> Any:
+        base = inspect.signature(function).bind(*args, **kwargs).arguments.get("base")
+        with model_unchanged(base) if isinstance(base, Fingerprint) else nullcontext():
+            return function(*args, **kwargs)
+
     policy = CachePolicy(cache_func=code_digest)
-    return step(cache_policy=policy, on_success=mark_as_cacheable, on_failure=fail_mlflow_run)(pin_source(function))
+    return step(cache_policy=policy, on_success=mark_as_cacheable, on_failure=fail_mlflow_run)(pin_source(guarded))
 
 
 def uncached_step(function: Callable[..., Any]) -> BaseStep:

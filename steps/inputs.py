@@ -1,54 +1,28 @@
-"""Pinning down what comes from outside the pipeline, and the steps that read it."""
+"""Steps that read a corpus: to count its words, or to keep some of its text."""
 
-from dataclasses import asdict, replace
 from typing import Annotated
 
-from tokext.artifacts import Documents, Fingerprint, ModelRef, PartCounts, WordCounts
+from tokext.artifacts import Documents, Fingerprint, PartCounts, WordCounts
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
-from tokext.config.pipeline import HoldoutConfig, PipelineConfig
+from tokext.config.pipeline import HoldoutConfig
 from tokext.corpus.counting import Counting
-from tokext.corpus.fingerprint import fingerprint
 from tokext.corpus.holdout import Holdout, Overlap, sample_training_text
 from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.steps.definition import Keys, cached_step
-from tokext.storage.digests import folder_digest, json_digest
-from tokext.storage.hub import local_folder, resolve_commit
-from tokext.storage.remote_model import RemoteModel
-from tokext.storage.staging import list_files
-from tokext.storage.urls import is_url
-
-
-def fingerprint_model(config: PipelineConfig) -> Fingerprint:
-    contents, pinned = pin_model(config.base)
-    return Fingerprint(digest=json_digest([contents, config.trust_remote_code]), pinned=asdict(pinned))
-
-
-def pin_model(model: ModelRef) -> tuple[str, ModelRef]:
-    """A digest of the model's contents, and the reference that finds exactly those."""
-    if is_url(model.model_id):
-        revision = RemoteModel(model.model_id, model.revision).revision
-    elif folder := local_folder(model):
-        names = [name for name in list_files(folder) if not name.startswith(".")]
-        return folder_digest(folder, names), model.at(folder.resolve())
-    else:
-        revision = resolve_commit(model)
-    return revision, replace(model, revision=revision)
-
-
-def fingerprint_corpus(config: CorpusConfig) -> Fingerprint:
-    found = fingerprint(config)
-    return Fingerprint(digest=found.digest, pinned=found.pinned.as_configured(), checksums=found.checksums)
+from tokext.steps.support.pinning import check_corpus_unchanged
+from tokext.steps.support.pinning import fingerprint_corpus as fingerprint_corpus
+from tokext.steps.support.pinning import fingerprint_model as fingerprint_model
 
 
 @cached_step
 def read_documents(source: Fingerprint) -> Annotated[Documents, "documents"]:
     corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)
-    texts = list(corpus)
-    _check_unchanged(source, corpus)
+    texts = corpus.read_spread()
+    check_corpus_unchanged(source, corpus)
     return Documents(texts, source.pinned)
 
 
@@ -59,7 +33,7 @@ def count_words(
     corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
     counting = _counting(language, extend, holdout, given_text)
     counts = counting.whole(corpus)
-    _check_unchanged(source, corpus)
+    check_corpus_unchanged(source, corpus)
     return counts, given_text or _held_out(source, holdout, counting, counts)
 
 
@@ -75,7 +49,7 @@ def count_shard(
 ) -> Annotated[PartCounts, "part_counts"]:
     corpus = SplitCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP, shards)
     counts = _counting(language, extend, holdout, given_text).part(corpus, index)
-    _check_unchanged(source, corpus, corpus.files_of(index))
+    check_corpus_unchanged(source, corpus, corpus.files_of(index))
     return counts
 
 
@@ -91,7 +65,7 @@ def merge_counts(
     corpus = SplitCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP, len(parts))
     counting = _counting(language, extend, holdout, given_text)
     counts = counting.merge(corpus, parts)
-    _check_unchanged(source, corpus)
+    check_corpus_unchanged(source, corpus)
     return counts, given_text or _held_out(source, holdout, counting, counts)
 
 
@@ -102,7 +76,7 @@ def sample_running_text(
     """Word counts have lost the order of words, which multiword tokens are learned from."""
     corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
     texts = sample_training_text(corpus, eval_text.texts, max_chars)
-    _check_unchanged(source, corpus)
+    check_corpus_unchanged(source, corpus)
     return Documents(texts, source.pinned)
 
 
@@ -114,7 +88,7 @@ def read_probe_text(
 
     corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)
     text = sample_probe_text(corpus, ScoringOptions.parse(keys), [eval_text, retention_text])
-    _check_unchanged(source, corpus)
+    check_corpus_unchanged(source, corpus)
     return text
 
 
@@ -132,10 +106,3 @@ def _held_out(source: Fingerprint, holdout: Keys, counting: Counting, counts: Wo
             "Give an `eval_corpus`, or raise `holdout.fraction`.",
         )
     return Documents(counting.split.texts, {**source.pinned, "held_out": HoldoutConfig.parse(holdout).model_dump()})
-
-
-def _check_unchanged(source: Fingerprint, corpus: Corpus, files_read: range | None = None) -> None:
-    """What is read gets cached under the digest, so it has to be what was fingerprinted."""
-    unread = {i: value for i, value in enumerate(source.checksums) if files_read is not None and i not in files_read}
-    if fingerprint(corpus.config, unread).digest != source.digest:
-        raise TokextError("corpus_changed", f"{corpus.label} changed during the run", "Run again once it is complete.")

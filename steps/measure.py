@@ -2,9 +2,11 @@
 
 from typing import Annotated
 
+from tokext.tokenizer.as_written import load_as_written
 from tokext.artifacts import BpbReport, Checkpoint, Documents, ExtendedTokenizer, FertilityReport, Fingerprint, ModelRef
 from tokext.config.eval_init import ScoringOptions
 from tokext.steps.definition import Keys, cached_step
+from tokext.steps.support.needs import SCORING
 from tokext.tokenizer.load import load_tokenizer
 
 
@@ -12,7 +14,7 @@ from tokext.tokenizer.load import load_tokenizer
 def evaluate_base(base: Fingerprint, text: Documents) -> Annotated[FertilityReport, "base_fertility"]:
     from tokext.stages.evaluate import measure_fertility
 
-    return measure_fertility(load_tokenizer(base.model), text, name=base.model.model_id, label="base")
+    return measure_fertility(load_as_written(base.model), text, name=base.model.model_id, label="base")
 
 
 @cached_step
@@ -24,6 +26,7 @@ def evaluate_tokenizer(
     return measure_fertility(load_tokenizer(ModelRef(str(tokenizer.path))), text, name=str(tokenizer.path), label=label)
 
 
+@SCORING
 @cached_step
 def score_base(
     base: Fingerprint, target: Documents, retention: Documents, keys: Keys, probe_text: Documents | None = None
@@ -34,6 +37,7 @@ def score_base(
     return reports["target"], reports["retention"]
 
 
+@SCORING
 @cached_step
 def score_checkpoint(
     base: Fingerprint,

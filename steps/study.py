@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from tokext.tokenizer.as_written import load_as_written
 from tokext.artifacts import Documents, ExtendedTokenizer, Fingerprint, TokenStudy
 from tokext.steps.definition import cached_step
 from tokext.tokenizer.load import load_tokenizer
@@ -15,7 +16,7 @@ def study_tokens(base: Fingerprint, tokenizer: ExtendedTokenizer, text: Document
     extended = load_tokenizer(base.model.at(tokenizer.path)).bpe
     by_id = ChunkedDocuments(text.texts).count(extended).by_id
     return TokenStudy(
-        before=describe_use(load_tokenizer(base.model).bpe, text.texts),
+        before=describe_use(load_as_written(base.model).bpe, text.texts),
         after=describe_use(extended, text.texts, by_id, tokenizer.summary["tokens_spliced"]),
         model_size=model_size(base.model),
     )

@@ -282,6 +282,8 @@ class Fingerprint(Report):
     pinned: dict[str, Any]
     checksums: list[str] = []
     """Of a corpus's files, so that a step can check only those that it read."""
+    stamp: str | None = None
+    """Of a local model's file sizes and change times, so that a step can check it without hashing the weights."""
 
     @property
     def model(self) -> ModelRef:

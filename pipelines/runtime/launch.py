@@ -6,16 +6,14 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-import click
 import yaml
 from pydantic import ValidationError
 from zenml.client import Client
 from zenml.config.pipeline_run_configuration import PipelineRunConfiguration
 from zenml.exceptions import EntityExistsError
 from zenml.models import PipelineRunResponse
-from zenml.pipelines.pipeline_definition import Pipeline
 
 from tokext.artifacts import RunReport
 from tokext.config.corpus import CorpusConfig
@@ -24,20 +22,21 @@ from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError, did_you_mean, first_line
 from tokext.pipelines.runtime.failures import close_mlflow_run, failure_of, service_errors
 from tokext.pipelines.runtime.pods import place
+from tokext.pipelines.runtime.zenml_private import HookedPipeline, print_result, under_zenml_command
 from tokext.report.terminal import describe_run
 from tokext.storage.hub import local_folder
 
 
-class TokextPipeline(Pipeline):
+class TokextPipeline(HookedPipeline):
     config_type: ClassVar[type[PipelineConfig]] = PipelineConfig
 
-    def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Pipeline:
+    def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Self:
         """ZenML passes over keys that it doesn't know, so a typo would run the demo. Read the file strictly first."""
         if config_path:
             with _errors_as_messages():
                 parameters, zenml_keys = read_pipeline_file(config_path)
                 config_path = write_run_file(self.config_type.parse(parameters), zenml_keys)
-        return super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc]
+        return super().with_options(*args, config_path=config_path, **options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
         with _errors_as_messages():
@@ -48,21 +47,24 @@ class TokextPipeline(Pipeline):
                 except EntityExistsError as clash:
                     remedy = "Put `{date}_{time}` in `run_name`."
                     raise TokextError("run_name_taken", first_line(clash), remedy) from None
+                except TokextError as error:
+                    # A step whose input can't be loaded fails before ZenML arms its failure hook.
+                    if snapshot_id := self.last_snapshot_id:
+                        for failed in Client().list_pipeline_runs(snapshot_id=snapshot_id, hydrate=True):
+                            close_mlflow_run(failed, str(error))
+                    raise
             # Remote orchestrators raise nothing themselves, and leave a run open if it could not be submitted.
             if run and not run.status.is_successful and (run.status.is_finished or orchestrator.is_synchronous):
                 error = failure_of(run)
                 close_mlflow_run(run, str(error))
                 raise error
-        if run is not None and _under_zenml_command():
-            from zenml_cli import clean_output
-
-            clean_output(describe(run))
+        if run is not None and under_zenml_command():
+            print_result(describe(run))
         return run
 
-    def _compile(self, *args: Any, **kwargs: Any) -> Any:
-        placed = self.copy()  # the next run may be on another stack
-        place(placed, self.config_type.parse(self._parameters))
-        return Pipeline._compile(placed, *args, **kwargs)
+    def before_compiling(self, parameters: dict[str, Any]) -> None:
+        """Give each step its pod on the active stack."""
+        place(self, self.config_type.parse(parameters))
 
 
 def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
@@ -104,10 +106,6 @@ def run_report(run: PipelineRunResponse) -> RunReport:
     return report
 
 
-def _under_zenml_command() -> bool:
-    return "zenml_cli" in sys.modules and click.get_current_context(silent=True) is not None
-
-
 def _is_not_a_users_error(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], TokextError))
 
@@ -119,7 +117,7 @@ def _errors_as_messages() -> Iterator[None]:
     try:
         yield
     except TokextError as error:
-        if not _under_zenml_command():
+        if not under_zenml_command():
             raise
         print(error, file=sys.stderr)
         raise SystemExit(1) from None

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
@@ -10,31 +10,26 @@ from zenml.client import Client
 from zenml.config import DockerSettings, StepRetryConfig
 from zenml.enums import ExecutionMode
 from zenml.pipelines.pipeline_definition import Pipeline
+from zenml.steps.step_invocation import StepInvocation
 
-from tokext.config.cluster import PodConfig, size_in_bytes
-from tokext.config.init_embeddings import InitOptions
+from tokext.config.cluster import ClusterConfig, PodConfig, size_in_bytes
 from tokext.config.pipeline import PipelineConfig
-from tokext.config.sweep import SweepConfig
 from tokext.errors import TokextError, did_you_mean
+from tokext.steps.support.needs import needs_of
 
+CACHE_PATH = "/cache"
 GPU = "nvidia.com/gpu"
 IMAGE_LABEL = "tokext.image"
+REQUIRE_GPU = "TOKEXT_REQUIRE_GPU"
 KUBEFLOW = "tokext_kubeflow"
 
-_SCORING_STEPS = ("score_base", "score_checkpoint")
-_CHECKPOINT_COPIES = {
-    "init_embeddings": 2,
-    "verify_checkpoint": 2,
-    "score_base": 1,
-    "score_checkpoint": 1,
-    "gate_and_register": 1,
-}
 _GROWTH = Fraction(11, 10)  # for the new rows
 
 
-def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConfig]:
-    cluster, overrides = config.cluster, config.cluster.steps or {}
-    kinds = {step_id: re.sub(r"(_\d+)+$", "", step_id) for step_id in step_ids}
+def pods(cluster: ClusterConfig, steps: Mapping[str, StepInvocation]) -> dict[str, PodConfig]:
+    """The pod of each step, by id: its pool's keys, then those of its kind and its id, and disk for weights."""
+    overrides = cluster.steps or {}
+    kinds = {step_id: re.sub(r"(_\d+)+$", "", step_id) for step_id in steps}
     known = sorted({*kinds, *kinds.values()})
     for name in sorted(overrides.keys() - known):
         remedy = f"{did_you_mean(name, known)}Steps here: {', '.join(known)}."
@@ -44,29 +39,22 @@ def pods(config: PipelineConfig, step_ids: Collection[str]) -> dict[str, PodConf
         own: dict[str, Any] = {}
         for name in (kind, step_id):
             own |= overrides.get(name, PodConfig()).model_dump(exclude_none=True)
-        scores = kind in _SCORING_STEPS and config.eval_init.device != "cpu"
-        initializes = kind == "init_embeddings" and _engine_of(config, step_id).needs_gpu
-        on_gpu = own.get("gpus", (scores or initializes) and cluster.gpu.gpus != 0)
+        needs = needs_of(steps[step_id].step)
+        on_gpu = own.get("gpus", cluster.gpu.gpus != 0 and needs.gpu(steps[step_id].parameters.get("keys", {})))
         pool = cluster.gpu if on_gpu else cluster.cpu
         keys: dict[str, Any] = {"gpus": int(bool(on_gpu))} | pool.model_dump(exclude_none=True) | own
-        if cluster.checkpoint_size and kind in _CHECKPOINT_COPIES:
-            copies = _CHECKPOINT_COPIES[kind] * _GROWTH * size_in_bytes(cluster.checkpoint_size)
+        if cluster.checkpoint_size and needs.checkpoint_copies:
+            copies = needs.checkpoint_copies * _GROWTH * size_in_bytes(cluster.checkpoint_size)
             besides = size_in_bytes(keys["disk"]) if "disk" in keys else 0
             keys["disk"] = f"{math.ceil((copies + besides) / 2**20)}Mi"
         found[step_id] = PodConfig.parse(keys)
     return found
 
 
-def _engine_of(config: PipelineConfig, step_id: str) -> InitOptions:
-    return (
-        config.engines[int(step_id.rpartition("_")[2])] if isinstance(config, SweepConfig) else config.init_embeddings
-    )
-
-
 def place(pipeline: Pipeline, config: PipelineConfig) -> None:
     """Configure a prepared pipeline for the active stack. ZenML's own `settings` and `steps` keys apply later."""
     orchestrator, cluster = Client().active_stack.orchestrator, config.cluster
-    wanted = pods(config, pipeline.invocations)
+    wanted = pods(cluster, pipeline.invocations)
     if orchestrator.flavor == "kubernetes":
         # FAIL_FAST would delete the failed step's pod while it is telling MLflow.
         pipeline.configure(execution_mode=ExecutionMode.STOP_ON_FAILURE)
@@ -81,16 +69,17 @@ def place(pipeline: Pipeline, config: PipelineConfig) -> None:
             )
         return
     if "docker" not in pipeline.configuration.settings:
-        pipeline.configure(settings={"docker": _prebuilt(image(config))})
+        pipeline.configure(settings={"docker": _prebuilt(_image(config))})
     retry = StepRetryConfig(max_retries=cluster.retries, delay=0, backoff=0) if cluster.retries else None
     for step_id, invocation in pipeline.invocations.items():
         options: dict[str, Any] = {"extra": {"pod": wanted[step_id].as_configured()}}
         if orchestrator.flavor == "kubernetes":
             options = {"settings": {"orchestrator": {"pod_settings": _pod_settings(wanted[step_id], config)}}}
-        invocation.step = invocation.step.with_options(retry=retry, **options)
+        environment = {REQUIRE_GPU: "1"} if wanted[step_id].gpus else None
+        invocation.step = invocation.step.with_options(retry=retry, environment=environment, **options)
 
 
-def image(config: PipelineConfig) -> str:
+def _image(config: PipelineConfig) -> str:
     stack = Client().active_stack_model
     if not (name := config.cluster.image or (stack.labels or {}).get(IMAGE_LABEL)):
         raise TokextError(

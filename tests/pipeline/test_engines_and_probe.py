@@ -8,8 +8,8 @@ from tokext.config.init_embeddings import InitOptions
 from tokext.languages import resolve_language
 from tokext.pipelines.runtime.launch import run_report
 from tokext.stages.init_embeddings.task import Task
-from tokext.steps import inputs
-from tokext.steps.support.engine_inputs import check_unchanged, fingerprint_engine, pinned_keys
+from tokext.steps.support import pinning
+from tokext.steps.support.pinning import check_engine_unchanged, fingerprint_engine, with_pinned_inputs
 
 
 def fingerprint(keys):
@@ -68,18 +68,18 @@ def test_local_inputs_are_judged_by_contents_and_found_from_any_folder(tmp_path,
     monkeypatch.chdir(tmp_path)
     found = fingerprint(keys)
     monkeypatch.chdir(file.parent)
-    pinned = InitOptions.parse(pinned_keys(keys, found))
+    pinned = InitOptions.parse(with_pinned_inputs(keys, found))
     file.touch()
-    check_unchanged(found, pinned)
+    check_engine_unchanged(found, pinned)
     file.write_text("two")
     with pytest.raises(TokextError, match=r"^engine_input_changed"):
-        check_unchanged(found, pinned)
+        check_engine_unchanged(found, pinned)
     assert fingerprint(keys | {"method": "baseline"}) == fingerprint({})
 
 
 def test_the_languages_encoder_is_pinned_to_a_commit(monkeypatch):
     commits = {"main": "a" * 40, "next": "b" * 40}
-    monkeypatch.setattr(inputs, "resolve_commit", lambda model: commits[model.revision or "main"])
+    monkeypatch.setattr(pinning, "resolve_commit", lambda model: commits[model.revision or "main"])
     block = {"input_averaging": "bert_weighted"}
     old, new = fingerprint({"subword": block}), fingerprint({"subword": block | {"bert_revision": "next"}})
     assert old.pinned == {"bert_model": "google/muril-base-cased", "bert_revision": "a" * 40}

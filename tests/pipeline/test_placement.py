@@ -37,7 +37,10 @@ CLUSTER = {
 
 
 def placed(**keys):
-    return {name: pod.as_configured() for name, pod in pods(PipelineConfig.parse(keys), STEPS).items()}
+    pipeline = extend_and_eval.copy()
+    pipeline.prepare(count_shards=2, **keys)
+    found = pods(PipelineConfig.parse(keys).cluster, pipeline.invocations)
+    return {name: found[name].as_configured() for name in STEPS}
 
 
 @pytest.mark.parametrize(
@@ -141,6 +144,11 @@ def test_kubernetes_settings_join_the_stacks_and_yield_to_zenmls_keys(register):
     assert pod.node_selectors == {"pool": "h100", "zone": "a"}
     assert pod.env_from == [{"secretRef": {"name": "credentials"}}]
     assert step.config.retry.max_retries == 2
+    assert (step.config.environment, step.config.parameters["keys"]["dtype"]) == (
+        {"TOKEXT_REQUIRE_GPU": "1"},
+        "bfloat16",
+    )
+    assert not snapshot.step_configurations["extend_tokenizer"].config.environment
     assert step.config.docker_settings.parent_image == "registry.invalid/tokext:1"
     assert all(not each.step.configuration.settings for each in pipeline.invocations.values())
 

@@ -5,6 +5,9 @@ from collections.abc import Callable, Mapping
 
 from tokext.artifacts import BpbReport, Check, CheckReport, FertilityReport
 from tokext.config.pipeline import GatesConfig
+from tokext.errors import TokextError
+
+_SCORING_SETTINGS = ("dtype", "max_length", "stride", "passage_bytes", "probe")
 
 
 def compare_fertility(base: FertilityReport, extended: FertilityReport) -> dict[str, float]:
@@ -18,14 +21,30 @@ def compare_fertility(base: FertilityReport, extended: FertilityReport) -> dict[
 
 
 def compare_bpb(text: str, base: BpbReport, extended: BpbReport) -> dict[str, float]:
+    """The BPB metrics of the text named `text`, from two reports that must have been scored alike."""
     (before,), (after,) = base.results.values(), extended.results.values()
-    pairs = {f"{text}_bpb": (before.bpb, after.bpb)}
+    settings = {key: (getattr(base, key), getattr(extended, key)) for key in _SCORING_SETTINGS}
+    require_alike(text, settings | {"num_bytes": (before.num_bytes, after.num_bytes)})
+    metrics = bpb_metrics(text, before.bpb, after.bpb)
     if after.probe_curve:
-        pairs[f"{text}_probe_bpb"] = (before.probe_curve[-1].bpb, after.probe_curve[-1].bpb)
-    metrics: dict[str, float] = {}
-    for name, (old, new) in pairs.items():
-        metrics |= {f"base_{name}": old, name: new, f"{name}_ratio": new / old}
+        metrics |= bpb_metrics(f"{text}_probe", before.probe_curve[-1].bpb, after.probe_curve[-1].bpb)
     return metrics
+
+
+def bpb_metrics(text: str, before: float, after: float) -> dict[str, float]:
+    """The base's bits per byte on a text, the result's, and their ratio, under their metric names."""
+    return {f"base_{text}_bpb": before, f"{text}_bpb": after, f"{text}_bpb_ratio": after / before}
+
+
+def require_alike(text: str, settings: Mapping[str, tuple[object, object]]) -> None:
+    """Raise `incomparable_scores` unless each pair, the base's value and the result's, is equal."""
+    for key, (before, after) in settings.items():
+        if before != after:
+            raise TokextError(
+                "incomparable_scores",
+                f"on the {text} text, the base was scored with `{key}` {before} and the result with {after}",
+                "Nothing was registered. Set that key under `eval_init`, or check that no tokenizer loses text.",
+            )
 
 
 def check_gates(gates: GatesConfig, metrics: Mapping[str, float], against_ready: Check) -> CheckReport:

@@ -14,7 +14,6 @@ from zenml.integrations.kubernetes.constants import KUBERNETES_CRON_JOB_METADATA
 from zenml.integrations.kubernetes.orchestrators import KubernetesOrchestrator
 from zenml.models import RunMetadataResource, ScheduleResponse
 from zenml.orchestrators.publish_utils import publish_failed_pipeline_run
-from zenml.pipelines.pipeline_definition import Pipeline
 from zenml.utils.pagination_utils import depaginate
 
 from tokext.config.schedule import ScheduleConfig, ScheduleEntry
@@ -32,7 +31,7 @@ Row = dict[str, str]
 @dataclass(frozen=True)
 class _Wanted:
     entry: ScheduleEntry
-    pipeline: Pipeline
+    pipeline: launch.TokextPipeline
     digest: str
     """Of all that a CronJob freezes, but for its cron expression, which can change in place."""
 
@@ -71,9 +70,7 @@ def _compile(config: ScheduleConfig) -> dict[str, _Wanted]:
             raise TokextError("duplicate_schedule", cause, "Set `registry.name` in one of their configs.")
         run_file = launch.write_run_file(keys, {"run_name": f"{entry.label}-{{date}}-{{time}}", **zenml_keys})
         pipeline = extend_and_eval.with_options(config_path=run_file)
-        pipeline.prepare()
-        snapshot, _, _ = pipeline._compile(config_path=run_file)
-        digest = json_digest([keys.as_configured(), str(zenml_keys), setting, snapshot.pipeline_version_hash])
+        digest = json_digest([keys.as_configured(), str(zenml_keys), setting, pipeline.version_hash(run_file)])
         wanted[entry.label] = _Wanted(entry, pipeline, digest)
     return wanted
 
@@ -155,8 +152,7 @@ class _Schedules:
 
     def _create(self, name: str, wanted: _Wanted) -> None:
         schedule = Schedule(name=self.prefix + name, cron_expression=wanted.entry.cron)
-        pipeline = wanted.pipeline.copy()
-        pipeline._run_args["schedule"] = schedule
+        pipeline = wanted.pipeline.on_schedule(schedule)
         pipeline.configure(settings={"orchestrator": {"concurrency_policy": "Forbid", "job_name_prefix": name[:16]}})
         pipeline()
         # Written last, so that the next `apply` replaces a schedule that was left half made.

@@ -11,9 +11,8 @@ from zenml.models import StackUpdate
 from tokext.config.stack import StackConfig
 from tokext.errors import TokextError
 from tokext.pipelines.runtime.failures import service_errors
-from tokext.pipelines.runtime.pods import IMAGE_LABEL, KUBEFLOW
+from tokext.pipelines.runtime.pods import CACHE_PATH, IMAGE_LABEL, KUBEFLOW
 
-CACHE_PATH = "/cache"
 _WEEK_SECONDS = 7 * 24 * 3600
 
 

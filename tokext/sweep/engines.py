@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tokext.artifacts import CheckReport, Documents, ModelRef
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.sweep import TARGET, SweepConfig
-from tokext.decision.gates import model_gates, verdict
+from tokext.decision.gates import bpb_metrics, model_gates, require_alike, verdict
 from tokext.storage.urls import redact_values
 from tokext.sweep.artifacts import BlockScores, EngineResult
 from tokext.sweep.bootstrap import change
@@ -67,8 +67,8 @@ def choose_engine(
 def _metrics(base: BlockScores, own: BlockScores) -> dict[str, float]:
     metrics: dict[str, float] = {}
     for text in own.bits:
-        before, after = base.bpb(text), own.bpb(text)
-        metrics |= {f"base_{text}_bpb": before, f"{text}_bpb": after, f"{text}_bpb_ratio": after / before}
+        require_alike(text, {"num_bytes": (sum(base.num_bytes[text]), sum(own.num_bytes[text]))})
+        metrics |= bpb_metrics(text, base.bpb(text), own.bpb(text))
     return metrics
 
 
