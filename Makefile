@@ -8,7 +8,7 @@ TOKENIZERS ?= $(TOKEXT_TEST_TOKENIZERS)
 export ZENML_ANALYTICS_OPT_IN := false
 export MLFLOW_DISABLE_TELEMETRY := true
 
-.PHONY: run test benchmark test-cluster lint docs setup
+.PHONY: run test benchmark test-cluster test-downstream test-gpu lint docs setup
 
 run: $(READY)
 	$(BIN)/zenml pipeline run extend_and_eval $(if $(CONFIG),-c "$(CONFIG)")
@@ -21,15 +21,23 @@ test: $(READY)
 test-cluster: $(READY)
 	tests/cluster/run.sh $(BIN)/python $(ARGS)
 
+# Installs other versions of transformers, and llama.cpp, under .cache/peers.
+test-downstream: $(READY)
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/downstream $(ARGS)
+
+test-gpu: $(READY)
+	$(BIN)/pytest tests/gpu $(ARGS)
+
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks --corpora "$(CORPORA)" --tokenizers "$(TOKENIZERS)" $(ARGS)
 
-# mypy reads the source as a wheel lays it out, with the three ZenML folders inside the package.
+# import-linter and mypy read the source as a wheel lays it out, with the three ZenML folders inside the package.
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed
 	cp -R tokext benchmarks extend_and_eval.py build/typed && cp -R materializers pipelines steps build/typed/tokext
+	cd build/typed && $(abspath $(BIN))/lint-imports --config ../../pyproject.toml --no-cache
 	cd build/typed && $(abspath $(BIN))/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache .
 
 docs: $(READY)

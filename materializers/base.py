@@ -31,6 +31,8 @@ td {{ padding: 2px 12px; unicode-bidi: plaintext }}
 
 
 class TokextMaterializer(BaseMaterializer):
+    """The base of our materializers: versioned JSON files, ZenML metadata, and an HTML page for the dashboard."""
+
     SKIP_REGISTRATION: ClassVar[bool] = True
     DAMAGE_ERROR: ClassVar[str] = "artifact_corrupt"
 
@@ -43,12 +45,14 @@ class TokextMaterializer(BaseMaterializer):
         raise NotImplementedError
 
     def previews(self, data: Any) -> list[Table]:
+        """Tables that follow the metadata on the artifact's page."""
         return []
 
     def extract_metadata(self, data: Any) -> dict[str, Any]:
         return {key: redact_values(value) for key, value in self.facts(data).items() if value is not None}
 
     def page(self, data: Any) -> str:
+        """The artifact's HTML page in ZenML's dashboard."""
         tables = [(type(data).__name__, self.extract_metadata(data).items()), *self.previews(data)]
         # tabulate's `html` format escapes the cells, which hold corpus text.
         body = "".join(
@@ -64,6 +68,7 @@ class TokextMaterializer(BaseMaterializer):
         return {uri: VisualizationType.HTML}
 
     def write_json(self, name: str, data: dict[str, Any]) -> None:
+        """Store `data` in the artifact with its format version, compressed if `name` ends in `.gz`."""
         payload = json.dumps({"format_version": FORMAT_VERSION, **data}, ensure_ascii=False).encode()
         with self.artifact_store.open(f"{self.uri}/{name}", "wb") as file:
             file.write(gzip.compress(payload, compresslevel=1) if name.endswith(".gz") else payload)

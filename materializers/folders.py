@@ -20,6 +20,8 @@ _BLOCK_BYTES = 2**24
 
 
 class FolderMaterializer(TokextMaterializer):
+    """Stores a folder as plain files under `files/`, with the digest of each."""
+
     SKIP_REGISTRATION: ClassVar[bool] = True
     _saved_digests: dict[str, str] | None = None
 
@@ -68,6 +70,8 @@ class FolderMaterializer(TokextMaterializer):
 
 
 class TokenizerMaterializer(FolderMaterializer):
+    """Stores an extended tokenizer's folder, and previews its first new tokens."""
+
     ASSOCIATED_TYPES = (ExtendedTokenizer,)
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.MODEL
 
@@ -89,6 +93,8 @@ class TokenizerMaterializer(FolderMaterializer):
 
 
 class CheckpointMaterializer(FolderMaterializer):
+    """Stores a checkpoint's folder. Its content hash is the digest that a registered version records."""
+
     DAMAGE_ERROR = "checkpoint_corrupt"
     ASSOCIATED_TYPES = (Checkpoint,)
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.MODEL

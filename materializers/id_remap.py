@@ -11,6 +11,8 @@ from tokext.storage.digests import json_digest
 
 
 class IdRemapMaterializer(TokextMaterializer):
+    """Stores the map from old ids to new ids, and previews the first that moved."""
+
     ASSOCIATED_TYPES = (IdRemap,)
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA
 

@@ -10,6 +10,8 @@ from tokext.materializers.base import Table, TokextMaterializer
 
 
 class ReportMaterializer(TokextMaterializer):
+    """Stores a report as `report.json`, and shows its fields as metadata."""
+
     ASSOCIATED_TYPES: ClassVar[tuple[type[Any], ...]] = (
         BpbReport,
         CheckReport,
@@ -41,5 +43,5 @@ class ReportMaterializer(TokextMaterializer):
         return run_page(data) if isinstance(data, RunReport) and data.details else super().page(data)
 
     def compute_content_hash(self, data: Report) -> str | None:
-        """An input that is fingerprinted again with the same digest keeps the steps after it cached."""
+        """A fingerprint's own digest, so that an unchanged input keeps later steps cached. None for other reports."""
         return data.digest if isinstance(data, Fingerprint) else None

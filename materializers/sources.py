@@ -9,8 +9,10 @@ Named = TypeVar("Named", bound=Any)
 
 
 def pin_source(target: Named) -> Named:
-    """Have ZenML record `tokext.steps.x`. In a checkout it would go by file path and record `steps.x`, which
-    no installed copy can load, and which may be the user's own package."""
+    """Make ZenML record `target` under its import path, such as `tokext.steps.x`, and return it.
+
+    In a checkout ZenML would go by file path and record `steps.x`, which no installed copy can load.
+    """
     source = Source(module=target.__module__, attribute=target.__name__, type=SourceType.UNKNOWN)
     setattr(target, ZENML_SOURCE_ATTRIBUTE_NAME, source)
     return target

@@ -11,6 +11,8 @@ from tokext.sweep.artifacts import ArmFolders, ArmMeasurements, BaseMeasurement,
 
 
 class ArmFoldersMaterializer(FolderMaterializer):
+    """Stores the tokenizer folders of a sweep's arms."""
+
     ASSOCIATED_TYPES = (ArmFolders,)
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.MODEL
 
@@ -19,6 +21,8 @@ class ArmFoldersMaterializer(FolderMaterializer):
 
 
 class SweepMaterializer(ReportMaterializer):
+    """Stores a sweep's measurements and reports, and shows the final one as `report.html`."""
+
     ASSOCIATED_TYPES = (ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport)
 
     def facts(self, data: Report) -> dict[str, Any]:

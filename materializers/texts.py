@@ -2,7 +2,7 @@
 
 import heapq
 from dataclasses import fields
-from typing import Any
+from typing import Any, ClassVar
 
 from zenml.enums import ArtifactType
 
@@ -13,16 +13,26 @@ from tokext.storage.digests import json_digest
 _PREVIEW_CHARS = 200
 
 
-class WordCountsMaterializer(TokextMaterializer):
-    ASSOCIATED_TYPES = (WordCounts,)
+class _FieldsMaterializer(TokextMaterializer):
+    """Stores a dataclass's fields as one compressed JSON file."""
+
+    SKIP_REGISTRATION: ClassVar[bool] = True
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA
+    FILE: ClassVar[str]
 
-    def save(self, data: WordCounts) -> None:
-        self.write_json("word_counts.json.gz", {"stats": data.stats, "counts": data.counts})
+    def save(self, data: Any) -> None:
+        self.write_json(self.FILE, vars(data))
 
-    def load(self, data_type: type[Any]) -> WordCounts:
-        stored = self.read_json("word_counts.json.gz")
-        return WordCounts(stored["counts"], stored["stats"])
+    def load(self, data_type: type[Any]) -> Any:
+        stored = self.read_json(self.FILE)
+        return data_type(*(stored[field.name] for field in fields(data_type)))
+
+
+class WordCountsMaterializer(_FieldsMaterializer):
+    """Stores a corpus's word counts, and previews the most frequent words."""
+
+    ASSOCIATED_TYPES = (WordCounts,)
+    FILE = "word_counts.json.gz"
 
     def facts(self, data: WordCounts) -> dict[str, Any]:
         return data.stats
@@ -34,16 +44,11 @@ class WordCountsMaterializer(TokextMaterializer):
         return json_digest([data.counts, data.stats])
 
 
-class PartCountsMaterializer(TokextMaterializer):
+class PartCountsMaterializer(_FieldsMaterializer):
+    """Stores the word counts that one counting step made of its share of a corpus."""
+
     ASSOCIATED_TYPES = (PartCounts,)
-    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA
-
-    def save(self, data: PartCounts) -> None:
-        self.write_json("part_counts.json.gz", vars(data))
-
-    def load(self, data_type: type[Any]) -> PartCounts:
-        stored = self.read_json("part_counts.json.gz")
-        return PartCounts(*(stored[field.name] for field in fields(PartCounts)))
+    FILE = "part_counts.json.gz"
 
     def facts(self, data: PartCounts) -> dict[str, Any]:
         return {**data.stats, "distinct_words": len(data.counts), "files_read": len(data.progress["files"])}
@@ -52,16 +57,11 @@ class PartCountsMaterializer(TokextMaterializer):
         return json_digest(vars(data))
 
 
-class DocumentsMaterializer(TokextMaterializer):
+class DocumentsMaterializer(_FieldsMaterializer):
+    """Stores a list of documents, and previews their openings."""
+
     ASSOCIATED_TYPES = (Documents,)
-    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA
-
-    def save(self, data: Documents) -> None:
-        self.write_json("documents.json.gz", {"source": data.source, "texts": data.texts})
-
-    def load(self, data_type: type[Any]) -> Documents:
-        stored = self.read_json("documents.json.gz")
-        return Documents(stored["texts"], stored["source"])
+    FILE = "documents.json.gz"
 
     def facts(self, data: Documents) -> dict[str, Any]:
         return {**data.source, "docs": len(data.texts), "chars": sum(map(len, data.texts))}

@@ -17,6 +17,7 @@ from tokext.steps.tracking import gate_and_register, open_run
 
 @pin_source
 def wire(**parameters: Any) -> None:
+    """Connect the steps of `extend_and_eval` for the config in `parameters`."""
     config = PipelineConfig.parse(parameters)
     check_inputs(config)
     # Where steps run is kept from the steps, and so from their cache keys and from MLflow.

@@ -27,11 +27,15 @@ _OPTIONAL_CREDENTIALS = (
 
 
 class TokextKubeflowConfig(KubeflowOrchestratorConfig):
+    """The stock Kubeflow settings, with the Secret and the cache volume that our pods use."""
+
     credentials_secret: str
     cache_claim: str | None = None
 
 
 class TokextKubeflowOrchestrator(KubeflowTaskHook, KubeflowOrchestrator):
+    """A Kubeflow orchestrator that passes on GPU and memory requests, and keeps tokens out of the spec."""
+
     def submit_pipeline(
         self,
         snapshot: PipelineSnapshotResponse,
@@ -80,6 +84,8 @@ def _request(task: dsl.PipelineTask, pod: PodConfig) -> None:
 
 @pin_source
 class TokextKubeflowFlavor(KubeflowOrchestratorFlavor):
+    """The ZenML flavor under which `tokext stack` registers that orchestrator."""
+
     @property
     def name(self) -> str:
         return KUBEFLOW

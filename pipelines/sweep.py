@@ -20,6 +20,7 @@ from tokext.sweep.artifacts import SweepReport
 
 @pin_source
 def wire(**parameters: Any) -> None:
+    """Connect the steps of a sweep for the config in `parameters`."""
     config = SweepConfig.parse(parameters)
     engine_corpora = [corpus for engine in config.engines for corpus in engine.engine_options.corpora.values()]
     check_inputs(config, *config.other_corpora.values(), *engine_corpora)
@@ -84,13 +85,18 @@ def _try_engines(
 
 
 def export(config: SweepConfig, run: PipelineRunResponse) -> tuple[SweepReport, Path]:
-    """Fill `output_dir`. No step can, since on a cluster it is on another machine."""
+    """Write a finished sweep's files to `output_dir`, and return its report and that folder.
+
+    No step can do so, since on a cluster the folder is on another machine.
+    """
     report: SweepReport = run.steps["conclude_sweep"].output.load()
     steps = [step for name, step in run.steps.items() if name.startswith("build_arms")]
     return report, write_output(config, report, (step.regular_outputs["tokenizers"].load() for step in steps))
 
 
 class SweepPipeline(TokextPipeline):
+    """A pipeline whose parameters are a sweep's keys."""
+
     config_type = SweepConfig
 
 

@@ -16,7 +16,7 @@ _PASSAGE_BYTES = 1024
 
 
 def count(config: PipelineConfig, corpus: Any, given_text: Any, suffix: str = "") -> Any:
-    """The word counts and the evaluation text. `suffix` tells the steps from those that count another corpus."""
+    """Add the counting steps, and return the word counts and evaluation text. `suffix` goes on their ids."""
     keys = {key: value for key, value in config.extend.as_configured().items() if key in _COUNTING_KEYS}
     counting = (config.language, keys, config.holdout.as_configured(), given_text)
     if (shards := config.count_shards) == 1:
@@ -30,7 +30,7 @@ def count(config: PipelineConfig, corpus: Any, given_text: Any, suffix: str = ""
 def build_checkpoint(
     options: InitOptions, base: Any, tokenizer: Any, engine_inputs: Any, texts: tuple[Any, Any], suffix: str = ""
 ) -> tuple[Any, Any]:
-    """The checkpoint and its verification. `texts` are the evaluation text and the retention text."""
+    """Add the steps that build and verify a checkpoint. `texts` are the evaluation and retention texts."""
     # Other engines keep their checkpoints in the cache when these texts change.
     scored = texts if options.engine_options.corpora else ()
     keys = options.as_configured()

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from zenml import get_step_context
 
-from tokext.tokenizer.as_written import as_written
 from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint, ModelRef, WordCounts
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
@@ -19,22 +18,29 @@ from tokext.steps.support.pinning import fingerprint_corpus
 from tokext.storage.staging import write_manifest
 from tokext.sweep import engines, recommend
 from tokext.sweep.artifacts import ArmFolders, ArmMeasurements, BaseMeasurement, BlockScores, Choice
+from tokext.tokenizer.as_written import as_written
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
 
 @uncached_step
 def cap_corpus(source: Fingerprint, samples: int) -> Annotated[Fingerprint, "corpus_source"]:
-    """The cache knows a corpus by its contents, and would give back the place where it used to be."""
+    """The fingerprint of a corpus cut to `samples` documents.
+
+    It is uncached because the cache would return the path at which the same contents were first seen.
+    """
     capped = CorpusConfig.parse(source.pinned | {"samples": samples, "num_docs": None})
     return fingerprint_corpus(capped, dict(enumerate(source.checksums)))
 
 
 @cached_step
 def measure_base(base: Fingerprint, texts: list[Documents], names: list[str]) -> Annotated[BaseMeasurement, "base"]:
+    """Count the base's tokens in each text, and its parameters."""
     from tokext.checkpoint.size import model_size
     from tokext.sweep import arms
 
-    return arms.measure_base(as_written(_load(base.digest, base.model), base.model)[0], _named(texts, names), model_size(base.model))
+    return arms.measure_base(
+        as_written(_load(base.digest, base.model), base.model)[0], _named(texts, names), model_size(base.model)
+    )
 
 
 @cached_step
@@ -47,6 +53,7 @@ def build_arms(
     group: list[Keys],
     running_text: Documents | None = None,
 ) -> tuple[Annotated[ArmFolders, "tokenizers"], Annotated[ArmMeasurements, "measurements"]]:
+    """Write and measure the tokenizers of a group of arms that share one BPE training."""
     from tokext.stages.extend import Extender
     from tokext.sweep import arms
 
@@ -63,6 +70,7 @@ def build_arms(
 def choose_arm(
     keys: Keys, base: BaseMeasurement, measurements: list[ArmMeasurements], folders: list[ArmFolders]
 ) -> tuple[Annotated[Choice, "choice"], Annotated[ExtendedTokenizer, "tokenizer"]]:
+    """Pick the arm to recommend, and pass its tokenizer on."""
     choice = recommend.choose_arm(SweepConfig.parse(keys), base, [arm for each in measurements for arm in each.arms])
     return choice, ExtendedTokenizer(next(path for each in folders if (path := each.path / choice.arm).is_dir()))
 
@@ -77,7 +85,7 @@ def score_blocks(
     probe_text: Documents | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> Annotated[BlockScores, "scores"]:
-    """Of the checkpoint, or else of the base."""
+    """Score blocks of each text with the checkpoint, or with the base if there is none."""
     model = base.model.at(checkpoint.path) if checkpoint else base.model
     return engines.score_blocks(model, {TARGET: target, RETENTION: retention}, ScoringOptions.parse(keys), probe_text)
 

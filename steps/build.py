@@ -29,6 +29,7 @@ def extend_tokenizer(
     keys: Keys,
     running_text: Documents | None = None,
 ) -> tuple[Annotated[ExtendedTokenizer, "tokenizer"], Annotated[IdRemap, "id_remap"]]:
+    """Learn the new tokens from word counts, and write the extended tokenizer."""
     from tokext.stages.extend import extend_from_counts  # a run that is served from the cache needn't import the stages
 
     started = time.perf_counter()
@@ -49,7 +50,7 @@ def init_embeddings(
     eval_text: Documents | None = None,
     retention_text: Documents | None = None,
 ) -> Annotated[Checkpoint, "checkpoint"]:
-    """The texts are kept from an engine that learns from a corpus."""
+    """Resize the base to the tokenizer and fill the new rows. The engine learns from neither of the two texts."""
     folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
     config = InitEmbeddingsConfig.parse(
         with_pinned_inputs(keys, engine_inputs) | _base_keys(base, "base_model") | folders
@@ -65,6 +66,7 @@ def init_embeddings(
 def verify_checkpoint(
     base: Fingerprint, checkpoint: Checkpoint, retention_text: Documents, pad_to_multiple_of: int
 ) -> Annotated[CheckReport, "verification"]:
+    """Audit the checkpoint against the base. A fault, or weights that weren't compared, fails the run."""
     from tokext.stages.verify import audit, require_weight_checks
 
     keys = {"path": checkpoint.path, "pad_to_multiple_of": pad_to_multiple_of}

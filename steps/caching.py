@@ -18,6 +18,7 @@ from tokext.materializers.base import DAMAGE_MARK
 from tokext.materializers.folders import DIGESTS
 from tokext.materializers.sources import pin_source
 from tokext.storage.digests import file_digest, json_digest
+from tokext.storage.paths import expand_home
 
 logger = logging.getLogger(__name__)
 
@@ -28,18 +29,20 @@ _LIBRARIES = ("tokenizers", "torch", "transformers")
 
 @pin_source
 def code_digest() -> str:
+    """A digest of tokext's source, the language profiles and key library versions, for cache keys."""
     files = {}
     for package in _PACKAGES:
         root = Path(import_module(package).__path__[0])
         for path in [*root.rglob("*.py"), *root.rglob("*.toml")]:
             files[f"{package.replace('.', '/')}/{path.relative_to(root)}"] = file_digest(path)
     if profiles := os.environ.get("TOKEXT_LANGUAGES"):
-        files["profiles"] = file_digest(Path(profiles).expanduser())
+        files["profiles"] = file_digest(expand_home(profiles))
     return json_digest([files, [version(library) for library in _LIBRARIES]])
 
 
 @pin_source
 def never_the_same() -> str:
+    """A random cache key, for steps that must always run."""
     return uuid.uuid4().hex
 
 
@@ -57,6 +60,7 @@ def expire_steps_without_files() -> None:
 
 @pin_source
 def mark_as_cacheable() -> None:
+    """Tag the running step with the code's digest, by which `expire_steps_without_files` finds it."""
     log_metadata({CODE_KEY: code_digest()})
 
 

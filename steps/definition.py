@@ -43,6 +43,7 @@ def cached_step(function: Callable[..., Any]) -> BaseStep:
 
 
 def uncached_step(function: Callable[..., Any]) -> BaseStep:
+    """A ZenML step that runs every time."""
     # `enable_cache: true` in a run's YAML overrules the flag, and would hide changed inputs; the key stops that.
     policy = CachePolicy(cache_func=never_the_same)
     return step(enable_cache=False, cache_policy=policy, on_failure=fail_mlflow_run)(pin_source(function))
@@ -50,6 +51,7 @@ def uncached_step(function: Callable[..., Any]) -> BaseStep:
 
 @pin_source
 def fail_mlflow_run(exception: BaseException) -> None:
+    """The failure hook of every step: it marks the MLflow run as failed, with the error."""
     from tokext.steps.support.mlflow_store import connect  # seconds of imports, which a success needn't pay
 
     context = get_step_context()

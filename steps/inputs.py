@@ -20,6 +20,7 @@ from tokext.steps.support.pinning import fingerprint_model as fingerprint_model
 
 @cached_step
 def read_documents(source: Fingerprint) -> Annotated[Documents, "documents"]:
+    """Read a corpus into memory, in an order whose every prefix is spread over its files."""
     corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)
     texts = corpus.read_spread()
     check_corpus_unchanged(source, corpus)
@@ -30,6 +31,7 @@ def read_documents(source: Fingerprint) -> Annotated[Documents, "documents"]:
 def count_words(
     source: Fingerprint, language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None = None
 ) -> tuple[Annotated[WordCounts, "word_counts"], Annotated[Documents, "eval_text"]]:
+    """Count a corpus's words. The evaluation text is `given_text`, or else is held out from the count."""
     corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
     counting = _counting(language, extend, holdout, given_text)
     counts = counting.whole(corpus)
@@ -47,6 +49,7 @@ def count_shard(
     holdout: Keys,
     given_text: Documents | None = None,
 ) -> Annotated[PartCounts, "part_counts"]:
+    """Count the words of part `index` of a corpus that is split over `shards` steps."""
     corpus = SplitCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP, shards)
     counts = _counting(language, extend, holdout, given_text).part(corpus, index)
     check_corpus_unchanged(source, corpus, corpus.files_of(index))
@@ -62,6 +65,7 @@ def merge_counts(
     holdout: Keys,
     given_text: Documents | None = None,
 ) -> tuple[Annotated[WordCounts, "word_counts"], Annotated[Documents, "eval_text"]]:
+    """Add up the parts' counts, with the result that `count_words` would give."""
     corpus = SplitCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP, len(parts))
     counting = _counting(language, extend, holdout, given_text)
     counts = counting.merge(corpus, parts)
@@ -73,7 +77,7 @@ def merge_counts(
 def sample_running_text(
     source: Fingerprint, eval_text: Documents, max_chars: int
 ) -> Annotated[Documents, "running_text"]:
-    """Word counts have lost the order of words, which multiword tokens are learned from."""
+    """Sample training documents for multiword tokens, since word counts have lost the order of words."""
     corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
     texts = sample_training_text(corpus, eval_text.texts, max_chars)
     check_corpus_unchanged(source, corpus)
@@ -84,6 +88,7 @@ def sample_running_text(
 def read_probe_text(
     source: Fingerprint, eval_text: Documents, retention_text: Documents, keys: Keys
 ) -> Annotated[Documents, "probe_text"]:
+    """Sample the passages that the training probe learns from, leaving out the scored texts."""
     from tokext.stages.eval_init import sample_probe_text
 
     corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)

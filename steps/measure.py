@@ -2,16 +2,17 @@
 
 from typing import Annotated
 
-from tokext.tokenizer.as_written import load_as_written
 from tokext.artifacts import BpbReport, Checkpoint, Documents, ExtendedTokenizer, FertilityReport, Fingerprint, ModelRef
 from tokext.config.eval_init import ScoringOptions
 from tokext.steps.definition import Keys, cached_step
 from tokext.steps.support.needs import SCORING
+from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.load import load_tokenizer
 
 
 @cached_step
 def evaluate_base(base: Fingerprint, text: Documents) -> Annotated[FertilityReport, "base_fertility"]:
+    """Measure the base tokenizer's fertility on the text."""
     from tokext.stages.evaluate import measure_fertility
 
     return measure_fertility(load_as_written(base.model), text, name=base.model.model_id, label="base")
@@ -21,6 +22,7 @@ def evaluate_base(base: Fingerprint, text: Documents) -> Annotated[FertilityRepo
 def evaluate_tokenizer(
     tokenizer: ExtendedTokenizer, text: Documents, label: str
 ) -> Annotated[FertilityReport, "fertility"]:
+    """Measure the extended tokenizer's fertility on the text."""
     from tokext.stages.evaluate import measure_fertility
 
     return measure_fertility(load_tokenizer(ModelRef(str(tokenizer.path))), text, name=str(tokenizer.path), label=label)
@@ -31,6 +33,7 @@ def evaluate_tokenizer(
 def score_base(
     base: Fingerprint, target: Documents, retention: Documents, keys: Keys, probe_text: Documents | None = None
 ) -> tuple[Annotated[BpbReport, "base_target_bpb"], Annotated[BpbReport, "base_retention_bpb"]]:
+    """Measure the base's bits per byte on the target and retention texts."""
     from tokext.stages.eval_init import REFERENCE_LABEL
 
     reports = _score(base.model, REFERENCE_LABEL, target, retention, keys, probe_text)
@@ -48,6 +51,7 @@ def score_checkpoint(
     keys: Keys,
     probe_text: Documents | None = None,
 ) -> tuple[Annotated[BpbReport, "target_bpb"], Annotated[BpbReport, "retention_bpb"]]:
+    """Measure the resized checkpoint's bits per byte on the target and retention texts."""
     model = base.model.at(checkpoint.path)
     reports = _score(model, label, target, retention, keys, probe_text)
     return reports["target"], reports["retention"]

@@ -2,15 +2,16 @@
 
 from typing import Annotated
 
-from tokext.tokenizer.as_written import load_as_written
 from tokext.artifacts import Documents, ExtendedTokenizer, Fingerprint, TokenStudy
 from tokext.steps.definition import cached_step
+from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.load import load_tokenizer
 from tokext.tokenizer.usage import ChunkedDocuments, describe_use
 
 
 @cached_step
 def study_tokens(base: Fingerprint, tokenizer: ExtendedTokenizer, text: Documents) -> Annotated[TokenStudy, "study"]:
+    """Collect the report's examples: sentences cut by both tokenizers, new tokens by use, and the base's size."""
     from tokext.checkpoint.size import model_size
 
     extended = load_tokenizer(base.model.at(tokenizer.path)).bpe

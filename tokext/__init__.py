@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tokext.artifacts import BpbReport, Checkpoint, CheckReport, ExtendedTokenizer, FertilityReport
     from tokext.config.corpus import CorpusConfig
     from tokext.config.eval_init import EvalInitConfig
     from tokext.config.evaluate import EvaluateConfig
@@ -25,10 +26,15 @@ if TYPE_CHECKING:
     from tokext.tokenizer.continued_bpe import find_rank_dead_tokens
 
 __all__ = [
+    "BpbReport",
+    "CheckReport",
+    "Checkpoint",
     "CorpusConfig",
     "EvalInitConfig",
     "EvaluateConfig",
     "ExtendConfig",
+    "ExtendedTokenizer",
+    "FertilityReport",
     "InitEmbeddingsConfig",
     "TokextError",
     "VerifyConfig",
@@ -42,6 +48,11 @@ __all__ = [
 
 # Imported on first use, so that `tokext --help` doesn't wait for torch.
 _MODULES = {
+    "BpbReport": "artifacts",
+    "CheckReport": "artifacts",
+    "Checkpoint": "artifacts",
+    "ExtendedTokenizer": "artifacts",
+    "FertilityReport": "artifacts",
     "CorpusConfig": "config.corpus",
     "EvalInitConfig": "config.eval_init",
     "EvaluateConfig": "config.evaluate",

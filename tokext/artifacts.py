@@ -33,7 +33,7 @@ class ModelRef:
 
 @dataclass(frozen=True)
 class ExtendedTokenizer:
-    """A folder that `AutoTokenizer` loads."""
+    """What `extend` returns: a tokenizer's folder that `AutoTokenizer` loads."""
 
     path: Path
 
@@ -45,7 +45,7 @@ class ExtendedTokenizer:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A folder that `AutoModelForCausalLM` and `AutoTokenizer` load."""
+    """What `init_embeddings` returns: a model's folder that `AutoModelForCausalLM` and `AutoTokenizer` load."""
 
     path: Path
 
@@ -57,7 +57,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class IdRemap:
-    """Old id to new id, for the base tokens that survive."""
+    """The new id of each base token that survives, by its old id."""
 
     new_ids: dict[int, int]
 
@@ -86,21 +86,27 @@ class PartCounts:
 
 @dataclass(frozen=True)
 class Documents:
-    """Raw text to score on."""
+    """Raw documents, with the corpus keys that they were read under."""
 
     texts: list[str]
     source: dict[str, Any]
 
 
 class Record(BaseModel):
+    """An immutable record that is stored as JSON."""
+
     model_config = ConfigDict(frozen=True, protected_namespaces=())
 
 
 class Report(Record):
+    """A record that is stored on its own, and so states its format version."""
+
     format_version: int = FORMAT_VERSION
 
 
 class FertilityTotals(Record):
+    """The sums over a text from which fertility is computed."""
+
     docs: int
     words: int
     tokens: int
@@ -108,6 +114,8 @@ class FertilityTotals(Record):
 
 
 class FertilityMetrics(Record):
+    """Tokens per word, characters per token, and how much of the vocabulary occurred."""
+
     fertility: float
     chars_per_token: float
     unique_tokens_used: int
@@ -115,6 +123,8 @@ class FertilityMetrics(Record):
 
 
 class FertilityReport(Report):
+    """What `evaluate` returns: how many tokens a tokenizer spends on a text."""
+
     label: str
     tokenizer: str
     vocab_size: int
@@ -129,12 +139,16 @@ class FertilityReport(Report):
 
 
 class ProbePoint(Record):
+    """A model's bits per byte after some steps of the training probe."""
+
     step: int
     trained_bytes: int
     bpb: float
 
 
 class BpbResult(Record):
+    """One model's loss and bits per byte on a text."""
+
     loss: float
     perplexity: float
     bpb: float
@@ -146,6 +160,8 @@ class BpbResult(Record):
 
 
 class BpbReport(Report):
+    """What `eval_init` returns: each model's bits per byte, and the settings that they were scored with."""
+
     data_file: str
     max_docs: int
     max_tokens: int
@@ -162,6 +178,8 @@ class BpbReport(Report):
 
 
 class Check(Record):
+    """The outcome of one check of `verify`, or of one gate."""
+
     name: str
     status: Literal["pass", "fail", "skip"]
     detail: str
@@ -176,6 +194,8 @@ class CheckReport(Report):
 
 
 class Token(Record):
+    """A token as the report shows it: its bytes, whether it is new, and how often it occurs."""
+
     hex: str
     """Its bytes, which may be part of a character."""
     new: bool
@@ -183,6 +203,8 @@ class Token(Record):
 
 
 class NewTokenUse(Record):
+    """The new tokens that occur most, least and never in the evaluation text."""
+
     most: list[Token]
     least: list[Token]
     """Of those that occur."""
@@ -212,6 +234,8 @@ class ModelSize(Record):
 
 
 class Price(Record):
+    """What the larger vocabulary costs in parameters and memory, and its estimated effect on decoding speed."""
+
     added_parameters: int
     parameter_growth: float
     added_bytes: int
@@ -222,6 +246,8 @@ class Price(Record):
 
 
 class TokenStudy(Report):
+    """How the base and the extended tokenizer cut the evaluation text, and the base's size."""
+
     before: TokenUse
     after: TokenUse
     model_size: ModelSize | None
@@ -241,7 +267,7 @@ class RunDetails(Record):
 
 
 class RunReport(Report):
-    """How a pipeline run ended."""
+    """What a pipeline run returns: its metrics and gates, and the version that it registered."""
 
     model_name: str
     version: str
@@ -259,6 +285,8 @@ class RunReport(Report):
 
 
 class StoredCheckpoint(Record):
+    """A copy of a checkpoint that `clean` found, with the reason to keep it if there is one."""
+
     kind: Literal["version", "artifact"]
     """A registered version's files, or a checkpoint in ZenML's artifact store."""
     name: str
@@ -268,6 +296,8 @@ class StoredCheckpoint(Record):
 
 
 class CleanReport(Report):
+    """What `clean` returns: the stored checkpoints, and the space that deleting the unneeded ones frees."""
+
     deleted: bool
     """False for a dry run."""
     freed_bytes: int

@@ -23,7 +23,7 @@ _MESSAGE = re.compile(r"(\w+): (.*?)\. (.*)", re.DOTALL)
 
 
 def failure_of(run: PipelineRunResponse) -> TokextError:
-    """The failed step's own error, if it raised one of ours."""
+    """The error that ended a run: the failed step's own if it raised one of ours, else `pipeline_failed`."""
     failed = {name: step.exception_info for name, step in run.steps.items() if step.status.is_failed}
     for name, info in failed.items():
         ours = info is not None and (info.source or "").endswith(TokextError.__name__)
@@ -35,7 +35,7 @@ def failure_of(run: PipelineRunResponse) -> TokextError:
 
 
 def close_mlflow_run(run: PipelineRunResponse, reason: str) -> None:
-    """A step whose pod is killed, or never starts, can't mark the run failed by itself."""
+    """Mark the run's MLflow run as failed if it is still open, as it is after a step's pod was killed."""
     if not (run_id := str(run.run_metadata.get(MLFLOW_RUN_KEY, ""))):
         return
     try:
@@ -49,6 +49,7 @@ def close_mlflow_run(run: PipelineRunResponse, reason: str) -> None:
 
 @contextmanager
 def service_errors() -> Iterator[None]:
+    """Turn errors of Kubernetes and the ZenML server into `cluster_error`."""
     try:
         yield
     # ZenML raises RuntimeError for a server that doesn't answer, and for an orchestrator pod that doesn't start.

@@ -28,10 +28,12 @@ from tokext.storage.hub import local_folder
 
 
 class TokextPipeline(HookedPipeline):
+    """A ZenML pipeline that checks its config file strictly, places its steps on pods, and raises named errors."""
+
     config_type: ClassVar[type[PipelineConfig]] = PipelineConfig
 
     def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Self:
-        """ZenML passes over keys that it doesn't know, so a typo would run the demo. Read the file strictly first."""
+        """A copy with ZenML's options set. The file is checked first, since ZenML ignores keys it doesn't know."""
         if config_path:
             with _errors_as_messages():
                 parameters, zenml_keys = read_pipeline_file(config_path)
@@ -68,6 +70,7 @@ class TokextPipeline(HookedPipeline):
 
 
 def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
+    """Write our config and ZenML's own keys as a temporary run file, and return its path."""
     known = list(PipelineRunConfiguration.model_fields)
     for key in sorted(zenml_keys.keys() - known):
         hint = "Move it under `parameters`." if key in type(config).model_fields else did_you_mean(key, known)
@@ -98,10 +101,12 @@ def check_inputs(config: PipelineConfig, *more: CorpusConfig) -> None:
 
 
 def describe(run: PipelineRunResponse) -> str:
+    """The text that ends a run in the terminal."""
     return describe_run(run_report(run)) if run.status.is_finished else f"Submitted run {run.name}."
 
 
 def run_report(run: PipelineRunResponse) -> RunReport:
+    """The report that a finished run's last step stored."""
     report: RunReport = run.steps["gate_and_register"].output.load()
     return report
 

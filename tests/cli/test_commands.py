@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -92,3 +93,7 @@ def test_imports_stay_one_way(program, unwanted):
 
 def test_the_config_reference_is_current():
     assert (ROOT / "docs" / "config.md").read_text(encoding="utf-8") == reference_page(), "run `make docs`"
+
+
+def test_only_the_three_zenml_folders_of_a_checkout_are_inside_the_package():
+    assert [name for name in ("steps", "tests", "benchmarks", "docs") if find_spec(f"tokext.{name}")] == ["steps"]

@@ -28,17 +28,22 @@ from tokext.storage.urls import redact_values
 
 @dataclass(frozen=True)
 class Outcome:
+    """A command's result: text for the terminal, data for `--json`, and an exit code."""
+
     text: str
     data: Any
     """What `--json` prints."""
     exit_code: int = 0
 
     def render(self, as_json: bool) -> str:
+        """The text to print."""
         return json.dumps(redact_values(self.data), indent=2, ensure_ascii=False) if as_json else self.text
 
 
 @dataclass(frozen=True)
 class Command:
+    """A subcommand: its line of help, the config that it takes, and the function that runs it."""
+
     summary: str
     config: type[Config]
     run: Callable[..., Outcome]

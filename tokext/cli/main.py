@@ -5,7 +5,6 @@ import logging
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
-from pathlib import Path
 
 from tokext.cli.commands import COMMANDS, Outcome
 from tokext.cli.reference import keys_help
@@ -13,6 +12,7 @@ from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.config.reader import apply_overrides, read_yaml
 from tokext.config.schedule import ScheduleConfig
 from tokext.errors import TokextError, did_you_mean
+from tokext.storage.paths import expand_home
 
 # 1 is `verify`'s verdict, which scripts must be able to tell from a failure to check at all.
 _EXIT_ERROR = 2
@@ -20,6 +20,7 @@ _EXIT_INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `tokext` command with `argv`, and return its exit code."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     if not arguments or arguments[0] in ("-h", "--help"):
         print(_overview())
@@ -50,7 +51,7 @@ def _execute(name: str, config_file: str | None, overrides: list[str]) -> Outcom
         return command.run(command.config.parse(apply_overrides(keys, overrides)), zenml_keys)
     config = command.config.parse(apply_overrides(read_yaml(config_file) if config_file else {}, overrides))
     if isinstance(config, ScheduleConfig):
-        config = config.relative_to(Path(config_file or "").expanduser().parent)
+        config = config.relative_to(expand_home(config_file or "").parent)
     return command.run(config)
 
 

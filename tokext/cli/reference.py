@@ -55,6 +55,7 @@ def _default(field: FieldInfo) -> str:
 
 
 def keys_help(model: type[Config]) -> str:
+    """The part of `--help` that lists a config's keys, defaults and meanings."""
     entries = [
         f"  {key}{f' ({default})' if default else ''}\n{textwrap.indent(textwrap.fill(meaning, 90), ' ' * 6)}"
         for key, default, meaning in _rows(model)
@@ -67,6 +68,7 @@ def keys_help(model: type[Config]) -> str:
 
 
 def reference_page() -> str:
+    """The Markdown of `docs/config.md`: a table of keys for each command."""
     models = {f"tokext {name}": command.config for name, command in COMMANDS.items()} | {"Corpus block": CorpusConfig}
     sections = [
         f"## {title}\n\n"

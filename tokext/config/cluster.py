@@ -11,6 +11,7 @@ _SIZE = re.compile(r"(\d+(?:\.\d+)?)([MGT])(i?)")
 
 
 def size_in_bytes(size: str) -> int:
+    """The bytes in a Kubernetes quantity such as `64Gi`."""
     # A unit is required, and a capital one: to Kubernetes `64` is 64 bytes and `64m` is less than one.
     if not (parts := _SIZE.fullmatch(size)) or not float(parts[1]):
         raise ValueError("It should be a size such as 512Mi or 64Gi")
@@ -33,6 +34,8 @@ KubernetesName = Annotated[str, AfterValidator(_check_name)]
 
 
 class Toleration(Config):
+    """A Kubernetes toleration, which lets a pod run on a tainted node."""
+
     key: str = Field(min_length=1)
     value: str | None = None
     operator: Literal["Equal", "Exists"] = "Equal"
@@ -40,6 +43,8 @@ class Toleration(Config):
 
 
 class PodConfig(Config):
+    """The resources and placement that a step's pod requests."""
+
     cpus: PositiveFloat | None = Field(None, description="Cores to request.")
     memory: Size | None = Field(None, description="Memory to request, and the limit: `64Gi`.")
     gpus: NonNegativeInt | None = Field(
@@ -51,6 +56,8 @@ class PodConfig(Config):
 
 
 class ClusterConfig(Config):
+    """The `cluster` block: the image, retries, and pods by pool and by step."""
+
     image: str | None = Field(None, min_length=1, description="The steps' image. Unset: the stack's.")
     hf_token_secret: KubernetesName | None = Field(None, description="A Secret whose `HF_TOKEN` key the steps get.")
     retries: NonNegativeInt = Field(2, description="How often a step whose pod fails or is lost starts again.")

@@ -10,6 +10,8 @@ MAX_DISTINCT_CHUNKS = 2_000_000
 
 
 class EvaluateConfig(LoadsModel):
+    """The keys of `evaluate`: a tokenizer, and the text to measure it on."""
+
     tokenizer: str = Field(min_length=1, description="The tokenizer to measure: a folder or a Hub id.")
     label: str | None = Field(None, description="Its name in the report. Unset: the value of `tokenizer`.")
     corpus: CorpusConfig = Field(description="The text to measure on.")

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 from tokext.config.base import Config
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.errors import TokextError
+from tokext.storage.paths import expand_home
 
 _FIELDS = {"minute": (0, 59), "hour": (0, 23), "day": (1, 31), "month": (1, 12), "weekday": (0, 6)}
 _TERM = re.compile(r"\*(?:/[1-9]\d*)?|(\d+)(?:-(\d+)(?:/[1-9]\d*)?)?", re.ASCII)
@@ -28,6 +29,8 @@ def _check_cron(expression: str) -> str:
 
 
 class ScheduleEntry(Config):
+    """One retraining schedule: a language, a cron expression and a pipeline file."""
+
     language: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")
     cron: Annotated[str, AfterValidator(_check_cron)]
     config: str = Field(min_length=1)
@@ -35,6 +38,7 @@ class ScheduleEntry(Config):
 
     @property
     def label(self) -> str:
+        """The schedule's name, which is its language unless one is given."""
         return self.name or self.language
 
     def read(self) -> tuple[PipelineConfig, dict[str, Any]]:
@@ -49,6 +53,8 @@ class ScheduleEntry(Config):
 
 
 class ScheduleConfig(Config):
+    """The keys of `tokext schedule`: an action, and the schedules that should exist."""
+
     action: Literal["apply", "list", "remove"] = Field(description="The command's first argument.")
     schedules: list[ScheduleEntry] | None = Field(
         None, description="Each has `language`, `cron`, `config` (a pipeline file) and `name` (unset: the language)."
@@ -69,8 +75,9 @@ class ScheduleConfig(Config):
         return self
 
     def relative_to(self, folder: Path) -> Self:
+        """A copy in which each pipeline file's path is resolved from `folder`."""
         entries = [
-            entry.model_copy(update={"config": str((folder / Path(entry.config).expanduser()).absolute())})
+            entry.model_copy(update={"config": str((folder / expand_home(entry.config)).absolute())})
             for entry in self.schedules or []
         ]
         return self.model_copy(update={"schedules": entries}) if entries else self

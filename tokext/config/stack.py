@@ -11,6 +11,8 @@ from tokext.storage.urls import redact
 
 
 class StackConfig(Config):
+    """The keys of `tokext stack`: a cluster, an image, a bucket and an MLflow server."""
+
     name: KubernetesName = Field("tokext", description="The name of the stack, and of its components.")
     orchestrator: Literal["kubernetes", "kubeflow"] = Field("kubernetes", description="What runs the steps.")
     context: str = Field(min_length=1, description="The kubeconfig context that submits runs.")

@@ -24,7 +24,7 @@ _DEMO_SIZES = [100, 200, 400]
 
 
 class Arm(Config):
-    """One tokenizer to build."""
+    """One tokenizer that a sweep builds: a method, a budget, a multiword share and a corpus size."""
 
     method: Method
     extension_size: int
@@ -33,19 +33,23 @@ class Arm(Config):
 
     @property
     def family(self) -> str:
-        """What the arms on one budget curve share."""
+        """The arm's name without its budget, which the arms on one budget curve share."""
         return self.method + (f"-multiword{self.multiword_fraction}" if self.multiword_fraction else "")
 
     @property
     def name(self) -> str:
+        """The arm's name in reports and folders, such as `add-30000`."""
         return f"{self.family}-{self.extension_size}" + (f"-docs{self.corpus_size}" if self.corpus_size else "")
 
     @property
     def extend_keys(self) -> dict[str, Any]:
+        """The keys of `extend` that this arm sets."""
         return self.model_dump(exclude={"corpus_size"})
 
 
 class SweepConfig(PipelineConfig):
+    """The keys of `tokext sweep`: the pipeline's, and the lists of options to compare."""
+
     methods: list[Method] = Field(
         list(METHODS), min_length=1, description="The methods. Unset: `extend.method`, if set."
     )
@@ -97,7 +101,7 @@ class SweepConfig(PipelineConfig):
 
     @property
     def arms(self) -> list[Arm]:
-        """The plainest first. Only the first curve is drawn again on the smaller corpora."""
+        """Every arm to build, the plainest first. Only the first family is repeated on the smaller corpora."""
         arms = [
             Arm(method=method, extension_size=size, multiword_fraction=fraction)
             for method in sorted(set(self.methods), key=METHODS.index)
@@ -110,7 +114,7 @@ class SweepConfig(PipelineConfig):
 
     @property
     def engine_names(self) -> list[str]:
-        """Each one's method, with the keys that tell it from the others of that method."""
+        """A name for each engine: its method, with the keys that tell it from others of that method."""
         keys = [dict(flatten(engine.as_configured())) | {"method": engine.method} for engine in self.engines]
         names = []
         for own in keys:

@@ -5,13 +5,13 @@ The input table is only looked up. Attention's cost, which also falls with short
 """
 
 from tokext.artifacts import ModelSize, Price
+from tokext.checkpoint.dtypes import BYTES_PER_VALUE
 from tokext.checkpoint.row_plan import padded
 from tokext.config.init_embeddings import InitOptions
 
-_BYTES = {"float32": 4, "float16": 2, "bfloat16": 2}
-
 
 def price_of(size: ModelSize | None, vocab_size: int, token_reduction: float, options: InitOptions) -> Price | None:
+    """The added parameters, bytes and estimated decoding speed of a vocabulary. None if the size is unknown."""
     if size is None:
         return None
     rows = padded(vocab_size, options.pad_to_multiple_of)
@@ -20,7 +20,7 @@ def price_of(size: ModelSize | None, vocab_size: int, token_reduction: float, op
     return Price(
         added_parameters=added,
         parameter_growth=added / size.parameters,
-        added_bytes=added * _BYTES.get(options.dtype, size.bytes_per_parameter),
+        added_bytes=added * BYTES_PER_VALUE.get(options.dtype, size.bytes_per_parameter),
         estimated_speedup=step_speed / (1 - token_reduction),
         estimated_other_speedup=step_speed,
     )

@@ -11,6 +11,7 @@ _SCORING_SETTINGS = ("dtype", "max_length", "stride", "passage_bytes", "probe")
 
 
 def compare_fertility(base: FertilityReport, extended: FertilityReport) -> dict[str, float]:
+    """The fertility metrics of a run: the base's, the result's, and the share of tokens saved."""
     return {
         "base_fertility": base.metrics.fertility,
         "fertility": extended.metrics.fertility,
@@ -48,10 +49,12 @@ def require_alike(text: str, settings: Mapping[str, tuple[object, object]]) -> N
 
 
 def check_gates(gates: GatesConfig, metrics: Mapping[str, float], against_ready: Check) -> CheckReport:
+    """The verdict of all gates on a run's metrics. `against_ready` is the gate that the registry decided."""
     return verdict([*tokenizer_gates(gates, metrics), *model_gates(gates, metrics), against_ready])
 
 
 def tokenizer_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> list[Check]:
+    """The gates that need no weights: the budget is delivered, and enough tokens are saved."""
     budget = metrics["tokens_requested"] if gates.budget_delivered else "off"
     return [
         _gate("budget_delivered", metrics["tokens_spliced"], operator.ge, budget, "{:,.0f} of {:,.0f} tokens"),
@@ -66,6 +69,7 @@ def tokenizer_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> list[Ch
 
 
 def model_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> list[Check]:
+    """The gates on bits per byte, as multiples of the base's."""
     return [
         _gate(f"max_{ratio}", metrics[ratio], operator.le, limit, "{:.4f}× the base's; allows {:g}×")
         for ratio, limit in (
@@ -76,6 +80,7 @@ def model_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> list[Check]
 
 
 def verdict(checks: list[Check]) -> CheckReport:
+    """A report of `checks`, which passes unless one of them fails."""
     return CheckReport(subject="gates", passed=all(check.status != "fail" for check in checks), checks=checks)
 
 

@@ -18,6 +18,7 @@ _CARRIED = ("HF_HOME", "MLFLOW_TRACKING_URI", "TOKEXT_LANGUAGES", "ZENML_CONFIG_
 
 
 def crontab_line(entry: ScheduleEntry, stack_id: str) -> str:
+    """A crontab line that runs the entry's pipeline on the stack, under a lock that keeps ticks from overlapping."""
     folder = home() / "schedules"
     variables = {name: redact(os.environ[name]) for name in _CARRIED if name in os.environ}
     for name, value in variables.items():

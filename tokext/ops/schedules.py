@@ -30,6 +30,8 @@ Row = dict[str, str]
 
 @dataclass(frozen=True)
 class _Wanted:
+    """A schedule that should exist, with its compiled pipeline."""
+
     entry: ScheduleEntry
     pipeline: launch.TokextPipeline
     digest: str
@@ -37,7 +39,7 @@ class _Wanted:
 
 
 def manage_schedules(config: ScheduleConfig) -> list[Row]:
-    """A row for each schedule. On a local stack nothing changes, and each row holds a `crontab` line."""
+    """Apply, list or remove schedules, and return a row for each. A local stack gets `crontab` lines instead."""
     with service_errors():
         stack = Client().active_stack
         if stack.orchestrator.config.is_local and config.action == "apply":
@@ -85,7 +87,7 @@ def _unless_missing() -> Iterator[None]:
 
 
 class _Schedules:
-    """Ours on the active stack. Other schedules are never touched."""
+    """The schedules that tokext made on the active stack. Others are never touched."""
 
     def __init__(self) -> None:
         self.client = Client()
@@ -101,6 +103,7 @@ class _Schedules:
         self.cron_jobs = {name: self._cron_job(schedule) for name, schedule in self.present.items()}
 
     def apply(self, wanted: dict[str, _Wanted], force: bool) -> list[Row]:
+        """Create, update and remove schedules until they are those that are wanted."""
         kept = {
             name
             for name, schedule in self.present.items()
@@ -120,6 +123,7 @@ class _Schedules:
         return [rows[name] for name in sorted(rows)]
 
     def remove(self, names: list[str], force: bool) -> list[Row]:
+        """Delete the named schedules. One whose tick is running is refused unless `force` is set."""
         if not force and (busy := [name for name in names if self._state(name) == "running"]):
             cause = f"a tick of {', '.join(busy)} is running, and would be ended"
             raise TokextError("schedule_busy", cause, "Nothing was changed. Wait for it, or pass `force=true`.")
@@ -128,6 +132,7 @@ class _Schedules:
         return [{"name": name, "change": "removed" if name in self.present else "absent"} for name in names]
 
     def describe(self, name: str) -> Row:
+        """A schedule's row in `tokext schedule list`."""
         schedule, cron_job = self.present[name], self.cron_jobs[name]
         runs = self.client.list_pipeline_runs(schedule_id=schedule.id, sort_by="desc:created", size=1).items
         return {

@@ -39,6 +39,7 @@ _STYLE: dict[Any, Any] = {
 
 
 def budget_chart(report: SweepReport) -> Markup:
+    """An SVG chart of each method's fertility against its budget."""
     metric, arms = report.headline_metric, [each for each in report.arms if not each.arm.corpus_size]
 
     def draw(figure: Figure) -> None:
@@ -59,6 +60,7 @@ def budget_chart(report: SweepReport) -> Markup:
 
 
 def corpus_chart(report: SweepReport) -> Markup:
+    """An SVG chart of fertility against the number of training documents."""
     arms = [each for each in report.arms if each.arm.family == report.arms[0].arm.family]
 
     def draw(figure: Figure) -> None:

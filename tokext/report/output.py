@@ -14,6 +14,7 @@ from tokext.config.sweep import SweepConfig
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, read_json, write_json
 from tokext.report import RECOMMENDED, REPORT
+from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.sweep.artifacts import ArmFolders, SweepReport
 
@@ -22,6 +23,7 @@ _KIND = "sweep"
 
 
 def sweep_files(report: SweepReport, **more_keys: Any) -> dict[str, str]:
+    """The text of `report.html`, `recommended.yaml` and `sweep.json`, by file name."""
     from tokext.report.pages import sweep_page  # a config error needn't wait for the templates
 
     keys = yaml.safe_dump(
@@ -35,7 +37,7 @@ def sweep_files(report: SweepReport, **more_keys: Any) -> dict[str, str]:
 
 
 def without_interpolation(value: Any) -> Any:
-    """Escapes what the config reader would take for an interpolation."""
+    """A copy of `value` in which `${` is escaped, so that the config reader takes it literally."""
     if isinstance(value, dict):
         return {key: without_interpolation(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -44,14 +46,16 @@ def without_interpolation(value: Any) -> Any:
 
 
 def check_output(config: SweepConfig) -> Path:
-    folder = Path(config.output_dir).expanduser().resolve()
+    """The sweep's output folder, once it is found safe to replace."""
+    folder = expand_home(config.output_dir).resolve()
     check_replaceable(folder, _KIND)
-    if Path(config.model_id).expanduser().resolve().is_relative_to(folder):
+    if expand_home(config.model_id).resolve().is_relative_to(folder):
         raise TokextError("output_overlaps_input", f"{folder} holds the base", "Choose another `output_dir`.")
     return folder
 
 
 def write_output(config: SweepConfig, report: SweepReport, groups: Iterable[ArmFolders]) -> Path:
+    """Write the sweep's files and each arm's tokenizer to `output_dir`, and return that folder."""
     folder = check_output(config)
     # The steps never see the `cluster` block. Its `steps` name those of the sweep, which a run would refuse.
     cluster = {key: value for key, value in config.cluster.as_configured().items() if key != "steps"}

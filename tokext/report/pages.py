@@ -12,10 +12,12 @@ from tokext.sweep.artifacts import SweepReport
 
 
 def run_page(report: RunReport) -> str:
+    """The HTML of a run's `report.html`."""
     return _templates().get_template("run.html").render(report=report, details=report.details)
 
 
 def sweep_page(report: SweepReport) -> str:
+    """The HTML of a sweep's `report.html`."""
     from tokext.report import charts  # matplotlib takes a second, which a single run needn't pay
 
     keys = yaml.safe_dump({"parameters": report.recommended}, sort_keys=False, allow_unicode=True)

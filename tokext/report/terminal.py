@@ -21,6 +21,7 @@ _WIDTH = 100
 
 
 def describe_facts(facts: Mapping[str, Any]) -> str:
+    """A two-column table of the facts that are not None."""
     rows = [(key, f"{value:,}" if type(value) is int else value) for key, value in facts.items() if value is not None]
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
@@ -30,6 +31,7 @@ def _compression_metrics(headline: str) -> list[str]:
 
 
 def describe_fertility(report: FertilityReport) -> str:
+    """The result of `evaluate` as a table."""
     metrics = report.metrics.model_dump()
     return describe_facts(
         {
@@ -42,6 +44,7 @@ def describe_fertility(report: FertilityReport) -> str:
 
 
 def describe_bpb(report: BpbReport, reference_label: str) -> str:
+    """The result of `eval_init` as a table, with each model's change against the reference."""
     base = report.results.get(reference_label)
     rows = [
         {
@@ -61,16 +64,19 @@ def describe_bpb(report: BpbReport, reference_label: str) -> str:
 
 
 def describe_checks(report: CheckReport, heading: str = "Check") -> str:
+    """A table of checks or gates with their results."""
     rows = [(c.name, c.status.upper() if c.status == "fail" else c.status, c.detail) for c in report.checks]
     return tabulate(rows, (heading, "Result", "Detail"), maxcolwidths=[None, None, 80], disable_numparse=True)
 
 
 def describe_languages() -> str:
+    """A table of the language profiles."""
     rows = [(p.name, " ".join(p.codes), p.remove_script, p.script_normalizer) for _, p in sorted(profiles().items())]
     return tabulate(rows, ("Language", "Codes", "Script", "Normalizer"))
 
 
 def describe_run(report: RunReport) -> str:
+    """The end of a run: its figures, gates, warnings, and where to find the result."""
     names = {key: METRIC_NAMES[key] for key in _compression_metrics(report.headline_metric)}
     names |= {key: name for key, name in RUN_FIGURES.items() if key in report.metrics}
     pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
@@ -100,6 +106,7 @@ def describe_run(report: RunReport) -> str:
 
 
 def describe_sweep(report: "SweepReport", folder: Path) -> str:
+    """The end of a sweep: its arms, its recommendation, and the next command."""
     metric, chosen = report.headline_metric, report.chosen
     rows = [("base", "", f"{report.base[metric]:.3f}", "", "")] + [
         (
@@ -127,6 +134,7 @@ def describe_sweep(report: "SweepReport", folder: Path) -> str:
 
 
 def describe_cleaning(report: CleanReport) -> str:
+    """A table of stored checkpoints, with what `clean` did or would do to each."""
     if not report.checkpoints:
         return "No checkpoints are stored."
     fate = "deleted" if report.deleted else "would be deleted"
@@ -145,6 +153,7 @@ def describe_cleaning(report: CleanReport) -> str:
 
 
 def describe_schedules(rows: list[dict[str, str]]) -> str:
+    """A table of schedules, or their crontab lines."""
     if not rows:
         return "# No schedules."  # a comment, since the output may be on its way to `crontab`
     if "crontab" in rows[0]:

@@ -20,12 +20,15 @@ _VISIBLE = {" ": "␣", "\n": "↵", "\t": "⇥"}
 
 @dataclass(frozen=True)
 class Stretch:
+    """A run of whole grapheme clusters that belong to the same tokens."""
+
     text: str
     tokens: range
     """The positions of the tokens that it holds some of."""
 
 
 def stretches(tokens: Sequence[Token]) -> list[Stretch]:
+    """A tokenized sentence cut between grapheme clusters, with the tokens that each piece overlaps."""
     parts = [bytes.fromhex(token.hex) for token in tokens]
     ends = list(accumulate(map(len, parts)))
     clusters, start = [], 0
@@ -49,7 +52,7 @@ def spelling(token: Token) -> list[tuple[str, bool]]:
 
 
 def reads_right_to_left(text: str) -> bool:
-    """By the majority of its letters: browsers go by the first, which may belong to a Latin name."""
+    """Whether most of the text's letters are right-to-left. Browsers go by the first, which may be Latin."""
     kinds = [unicodedata.bidirectional(character) for character in text]
     return kinds.count("R") + kinds.count("AL") > kinds.count("L")
 

@@ -12,6 +12,7 @@ RUN_FIGURES = METRIC_NAMES | {
 
 
 def price_facts(price: Price) -> dict[str, str]:
+    """A vocabulary's cost as labelled phrases."""
     return {
         "Added parameters": f"{price.added_parameters:,} ({price.parameter_growth:+.1%})",
         "Added memory": megabytes(price.added_bytes),
@@ -21,8 +22,10 @@ def price_facts(price: Price) -> dict[str, str]:
 
 
 def megabytes(size: int) -> str:
+    """A number of bytes as text in MB."""
     return f"{size / 1e6:,.{2 if abs(size) < 1e7 else 0}f} MB"
 
 
 def millions(count: int) -> str:
+    """A count as text, in millions if it is large."""
     return f"{count / 1e6:,.1f} M" if abs(count) >= 1e6 else f"{count:,}"

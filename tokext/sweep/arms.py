@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def measure_base(base: Bpe, texts: Mapping[str, Documents], size: ModelSize | None) -> BaseMeasurement:
+    """The base's token counts on each named text, and the target text's words and characters."""
     target = texts[TARGET].texts
     return BaseMeasurement(
         measurement=_measure(base, _chunked(texts), new_tokens=0),
@@ -30,6 +31,7 @@ def measure_base(base: Bpe, texts: Mapping[str, Documents], size: ModelSize | No
 def build_arms(
     extender: Extender, arms: Sequence[Arm], texts: Mapping[str, Documents], folder: Path
 ) -> ArmMeasurements:
+    """Write each arm's tokenizer under `folder`, and count its tokens on each named text."""
     chunked, results = _chunked(texts), []
     for arm in arms:
         logger.info("Building %s.", arm.name)

@@ -16,12 +16,16 @@ class ArmFolders:
 
 
 class Measurement(Record):
+    """One tokenizer's token counts on the evaluation texts, with examples for the report."""
+
     tokens: dict[str, list[int]]
     """For each text, the tokens of each document."""
     use: TokenUse
 
 
 class BaseMeasurement(Report):
+    """The base's token counts, and the size of the target text and of the model."""
+
     measurement: Measurement
     words: int
     chars: int
@@ -30,12 +34,16 @@ class BaseMeasurement(Report):
 
 
 class ArmMeasurement(Record):
+    """An arm's `summary.json` and token counts."""
+
     arm: Arm
     summary: dict[str, Any]
     measurement: Measurement
 
 
 class ArmMeasurements(Report):
+    """The measurements of the arms that one step built."""
+
     arms: list[ArmMeasurement]
 
 
@@ -47,6 +55,7 @@ class BlockScores(Report):
     num_bytes: dict[str, list[int]]
 
     def bpb(self, text: str) -> float:
+        """Bits per byte over all blocks of the named text."""
         return sum(self.bits[text]) / sum(self.num_bytes[text])
 
 
@@ -59,10 +68,13 @@ class Change(Record):
 
     @property
     def is_tie(self) -> bool:
+        """Whether the interval includes zero."""
         return self.low <= 0 <= self.high
 
 
 class ArmResult(Record):
+    """An arm's row in the report: its fertility, its cost, and its change against the base and the plainest arm."""
+
     name: str
     arm: Arm
     training_docs: int
@@ -82,6 +94,8 @@ class ArmResult(Record):
 
 
 class EngineResult(Record):
+    """An engine's row in the report: its bits per byte, gates and verification."""
+
     name: str
     options: dict[str, Any]
     metrics: dict[str, float]
@@ -99,6 +113,8 @@ class Choice(Report):
 
 
 class SweepReport(Choice):
+    """What a sweep returns: every arm's and engine's figures, and the recommended config."""
+
     model_id: str
     language: str
     headline_metric: Literal["fertility", "chars_per_token"]
@@ -116,4 +132,5 @@ class SweepReport(Choice):
 
     @property
     def chosen(self) -> ArmResult:
+        """The recommended arm's result."""
         return next(result for result in self.arms if result.name == self.arm)

@@ -10,7 +10,7 @@ _DRAWS = 1000
 
 
 def change(before: Sequence[float], after: Sequence[float]) -> Change:
-    """Paired: both totals are taken over each draw of documents, since long documents are long under both."""
+    """The relative change between two totals, with a 95% paired bootstrap interval over their documents."""
     old, new = np.asarray(before, np.float64), np.asarray(after, np.float64)
     generator = np.random.default_rng(0)
     draws = (generator.integers(len(old), size=len(old)) for _ in range(_DRAWS))

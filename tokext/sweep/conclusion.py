@@ -33,7 +33,7 @@ def conclude(
     scores: Sequence[BlockScores],
     lineage: dict[str, str],
 ) -> SweepReport:
-    """`verifications` are of each engine's checkpoint. `scores` start with the base's."""
+    """The sweep's final report. `verifications` are of each engine's checkpoint; `scores` start with the base's."""
     chosen = next(result for result in choice.arms if result.name == choice.arm)
     measured = next(each for each in arms if each.arm == chosen.arm)
     figures = {

@@ -17,6 +17,7 @@ _MAX_BLOCKS = 100
 def score_blocks(
     model: ModelRef, texts: Mapping[str, Documents], options: ScoringOptions, probe_text: Documents | None
 ) -> BlockScores:
+    """A model's bits and bytes on up to 100 blocks of each named text."""
     from tokext.stages.eval_init import score_model
 
     blocks = {name: _blocks(documents, options.max_docs) for name, documents in texts.items()}
@@ -42,7 +43,10 @@ def _blocks(documents: Documents, max_docs: int) -> list[Documents]:
 def choose_engine(
     config: SweepConfig, base: BlockScores, scores: Sequence[BlockScores], verifications: Sequence[CheckReport]
 ) -> tuple[list[EngineResult], EngineResult, str]:
-    """Of those that pass the gates, the first listed that ties with the lowest BPB. If none passes, of all."""
+    """Each engine's result, the chosen one, and the reason.
+
+    The choice is the first listed that ties with the lowest BPB, among those that pass the gates if any does.
+    """
     names, metrics = config.engine_names, [_metrics(base, each) for each in scores]
     gates = [verdict(model_gates(config.gates, each)) for each in metrics]
     eligible = [index for index, report in enumerate(gates) if report.passed] or list(range(len(scores)))

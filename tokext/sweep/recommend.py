@@ -12,6 +12,7 @@ _BUDGET_STEP = 10_000
 
 
 def choose_arm(config: SweepConfig, base: BaseMeasurement, arms: Sequence[ArmMeasurement]) -> Choice:
+    """The arm to recommend: the budget at the knee of the plainest curve, then the best method at that budget."""
     measured = {each.arm.name: each for each in arms}
     results = arm_results(base, [measured[arm.name] for arm in config.arms], config.init_embeddings)
 

@@ -10,7 +10,7 @@ from tokext.sweep.bootstrap import change
 
 
 def arm_results(base: BaseMeasurement, arms: Sequence[ArmMeasurement], options: InitOptions) -> list[ArmResult]:
-    """`arms` come plainest first."""
+    """Each arm's figures, from its token counts. `arms` come plainest first."""
     return [_result(base, arm, _plainest_peer(arm, arms), options) for arm in arms]
 
 
