@@ -41,6 +41,7 @@ class TokextPipeline(HookedPipeline):
         return super().with_options(*args, config_path=config_path, **options)
 
     def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
+        self.last_snapshot_id = None
         with _errors_as_messages():
             orchestrator = Client().active_stack.orchestrator.config
             with nullcontext() if orchestrator.is_local else service_errors():
