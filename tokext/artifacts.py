@@ -287,8 +287,8 @@ class RunReport(Report):
 class StoredCheckpoint(Record):
     """A copy of a checkpoint that `clean` found, with the reason to keep it if there is one."""
 
-    kind: Literal["version", "artifact"]
-    """A registered version's files, or a checkpoint in ZenML's artifact store."""
+    kind: Literal["version", "artifact", "run"]
+    """A registered version's files, a checkpoint in ZenML's artifact store, or an MLflow run that never finished."""
     name: str
     location: str
     size_bytes: int

@@ -83,7 +83,8 @@ def pipeline_keys(prefix, **keys):
         "model_id": f"s3://{prefix}/base",
         "corpus": {"path": f"s3://{prefix}/corpus/*.txt"},
         "extend": {"extension_size": 100, "target_script_only": True},
-        "eval_init": {"max_docs": 2},
+        # The node's GPU is only a count, so the steps that hold it are told to score on the CPU.
+        "eval_init": {"max_docs": 2, "device": "cpu"},
         # The model is random, so its new rows take their full share of the probability.
         "gates": {"max_retention_bpb_ratio": 1.1},
         "cluster": {
@@ -91,6 +92,7 @@ def pipeline_keys(prefix, **keys):
             "hf_token_secret": "huggingface",
             "checkpoint_size": "100Mi",
             "cpu": {"cpus": 0.5, "memory": "2Gi"},
+            "steps": {"score_base": {"gpus": 1}, "score_checkpoint": {"gpus": 1}},
             "gpu": {
                 "memory": "3Gi",
                 "node_selector": {"pool": "gpu"},

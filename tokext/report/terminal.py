@@ -137,13 +137,15 @@ def describe_cleaning(report: CleanReport) -> str:
     """A table of stored checkpoints, with what `clean` did or would do to each."""
     if not report.checkpoints:
         return "No checkpoints are stored."
-    fate = "deleted" if report.deleted else "would be deleted"
+    tense = "" if report.deleted else "would be "
     rows = [
         (
             each.kind,
             each.name,
             f"{each.size_bytes / 1e9:,.2f} GB",
-            f"kept: {why}" if (why := each.kept_because) else fate,
+            f"kept: {why}"
+            if (why := each.kept_because)
+            else tense + ("closed and emptied" if each.kind == "run" else "deleted"),
         )
         for each in report.checkpoints
     ]
