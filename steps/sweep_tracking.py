@@ -2,9 +2,6 @@
 
 from typing import Annotated
 
-from zenml import get_step_context
-from zenml.client import Client
-
 from tokext.artifacts import CheckReport, Documents, Fingerprint
 from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
 from tokext.config.extend import ExtendOptions
@@ -14,10 +11,9 @@ from tokext.corpus.reader import Corpus
 from tokext.registry.sweeps import log_sweep
 from tokext.report.output import sweep_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
-from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
 from tokext.steps.support.engine_inputs import fingerprint_engine
 from tokext.steps.support.mlflow_store import connect
-from tokext.steps.tracking import lineage_of, start_tracking
+from tokext.steps.tracking import current_run, lineage_of, start_run
 from tokext.sweep.artifacts import ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport
 from tokext.sweep.conclusion import conclude
 
@@ -32,22 +28,20 @@ def open_sweep(
     Annotated[Fingerprint, "eval_source"],
     Annotated[Fingerprint, "probe_source"],
 ]:
-    config = SweepConfig.parse(keys)
-    start_tracking(config)
-    corpus = fingerprint_corpus(config.corpus)
-    evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
-    probe = fingerprint_corpus(own) if (own := config.eval_init.probe_corpus_in_use) else corpus
-    return fingerprint_model(config), corpus, fingerprint_corpus(config.retention_corpus), evaluation, probe
+    """Open the sweep's MLflow run, and fingerprint its base and corpora."""
+    _, (base, corpus, retention, evaluation, probe) = start_run(SweepConfig.parse(keys))
+    return base, corpus, retention, evaluation, probe  # ZenML counts outputs only in a literal tuple
 
 
 @uncached_step
 def pin_engine(keys: Keys, language: str | None, extend: Keys) -> Annotated[Fingerprint, "engine_inputs"]:
+    """Fingerprint what one engine reads from outside the pipeline."""
     return fingerprint_engine(InitOptions.parse(keys), ExtendOptions.parse(extend).target_language(language))
 
 
 @uncached_step
 def read_other_corpus(keys: Keys) -> Annotated[Documents, "documents"]:
-    """Later steps are cached by the text itself."""
+    """Read one of `other_corpora`. Later steps are cached by the text itself."""
     return Documents(list(Corpus(CorpusConfig.parse(keys), SCORING_DOC_CAP)), keys)
 
 
@@ -62,8 +56,8 @@ def conclude_sweep(
     verifications: list[CheckReport],
     scores: list[BlockScores],
 ) -> Annotated[SweepReport, "sweep_report"]:
-    run = Client().get_pipeline_run(get_step_context().pipeline_run.id)
-    run_id = str(run.run_metadata[MLFLOW_RUN_KEY])
+    """Make the sweep's report, and log it to MLflow."""
+    run, run_id = current_run()
     arms, lineage = [arm for each in measurements for arm in each.arms], lineage_of(run, base, corpus)
     lineage[MLFLOW_RUN_KEY] = run_id
     report = conclude(SweepConfig.parse(keys), base_measurement, arms, choice, verifications, scores, lineage)

@@ -1,8 +1,6 @@
 """The first and last steps, which keep MLflow's record. Uncached, since a cached step logs nothing."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from zenml import get_step_context, log_metadata
 from zenml.artifacts.unmaterialized_artifact import UnmaterializedArtifact
@@ -16,20 +14,13 @@ from tokext.artifacts import (
     ExtendedTokenizer,
     FertilityReport,
     Fingerprint,
-    Report,
-    RunDetails,
     RunReport,
     TokenStudy,
 )
 from tokext.config.pipeline import PipelineConfig
-from tokext.decision import gates
-from tokext.decision.cost import price_of
-from tokext.decision.warnings import notes_on
 from tokext.registry import runs
-from tokext.registry.promotion import challenge_ready
-from tokext.registry.versions import BASE_TAG, check_same_base, local_path, pinned_uri, register
-from tokext.report import REPORT
-from tokext.report.pages import run_page
+from tokext.registry.publish import Candidate, TargetText, publish
+from tokext.registry.versions import BASE_TAG, check_same_base, local_path
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
 from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
@@ -39,7 +30,6 @@ from tokext.steps.support.space import check_space
 from tokext.storage.digests import json_digest
 from tokext.storage.urls import redact
 
-_COUNTS = ("tokens_requested", "tokens_spliced", "base_vocab_size", "final_vocab_size")
 _INPUTS_TAG = "tokext.inputs_digest"
 
 
@@ -54,15 +44,10 @@ def open_run(
     Annotated[Fingerprint, "engine_inputs"],
     Annotated[Fingerprint, "probe_source"],
 ]:
-    """All that must be looked at afresh on each run, in one step, since on a cluster each step is a pod."""
+    """Open the MLflow run and fingerprint every input: all that must be looked at afresh, in one pod."""
     config = PipelineConfig.parse(keys)
-    run_id = start_tracking(config)
-
-    base, corpus = fingerprint_model(config), fingerprint_corpus(config.corpus)
-    retention = fingerprint_corpus(config.retention_corpus)
-    evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
+    run_id, (base, corpus, retention, evaluation, probe) = start_run(config)
     engine = fingerprint_engine(config.init_embeddings, config.extend.target_language(config.language))
-    probe = fingerprint_corpus(own) if (own := config.eval_init.probe_corpus_in_use) else corpus
     sources = base, corpus, retention, evaluation, engine, probe
     inputs = json_digest([keys, code_digest(), [source.digest for source in sources]])
     with connect() as client:
@@ -77,7 +62,7 @@ def open_run(
                 builds_here=Client().active_stack.orchestrator.config.is_local,
                 registry_folder=local_path(client.get_run(run_id).info.artifact_uri),
             )
-    return base, corpus, retention, evaluation, engine, probe
+    return base, corpus, retention, evaluation, engine, probe  # ZenML counts outputs only in a literal tuple
 
 
 @uncached_step
@@ -94,94 +79,44 @@ def gate_and_register(
     target_bpb: list[BpbReport],
     retention_bpb: list[BpbReport],
 ) -> Annotated[RunReport, "run_report"]:
-    """Each list holds the base's report, then the result's. The checkpoint is fetched only if it is new."""
-    config, summary = PipelineConfig.parse(keys), tokenizer.summary
-    metrics = {
-        **{key: summary[key] for key in _COUNTS},
-        **gates.compare_fertility(*fertility),
-        **gates.compare_bpb("target", *target_bpb),
-        **gates.compare_bpb("retention", *retention_bpb),
-        "retention_lines": summary["retention"]["lines"],
-        "retention_lines_changed": summary["retention"]["lines_changed"],
-        "eval_docs_in_training": summary["corpus_stats"]["eval_docs_in_training"],
-    }
-    name, digest = config.registered_name, str(checkpoint.content_hash)
-    with connect() as client:
-        against_ready, gain = challenge_ready(
-            client,
-            name,
-            digest=digest,
-            tokens=fertility[1].totals.tokens,
-            text=eval_text,
-            margin=config.gates.min_gain_over_ready,
-            trust_remote_code=config.trust_remote_code,
-        )
-    metrics |= gain
-    price = price_of(study.model_size, summary["final_vocab_size"], metrics["token_reduction"], config.init_embeddings)
-    verdict = gates.check_gates(config.gates, metrics, against_ready)
-    reports = {"summary": summary, "gates": verdict.model_dump(), "verification": verification.model_dump()}
-    pairs: dict[str, Sequence[Report]] = {
-        "fertility": fertility,
-        "target_bpb": target_bpb,
-        "retention_bpb": retention_bpb,
-    }
-    for measure, (before, after) in pairs.items():
-        reports |= {f"base_{measure}": before.model_dump(), measure: after.model_dump()}
-    run = Client().get_pipeline_run(get_step_context().pipeline_run.id)
-    run_id = str(run.run_metadata[MLFLOW_RUN_KEY])
-    lineage = lineage_of(run, base, corpus) | {"tokext.pretokenizer": summary["pretokenizer"]["decision"]}
+    """Register the checkpoint, and move `ready` if the gates pass. Each list is the base's report and the result's."""
+    config = PipelineConfig.parse(keys)
+    candidate = Candidate(
+        digest=str(checkpoint.content_hash),
+        fetch=lambda: Client().get_artifact_version(checkpoint.id).load().path,
+        tags={"zenml.artifact_id": str(checkpoint.id)},
+        summary=tokenizer.summary,
+        verification=verification,
+        study=study,
+        targets={"target": TargetText(config.extend.target_language(config.language).name, eval_text, fertility)},
+        bpb={"target": target_bpb, "retention": retention_bpb},
+    )
+    run, run_id = current_run()
     artifact_ids = {
         f"zenml.artifact.{step_name}.{output}": str(artifact.id)
         for step_name, step_run in run.steps.items()
         for output, artifact in step_run.regular_outputs.items()
     }
-
-    def fetch() -> Path:
-        return Path(Client().get_artifact_version(checkpoint.id).load().path)
-
     with connect() as client:
-        runs.log_results(client, run_id, metrics | {"gates_passed": verdict.passed}, lineage | artifact_ids)
-        for report_name, report in reports.items():
-            runs.log_report(client, run_id, report_name, report)
-        version_tags = lineage | {"zenml.artifact_id": str(checkpoint.id)}
-        version, is_new = register(client, name, run_id, digest, fetch, version_tags)
-        for alias in ("candidate", "ready") if verdict.passed else ("candidate",):
-            client.set_registered_model_alias(name, alias, version.version)
-        model_uri = pinned_uri(version)
-        client.set_tag(run_id, "tokext.model_uri", model_uri)
-        log_metadata(metadata={"mlflow_model_uri": model_uri}, run_id_name_or_prefix=run.id)
-        page_uri = f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"
-        outcome = RunReport(
-            model_name=name,
-            version=str(version.version),
-            new_version=is_new,
-            aliases=sorted(client.get_model_version(name, version.version).aliases),
-            checkpoint_uri=redact(str(local_path(str(version.source)) or version.source)),
-            tracking_uri=redact(client.tracking_uri),
-            mlflow_run_id=run_id,
-            headline_metric=fertility[1].headline_metric,
-            metrics=metrics,
-            gates=verdict,
-            warnings=notes_on(config, summary),
-            report_uri=redact(str(local_path(page_uri) or page_uri)),
-            details=RunDetails(
-                model_id=redact(config.model_id),
-                language=config.extend.target_language(config.language).name,
-                method=summary["method"],
-                engine=config.init_embeddings.method,
-                study=study,
-                price=price,
-                verification=verification,
-                lineage=lineage | {MLFLOW_RUN_KEY: run_id, "mlflow_model_uri": model_uri},
-            ),
-        )
-        client.log_text(run_id, run_page(outcome), REPORT)
-        client.set_terminated(run_id)
-        return outcome
+        runs.log_results(client, run_id, {}, artifact_ids)
+        report = publish(client, run_id, config, candidate, lineage_of(run, base, corpus))
+    model_uri = f"models:/{report.model_name}/{report.version}"
+    log_metadata(metadata={"mlflow_model_uri": model_uri}, run_id_name_or_prefix=run.id)
+    return report
 
 
-def start_tracking(config: PipelineConfig) -> str:
-    """Open this run's MLflow run, and return its id."""
+class Sources(NamedTuple):
+    """Fingerprints of the base and the corpora, which both pipelines read."""
+
+    base: Fingerprint
+    corpus: Fingerprint
+    retention: Fingerprint
+    evaluation: Fingerprint
+    probe: Fingerprint
+
+
+def start_run(config: PipelineConfig) -> tuple[str, Sources]:
+    """Open the MLflow run of a pipeline or a sweep. Returns its id, and the fingerprints of the run's sources."""
     run = get_step_context().pipeline_run
     with connect() as client:
         parameters = config.model_dump(exclude={"cluster", "output_dir"})
@@ -189,15 +124,26 @@ def start_tracking(config: PipelineConfig) -> str:
         link = {MLFLOW_RUN_KEY: run_id, "mlflow_tracking_uri": redact(client.tracking_uri)}
     log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
     expire_steps_without_files()
-    return run_id
+    base, corpus = fingerprint_model(config), fingerprint_corpus(config.corpus)
+    retention = fingerprint_corpus(config.retention_corpus)
+    evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
+    probe = fingerprint_corpus(own) if (own := config.eval_init.probe_corpus_in_use) else corpus
+    return run_id, Sources(base, corpus, retention, evaluation, probe)
+
+
+def current_run() -> tuple[PipelineRunResponse, str]:
+    """The ZenML run of the calling step, and the id of its MLflow run."""
+    run = Client().get_pipeline_run(get_step_context().pipeline_run.id)  # the context's copy predates the metadata
+    return run, str(run.run_metadata[MLFLOW_RUN_KEY])
 
 
 def lineage_of(run: PipelineRunResponse, base: Fingerprint, corpus: Fingerprint) -> dict[str, str]:
+    """The tags that say what a result was made from, and by which run."""
     return {
         BASE_TAG: redact(base.model.model_id),
         "base.revision": base.model.revision or f"sha256:{base.digest}",
         "corpus.digest": corpus.digest,
         "tokext.code_digest": code_digest(),
-        "zenml.run_id": str(run.id),
+        runs.ZENML_RUN_TAG: str(run.id),
         "zenml.run_name": run.name,
     }

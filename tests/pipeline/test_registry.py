@@ -20,8 +20,8 @@ from tokext.config.clean import CleanConfig
 from tokext.config.handoff import HandoffConfig
 from tokext.ops.clean import clean
 from tokext.pipelines.runtime.launch import run_report
+from tokext.registry import publish
 from tokext.registry.handoff import handoff
-from tokext.steps import tracking
 from tokext.storage import disk
 from tokext.storage.digests import file_digests
 
@@ -160,9 +160,9 @@ def test_clean_frees_only_what_nothing_needs(project, mlflow, tmp_path, monkeypa
     assert stored()[:3] == [False, False, True]
 
     # A clean-up in the middle of a run, before its rebuilt checkpoint is registered.
-    during, register = [], tracking.register
+    during, register = [], publish.register
     monkeypatch.setattr(
-        tracking, "register", lambda *args: during.append(clean_up(project, delete=True)) or register(*args)
+        publish, "register", lambda *args: during.append(clean_up(project, delete=True)) or register(*args)
     )
     rebuilt = run(project, 70)
     assert "a running run uses it" in [entry.kept_because for entry in during[0].checkpoints]

@@ -6,6 +6,8 @@ from tokext.config.base import Config
 
 
 class CleanConfig(Config):
+    """Which stored checkpoints to look at, and whether to delete those that nothing needs."""
+
     delete: bool = Field(False, description="Really delete. Without it, only list what would go.")
     name: str | None = Field(
         None, pattern=r"^\w[\w.-]*$", description="Only this registered model's checkpoints. Unset: all of tokext's."

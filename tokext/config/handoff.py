@@ -6,5 +6,7 @@ from tokext.config.base import Config
 
 
 class HandoffConfig(Config):
+    """Which registered version to fetch, and where to put it."""
+
     model: str = Field(description="`models:/NAME@ALIAS` or `models:/NAME/VERSION`: the command's first argument.")
     output_dir: str | None = Field(None, description="Where to put it. Unset: `$TOKEXT_HOME/handoff/NAME/VERSION`.")

@@ -37,6 +37,8 @@ Limit = Annotated[float | Literal["off"], BeforeValidator(_number_or_off)]
 
 
 class GatesConfig(Config):
+    """The limits that a version must meet to take the alias `ready`."""
+
     budget_delivered: bool = Field(True, description="`tokens_spliced` must equal `extension_size`.")
     min_token_reduction: Limit = Field(0.05, description="The share by which held-out tokens must fall, or `off`.")
     max_retention_bpb_ratio: Limit = Field(1.01, description="Retention BPB over the base's, at most; or `off`.")
@@ -47,15 +49,21 @@ class GatesConfig(Config):
 
 
 class HoldoutConfig(Config):
+    """How much of the corpus is kept from training, to evaluate on."""
+
     fraction: float = Field(0.1, gt=0, lt=1, description="The share of documents to hold out, without `eval_corpus`.")
     max_docs: PositiveInt = Field(1000, description="Hold out no more than this many.")
 
 
 class EvaluateOptions(Config):
+    """The keys of `evaluate` that the pipeline leaves to the user."""
+
     label: str = Field("extended", description="The result's label in the reports.")
 
 
 class RegistryConfig(Config):
+    """The names of the registered model and of the experiment in MLflow."""
+
     name: str | None = Field(
         None, pattern=r"^\w[\w.-]*$", description="The registered model. Unset: made from the base and the language."
     )
@@ -63,6 +71,8 @@ class RegistryConfig(Config):
 
 
 class PipelineConfig(LoadsModel):
+    """All keys of a run: the base and the corpora, a block for each stage, the gates and the registry."""
+
     model_id: str = Field(_DEMO_BASE, min_length=1, description="The base: a Hub id, a folder or a folder's URL.")
     language: str | None = Field(None, description="A profile's name or ISO code. Unset: Devanagari defaults.")
     corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
@@ -108,10 +118,12 @@ class PipelineConfig(LoadsModel):
 
     @property
     def learns_from_a_sample(self) -> bool:
+        """Whether the corpus is one of the bundled samples."""
         return str(self.corpus.path).startswith("sample:")
 
     @property
     def registered_name(self) -> str:
+        """`registry.name`, or else a name made from the base and the language."""
         if self.registry.name:
             return self.registry.name
         folder = Path(self.model_id).expanduser()
@@ -125,7 +137,7 @@ class PipelineConfig(LoadsModel):
 
 
 def read_pipeline_file(path: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Our keys, and ZenML's. A file without `parameters:` holds only ours."""
+    """A config file's keys: ours, and ZenML's. A file without `parameters:` holds only ours."""
     data = read_yaml(path)
     if "parameters" not in data:
         return data, {}

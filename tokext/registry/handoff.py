@@ -111,7 +111,7 @@ def _download(client: MlflowClient, version: ModelVersion, destination: Path) ->
     """Returns the digest of each file."""
     files = files_of(client, version)
     sizes = file_sizes(files)
-    require_space([(destination.parents[2], sum(sizes.values()), "the checkpoint")])
+    require_space([(destination, sum(sizes.values()), "the checkpoint")])
     destination.mkdir()
     if sizes:
         # A copy even on a local store: a job that wrote into a hard link would alter the registered version.

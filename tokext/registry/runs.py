@@ -13,19 +13,22 @@ from tokext.formats import flatten
 from tokext.registry.store import artifact_location
 from tokext.storage.urls import redact, redact_values
 
+ZENML_RUN_TAG = "zenml.run_id"
 _MAX_PARAM_CHARS = 6000
 
 
 def open_run(client: MlflowClient, experiment: str, name: str, parameters: Mapping[str, Any], zenml_run_id: str) -> str:
+    """The id of the MLflow run for a ZenML run, which is created with its parameters if there is none."""
     experiment_id = _experiment_id(client, experiment)
     # A retried step finds the run that its first attempt opened.
-    found = client.search_runs([experiment_id], f"tags.`zenml.run_id` = '{zenml_run_id}'")
-    run = found[0] if found else client.create_run(experiment_id, run_name=name, tags={"zenml.run_id": zenml_run_id})
+    found = client.search_runs([experiment_id], f"tags.`{ZENML_RUN_TAG}` = '{zenml_run_id}'")
+    run = found[0] if found else client.create_run(experiment_id, run_name=name, tags={ZENML_RUN_TAG: zenml_run_id})
     log_parameters(client, run.info.run_id, parameters)
     return str(run.info.run_id)
 
 
 def log_parameters(client: MlflowClient, run_id: str, parameters: Mapping[str, Any]) -> None:
+    """Log nested keys as dotted parameters, without their credentials."""
     params = [Param(key, redact(str(value))[:_MAX_PARAM_CHARS]) for key, value in flatten(parameters)]
     client.log_batch(run_id, params=params)
 
@@ -37,6 +40,7 @@ def has_finished(client: MlflowClient, run_id: str, tag: str, value: str) -> boo
 
 
 def log_results(client: MlflowClient, run_id: str, metrics: Mapping[str, float], tags: Mapping[str, str]) -> None:
+    """Log metrics and tags in one request."""
     now = int(time.time() * 1000)
     client.log_batch(
         run_id,
@@ -46,6 +50,7 @@ def log_results(client: MlflowClient, run_id: str, metrics: Mapping[str, float],
 
 
 def log_report(client: MlflowClient, run_id: str, name: str, report: Mapping[str, Any]) -> None:
+    """Store a report as the run's artifact `reports/NAME.json`, without its credentials."""
     client.log_text(run_id, json.dumps(redact_values(report), indent=2, ensure_ascii=False), f"reports/{name}.json")
 
 

@@ -16,11 +16,13 @@ _SQLITE = "sqlite:///"
 
 
 def home() -> Path:
+    """The folder of the local MLflow store and of hand-offs: `TOKEXT_HOME`, by default in the user's data folder."""
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
     return Path(os.environ.get("TOKEXT_HOME") or f"{data}/tokext").expanduser().resolve()
 
 
 def tracking_uri() -> str:
+    """`MLFLOW_TRACKING_URI`, or else the address of the local store."""
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         return uri
     home().mkdir(parents=True, exist_ok=True)
@@ -28,7 +30,7 @@ def tracking_uri() -> str:
 
 
 def artifact_location(uri: str) -> str | None:
-    """Beside a SQLite file, since MLflow's default is the working directory. A server has its own."""
+    """A new experiment's artifact folder: beside a SQLite file, not in the working directory. A server has its own."""
     if not uri.startswith(_SQLITE):
         return None
     return (Path(uri.removeprefix(_SQLITE)).resolve().parent / "mlartifacts").as_uri()
@@ -49,5 +51,6 @@ def connect(uri: str | None = None) -> Iterator[MlflowClient]:
 
 
 def is_missing(error: MlflowException) -> bool:
+    """Whether MLflow's error says that a model, version, alias or file doesn't exist."""
     # An unknown alias is reported as an invalid parameter.
     return error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")

@@ -15,6 +15,7 @@ _RATIOS = {"fertility", "chars_per_token", "unseen_share"}
 
 
 def log_sweep(client: MlflowClient, run_id: str, report: SweepReport, files: Mapping[str, str]) -> None:
+    """Log a sweep's report to its run, with a nested run for each arm and engine. `files` maps names to texts."""
     experiment_id = client.get_run(run_id).info.experiment_id
     # A retried step finds the runs that its first attempt made.
     children = client.search_runs([experiment_id], f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{run_id}'")

@@ -31,19 +31,23 @@ _WEIGHTS = ".safetensors"
 
 
 def local_path(uri: str) -> Path | None:
+    """The path of an artifact's URI, or None if it is not on this machine."""
     return Path(local_file_uri_to_path(uri)) if urlparse(uri).scheme in ("", "file") else None
 
 
 def pinned_uri(version: ModelVersion) -> str:
+    """The URI `models:/NAME/VERSION`, which keeps its meaning when aliases move."""
     return f"models:/{version.name}/{version.version}"
 
 
 def files_of(client: MlflowClient, version: ModelVersion) -> ArtifactRepository:
+    """The artifact repository whose root is the version's checkpoint."""
     location = client.get_model_version_download_uri(version.name, version.version)
     return get_artifact_repository(location, tracking_uri=client.tracking_uri)
 
 
 def file_sizes(files: ArtifactRepository, folder: str | None = None) -> dict[str, int]:
+    """The bytes of each file under a repository's folder, by relative path."""
     sizes = {}
     for entry in files.list_artifacts(folder):
         sizes.update(file_sizes(files, entry.path) if entry.is_dir else {entry.path: entry.file_size or 0})
@@ -62,7 +66,7 @@ def fetch_tokenizer(client: MlflowClient, version: ModelVersion, folder: Path) -
 
 
 def check_same_base(client: MlflowClient, name: str, model_id: str) -> None:
-    """Two folders can have one name, and the aliases would then jump between unrelated models."""
+    """Refuse a name whose last version has another base: two folders can have one name, and share its aliases."""
     for latest in client.search_model_versions(f"name = '{name}'", max_results=1, order_by=["version_number DESC"]):
         if (other := latest.tags.get(BASE_TAG, model_id)) != model_id:
             raise TokextError(

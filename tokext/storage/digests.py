@@ -14,22 +14,25 @@ _CHECKSUM_KEYS = ("sha256", "blob_id", "md5Hash", "Content-MD5", "crc32c", "ETag
 
 
 def json_digest(data: Any) -> str:
+    """The SHA-256 of data as JSON with sorted keys."""
     return hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def file_digests(folder: Path, names: Iterable[str] | None = None) -> dict[str, str]:
+    """The SHA-256 of each named file of a folder, by default of all."""
     names = list(list_files(folder) if names is None else names)
     with ThreadPoolExecutor() as pool:
         return dict(zip(names, pool.map(lambda name: file_digest(folder / name), names), strict=True))
 
 
 def folder_digest(folder: Path, names: Iterable[str] | None = None) -> str:
-    """Registered versions store this, so it must not change between releases."""
+    """One digest of a folder's file names and contents. Versions store it, so it must not change between releases."""
     return json_digest(file_digests(folder, names))
 
 

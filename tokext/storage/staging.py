@@ -2,7 +2,6 @@
 
 import ctypes
 import errno
-import fcntl
 import glob
 import json
 import os
@@ -13,6 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format, read_json, write_json
 from tokext.storage.urls import redact_values
@@ -22,11 +23,12 @@ _MAX_REPORT_BYTES = 2**24
 
 
 def list_files(folder: Path) -> list[str]:
+    """The sorted relative paths of all files under a folder."""
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir())
 
 
 def check_report_path(path: str | None, telltale: str) -> None:
-    """A report may replace only an empty file, or an earlier report of its kind, known by the field `telltale`."""
+    """Refuse a path that holds anything but an empty file or an earlier report, known by the field `telltale`."""
     if path is None:
         return
     target = Path(path).expanduser().resolve()
@@ -46,6 +48,7 @@ def _is_empty_or_report(path: Path, telltale: str) -> bool:
 
 
 def write_report(path: str, report: Any) -> None:
+    """Write JSON without its credentials, replacing the file in one step."""
     target = Path(path).expanduser().resolve()
     with staging_beside(target) as staging:
         write_json(staging / target.name, redact_values(report))
@@ -53,7 +56,7 @@ def write_report(path: str, report: Any) -> None:
 
 
 def check_replaceable(folder: Path, kind: str) -> None:
-    """A folder may be replaced if it is empty or holds only what tokext wrote there as a `kind`."""
+    """Refuse a folder that can't be written, or that holds anything but what tokext wrote there as a `kind`."""
     _check_parent(folder)
     if not folder.exists():
         return
@@ -87,11 +90,13 @@ def staged_folder(folder: Path, kind: str) -> Iterator[Path]:
 
 
 def write_manifest(folder: Path, kind: str) -> None:
+    """Write `tokext.json`, which lists the folder's files and marks them as ours to replace."""
     files = [name for name in list_files(folder) if name != MANIFEST]
     write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, "kind": kind, "files": files})
 
 
 def is_disk_full(error: Exception) -> bool:
+    """Whether an error means that a disk, a quota or a limit on file size ran out."""
     # By the text, since the Rust libraries raise a plain Exception.
     return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
 
@@ -109,12 +114,14 @@ def staging_beside(target: Path) -> Iterator[Path]:
     prefix = f".{target.name}.partial-"
     staging = target.with_name(prefix + uuid.uuid4().hex[:8])
     try:
+        # A lock dies with its process, which tells a killed run's leftovers from a live run's work.
         for stale in target.parent.glob(glob.escape(prefix) + "*"):
-            with suppress(OSError), _locked(stale):
+            with suppress(OSError), FileLock(stale / "lock", timeout=0):
                 shutil.rmtree(stale)
         staging.mkdir(parents=True)
-        with _locked(staging):
-            yield staging
+        with FileLock(staging / "lock"):
+            (staging / "files").mkdir()
+            yield staging / "files"
     except Exception as error:
         if is_disk_full(error):
             raise TokextError("disk_full", f"no room to write {target}", "Free some space and run again.") from None
@@ -126,21 +133,6 @@ def staging_beside(target: Path) -> Iterator[Path]:
         for parent in new_parents:
             with suppress(OSError):
                 parent.rmdir()
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    """The lock dies with its process, which tells a killed run's leftovers from a live run's work."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno == errno.EWOULDBLOCK:  # any other error is a file system without such locks
-                raise
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _move_into_place(new: Path, folder: Path) -> None:
