@@ -4,13 +4,16 @@ import json
 import os
 import shutil
 
+import kernels
 import pytest
 import torch
 from transformers import PreTrainedModel
 from transformers.integrations import hub_kernels
+from transformers.utils.import_utils import is_flash_attn_kernel_fallback_available
 
 from tests.tiny_models import edit_json, write_model
 from tokext import TokextError
+from tokext.checkpoint.pretrained import kernel_downloads
 from tokext.inference.placement import Placement
 
 PROBE = {"probe_steps": 1, "probe_corpus": {"path": "sample:english"}}
@@ -31,6 +34,7 @@ def fetched(monkeypatch):
         raise ConnectionError("no route to the Hub")
 
     monkeypatch.delenv("USE_HUB_KERNELS", raising=False)
+    monkeypatch.setattr(kernels, "get_kernel", unreachable)
     monkeypatch.setattr(hub_kernels, "get_kernel_hub", unreachable)
     monkeypatch.setattr(hub_kernels, "_kernels_kernelize", unreachable)
     return names
@@ -39,7 +43,7 @@ def fetched(monkeypatch):
 def test_no_kernel_is_fetched_by_default(model, score, fetched):
     score(model)
     assert not fetched
-    assert os.environ.get("USE_HUB_KERNELS", "YES") == "YES"
+    assert "USE_HUB_KERNELS" not in os.environ
 
 
 def test_kernels_are_fetched_on_request_but_never_for_gradients(model, score, fetched):
@@ -71,6 +75,15 @@ def test_a_layer_that_asks_for_a_kernel_as_it_runs_is_refused(model, score, fetc
     with pytest.raises(TokextError, match=r"^kernels_required.*org/fp8"):
         score(model)
     assert not fetched
+
+
+def test_asking_whether_a_kernel_exists_does_not_fetch_it(fetched):
+    """GPT-Neo's module asks as it is imported."""
+    with kernel_downloads(False):
+        assert not is_flash_attn_kernel_fallback_available(2)
+    assert not fetched
+    is_flash_attn_kernel_fallback_available(2)
+    assert fetched
 
 
 def test_trusted_code_gives_way_to_transformers_own(nemotron, score, tmp_path):

@@ -1,13 +1,14 @@
 """Building transformers' models with no more outside code than was asked for.
 
 Left alone, transformers downloads compiled kernels and runs them: for norms, activations and Mamba layers on any GPU;
-for the attention or experts that a `config.json` names; and for RWKV and several quantized formats.
+for the attention or experts that a `config.json` names; and for RWKV, GPT-Neo and several quantized formats.
 """
 
 import logging
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NoReturn
 
 from tokext.artifacts import ModelRef
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def kernel_downloads(allowed: bool) -> Iterator[None]:
     """A context in which, unless `allowed`, transformers does without Hub kernels or raises `kernels_required`."""
+    import kernels
     from transformers.integrations import hub_kernels
 
     def refuse(name: str, **_: Any) -> NoReturn:
@@ -28,16 +30,17 @@ def kernel_downloads(allowed: bool) -> Iterator[None]:
             "Use an unquantized checkpoint or, for scoring, set `download_kernels=true`.",
         )
 
-    if allowed:
+    # Attention, RWKV, GPT-Neo and some quantizers ignore the variable, but all fetch by one of these two names.
+    switches: list[tuple[Any, str, Any]] = [
+        (os.environ, "USE_HUB_KERNELS", "NO"),
+        (vars(hub_kernels), "get_kernel_hub", refuse),
+        (vars(kernels), "get_kernel", refuse),
+    ]
+    with ExitStack() as undo:
+        for scope, name, value in [] if allowed else switches:
+            undo.callback(partial(scope.update, {name: scope[name]}) if name in scope else partial(scope.pop, name))
+            scope[name] = value
         yield
-        return
-    setting, fetch = os.environ.get("USE_HUB_KERNELS", "YES"), vars(hub_kernels)["get_kernel_hub"]
-    # Attention, RWKV and some quantizers ignore the variable, but they all fetch through this one function.
-    os.environ["USE_HUB_KERNELS"], vars(hub_kernels)["get_kernel_hub"] = "NO", refuse
-    try:
-        yield
-    finally:
-        os.environ["USE_HUB_KERNELS"], vars(hub_kernels)["get_kernel_hub"] = setting, fetch
 
 
 def without_kernels(config: Any) -> Any:
