@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 
 from tokext.config.reader import apply_overrides, read_yaml
@@ -61,7 +63,7 @@ def test_a_bad_file_is_refused_by_line_and_cause(read, content, message):
 
 
 def test_a_missing_file_or_a_folder(tmp_path):
-    for path in (tmp_path / "nope.yaml", tmp_path):
+    for path in (tmp_path / "nope.yaml", tmp_path, "~no-such-user/c.yaml", "~nobody/c.yaml"):
         with pytest.raises(TokextError, match=r"^missing_config_file"):
             read_yaml(str(path))
 
@@ -91,3 +93,37 @@ def test_overrides_apply_in_order_and_touch_nothing_else(read):
 def test_a_bad_override(override):
     with pytest.raises(TokextError, match=r"^invalid_override"):
         apply_overrides({}, [override])
+
+
+ALIASES = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
+MERGES = "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12))
+OVERSIZED = {
+    "aliases": ("a0: &a0 [x]\n" + ALIASES, "over 100,000 keys and values"),
+    "aliases in a key": ("a0: &a0 [x]\n" + ALIASES + "? *a12\n: 1", "over 100,000 keys and values"),
+    "merges": ("a0: &a0 {k: x}\n" + MERGES, "over 100,000 keys and values"),
+    "nesting": ("a: " + "{k: " * 2000 + "}" * 2000, "nested over 50 deep"),
+    "recursion": ("a: &a {x: *a}\nb: ${a}", "an alias refers to its own block"),
+    "bytes": ("#" * (2**20 + 1), "over 1 MiB"),
+}
+
+
+@pytest.mark.parametrize("kind", OVERSIZED)
+def test_a_config_over_a_limit_is_refused_within_a_cap_on_memory(read, kind):
+    content, message = OVERSIZED[kind]
+    tracemalloc.start()
+    try:
+        with pytest.raises(TokextError, match=rf"^invalid_config_file: .*{message}"):
+            read(content)
+        assert tracemalloc.get_traced_memory()[1] < 20 * 2**20
+    finally:
+        tracemalloc.stop()
+
+
+def test_overrides_have_the_same_limits():
+    for override in ("a=" + "[" * 2000 + "]" * 2000, "a=[&a [*a]]", "a." * 2000 + "a=1"):
+        with pytest.raises(TokextError, match=r"^invalid_override"):
+            apply_overrides({}, [override])
+
+
+def test_the_deepest_config_allowed_is_read_and_interpolated(read):
+    assert "'x'" in str(read("a: x\nb: " + "{k: " * 48 + "'${a}'" + "}" * 48)["b"])

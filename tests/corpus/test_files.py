@@ -79,7 +79,19 @@ def test_links_are_followed_but_not_in_circles(write, corpus, refusal, tmp_path)
     assert refusal(folder).startswith(f"missing_data_file: {folder}/c.txt")
 
 
-@pytest.mark.parametrize("path", ["nope.txt", "nope/*.txt", "*.jsonl", ".", "memory://nope/a.txt", "sample:klingon"])
+@pytest.mark.parametrize(
+    "path",
+    [
+        "nope.txt",
+        "~no-such-user/a.txt",
+        "~nobody/a.txt",
+        "nope/*.txt",
+        "*.jsonl",
+        ".",
+        "memory://nope/a.txt",
+        "sample:klingon",
+    ],
+)
 def test_a_missing_source_fails_before_any_reading(write, corpus, tmp_path, monkeypatch, path):
     write("README.md", "only this")
     monkeypatch.chdir(tmp_path)

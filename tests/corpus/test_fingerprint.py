@@ -1,12 +1,9 @@
 import json
 import os
 import shutil
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import fsspec
 import pytest
-from huggingface_hub import constants
 
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus import files
@@ -16,37 +13,6 @@ from tokext.errors import TokextError
 
 def take(path=None, **keys):
     return fingerprint(CorpusConfig.parse({"path": path, **keys}))
-
-
-@pytest.fixture
-def server(monkeypatch):
-    """Serves `pages`, a map of path to (body, headers), and stands in for the Hub."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            server.requests.append(self.path)
-            path = self.path.partition("?")[0]
-            body, headers = server.pages.get(path, (b"", {"X-Error-Code": "RepoNotFound"}))
-            self.send_response(200 if path in server.pages else 404)
-            for name, value in {"Content-Length": len(body), **headers}.items():
-                self.send_header(name, value)
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
-
-        do_HEAD = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.pages, server.requests, server.url = {}, [], f"http://127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(constants, "ENDPOINT", server.url)
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def test_the_digest_follows_contents_and_order_but_not_place_or_time(write, tmp_path):

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from tokext.corpus import compression, records
+from tokext.corpus import json_format, records
 
 DOCS = ["नमस्ते दुनिया", 'Bác nói "chào"; rồi, đi', " a\u2028b\x85c\x0cd 🙂 ", "text"]
 ROWS = [{"id": index, "text": text} for index, text in enumerate(DOCS)]
@@ -63,22 +63,82 @@ SAVES = {
 COMPRESSORS = {"gz": gzip.compress, "zst": zstandard.compress, "bz2": bz2.compress, "xz": lzma.compress}
 
 
-@pytest.mark.parametrize("block_size", [7, compression.BLOCK_SIZE])
+@pytest.mark.parametrize("piece_chars", [7, json_format._PIECE_CHARS])
 @pytest.mark.parametrize("name", TEXTUAL)
-def test_every_way_of_saving_gives_the_same_documents(write, corpus, monkeypatch, name, block_size):
-    monkeypatch.setattr(compression, "BLOCK_SIZE", block_size * (3 if "objects" in name else 1))
+def test_every_way_of_saving_gives_the_same_documents(write, corpus, monkeypatch, name, piece_chars):
+    monkeypatch.setattr(json_format, "_PIECE_CHARS", piece_chars)
     for save, encode in SAVES.items():
         assert list(corpus(write(name, encode(TEXTUAL[name])))) == DOCS, save
 
 
 @pytest.mark.parametrize("suffix", COMPRESSORS)
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
-def test_compression_is_found_by_content_and_read_past_the_first_frame(write, corpus, suffix, name):
+def test_compression_follows_the_extension_and_is_read_past_the_first_frame(write, corpus, refusal, suffix, name):
     data = parquet(ROWS) if "parquet" in name else jsonl(ROWS).encode()
     packed = COMPRESSORS[suffix](data[:20]) + COMPRESSORS[suffix](data[20:])
     assert list(corpus(write(f"{name}.{suffix.upper()}", packed))) == DOCS
-    assert list(corpus(write(name, packed))) == DOCS
-    assert list(corpus(write(f"{name}.{suffix}", data))) == DOCS
+    assert "extension" in refusal(write(name, packed))
+    assert "extension" in refusal(write(f"{name}.{suffix}", data))
+
+
+def test_xz_streams_may_be_padded(write, corpus):
+    assert list(corpus(write("a.txt.xz", lzma.compress(b"a\n") + bytes(4) + lzma.compress(b"b") + bytes(8)))) == [
+        "a",
+        "b",
+    ]
+
+
+def test_zstd_may_have_a_long_window(write, corpus):
+    options = zstandard.ZstdCompressionParameters(window_log=31)
+    packer = zstandard.ZstdCompressor(compression_params=options).compressobj()
+    assert list(corpus(write("a.txt.zst", packer.compress(b"a") + packer.flush()))) == ["a"]
+
+
+@pytest.mark.parametrize("position", [0, 14, -2])
+@pytest.mark.parametrize("suffix", COMPRESSORS)
+def test_a_damaged_later_stream_is_refused(write, refusal, suffix, position):
+    compress = zstandard.ZstdCompressor(write_checksum=True).compress if suffix == "zst" else COMPRESSORS[suffix]
+    second = bytearray(compress(jsonl(ROWS).encode()))
+    second[position] ^= 0xFF
+    path = write(f"a.jsonl.{suffix}", compress(jsonl(ROWS).encode()) + second)
+    assert refusal(path).startswith(f"corrupt_data_file: {path}")
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl.gz", "a.csv", "a.parquet", "a.arrow"])
+def test_a_git_lfs_pointer_is_refused(write, refusal, name):
+    path = write(name, f"version https://git-lfs.github.com/spec/v1\noid sha256:{'ab' * 32}\nsize 123\n")
+    assert refusal(path.parent).startswith(f"corrupt_data_file: {path} is a Git LFS pointer")
+
+
+@pytest.mark.parametrize("name", [name for name in TEXTUAL if "json" in name.lower()])
+def test_json_in_a_text_file_is_refused(write, refusal, name):
+    assert refusal(write("a.txt", TEXTUAL[name])).startswith("unknown_corpus_format")
+
+
+@pytest.mark.parametrize("line", ["[1] A footnote", '["Hi", he said]', "{braces}", "[[Link]]", '{"quoted"} words'])
+def test_text_that_starts_with_a_bracket_is_text(write, corpus, line):
+    assert list(corpus(write("a.txt", line))) == [line]
+
+
+@pytest.mark.parametrize("rows", [[["id", "a"], ["id", "b"]], [[1, "a"], [2, "b"]]])
+def test_an_array_on_each_line_has_no_text_field(write, refusal, rows):
+    assert refusal(write("a.jsonl", jsonl(rows)), samples=1).startswith("wrong_text_field")
+
+
+def test_arrays_of_records_may_follow_each_other_and_hold_nan(write, corpus):
+    assert list(corpus(write("a.json", jsonl([ROWS[:2], [{"text": float("nan")}, *ROWS[2:]]])))) == DOCS
+
+
+@pytest.mark.parametrize(("name", "dump"), [("a.jsonl", jsonl), ("a.json", json.dumps), ("a.parquet", parquet)])
+def test_a_dotted_path_joins_the_texts_of_a_list(write, corpus, refusal, name, dump):
+    chats = [["Hi", None, "Hello"], [], [None], ["Bye"]]
+    path = write(name, dump([{"messages": [{"turn": 1, "content": text} for text in chat]} for chat in chats]))
+    source = corpus(path, text_field="messages.content")
+    assert (list(source), source.stats["null"]) == (["Hi\nHello", "Bye"], 2)
+    assert refusal(path, text_field="messages.turn").startswith("non_text_value")
+    assert "Did you mean `messages.content`?" in refusal(
+        write(name, dump([{"messages": [{"content": "a"}]}])), text_field="messages.contnt"
+    )
 
 
 def test_zstd_may_start_with_a_skippable_frame(write, corpus):
@@ -142,7 +202,7 @@ def test_the_keys_that_settle_an_ambiguous_file(write, corpus):
     [
         ("a.jsonl", '{"text": "a"}\n\n{"text": "b', "malformed_corpus: {}, line 3: not valid JSON (Unterminated"),
         ("a.json", '[\n{"text": "a"},\n{"text": b}\n]', "malformed_corpus: {}, line 3: not valid JSON"),
-        ("a.json", '[\n{"text": "a"}\n', "malformed_corpus: {}, line 3: not valid JSON (the array has no end)"),
+        ("a.json", '[\n{"text": "a"}\n', "malformed_corpus: {}, line 2: not valid JSON (Unterminated list"),
         ("a.jsonl", '{"text": "a"}\n{"text": 42}', "non_text_value: {}, line 2: found int 42"),
         ("a.json", '[{"text": "a"},\n{"text": ["b"]}]', "non_text_value: {}, line 2: found list"),
         ("a.parquet", parquet([{"text": 1}]), "non_text_value: {}, row 1: found int 1"),
@@ -151,8 +211,12 @@ def test_the_keys_that_settle_an_ambiguous_file(write, corpus):
         ("a.json", b'[\n"a",\n"caf\xe9"]', "invalid_encoding: {}, line 3"),
         ("a.txt", "a\nb".encode("utf-16")[:-1], "invalid_encoding: {}, line 2: the bytes are not valid UTF-16-LE"),
         ("a.txt", "क ख".encode("utf-16-le"), "invalid_encoding: {}, line 1: a NUL byte"),
-        ("a.txt", '\n{"text": "a"}', "unknown_corpus_format: {}, line 2"),
-        ("a.csv", b"PK\x03\x04", "unknown_corpus_format: {} is a zip archive"),
+        ("a.txt", '\n{"text": "a"}', "unknown_corpus_format: {} is named as plain text but holds JSON"),
+        ("a.csv", b"PK\x03\x04\x14\x00", "invalid_encoding: {}, line 1: a NUL byte, as in UTF-16 or a binary file"),
+        ("a.json", '[\n"a",\n"cut \\ud83d"]', "malformed_corpus: {}, line 3: not valid JSON (Unpaired"),
+        ("a.json", b'[\n"a"]' + b"\n" * 9000 + b"\xe9", "invalid_encoding: {}, line 9002"),
+        ("a.json", "[" * 5000, "malformed_corpus: {}, line 1"),
+        ("a.json", '[\n"a"]\n[\n"b"]', "malformed_corpus: {}, line 4: not valid JSON (several arrays"),
         ("a.csv", '\nid,text\n1,"a\nb"\n2,c, d\n', "malformed_corpus: {}, line 5: the row's width is 3"),
         ("a.csv", "text,id\nbroken\nline,1\n", "malformed_corpus: {}, line 2: the row's width is 1"),
         ("a.csv", 'id,text\n1,"a\n2,b\n', "malformed_corpus: {}, line 2: a quote is never closed"),
@@ -179,7 +243,7 @@ def test_an_unknown_encoding_is_refused(refusal):
 )
 def test_an_oversized_record_is_refused_before_its_end(write, refusal, monkeypatch, name, start):
     monkeypatch.setattr(records, "MAX_DOCUMENT_SIZE", 2**20)
-    path = write(name, gzip.compress(start.encode() + b"x" * 2**22)[:-5])
+    path = write(f"{name}.gz", gzip.compress(start.encode() + b"x" * 2**22)[:-5])
     assert refusal(path).startswith(f"document_too_large: {path}, line 2: a record is over 1 MiB")
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tokext.config.corpus import CorpusConfig
+from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
 from tokext.corpus.reader import Corpus
 from tokext.corpus.sampling import select
 
@@ -83,3 +83,19 @@ def test_every_prefix_of_a_spread_reading_is_the_sample_of_that_size(shards, cor
     assert (sorted(texts), spread.stats) == (sorted(streamed), streamed.stats)
     for size in range(1, 15):
         assert sorted(texts[:size]) == sorted(corpus(shards, samples=size, **keys))
+
+
+def test_reaching_the_default_cap_is_reported(write, caplog):
+    path = str(write("a.txt", "a\n" * (TRAINING_DOC_CAP + 1)))
+    capped = Corpus(CorpusConfig(path=path), TRAINING_DOC_CAP)
+    assert sum(1 for _ in capped) == 1_000_000
+    assert capped.stats["default_cap_reached"] == 1
+    [warning] = caplog.messages
+    assert "default cap of 1,000,000 documents" in warning
+
+
+@pytest.mark.parametrize(("keys", "cap"), [({"samples": 4}, 4), ({"samples": 0}, 21), ({}, 22)])
+def test_a_cap_that_is_chosen_or_not_reached_is_not_reported(shards, monkeypatch, keys, cap):
+    monkeypatch.setattr("tokext.corpus.reader.TRAINING_DOC_CAP", cap)
+    source = Corpus(CorpusConfig(path=str(shards), **keys), cap)
+    assert list(source) and source.stats["default_cap_reached"] == 0

@@ -50,14 +50,14 @@ def test_a_unicode_script_can_be_widened(user_file):
         (b"\n[languages.x", "Expected ']'"),
         (b"# \xe9", "not UTF-8"),
         (b'[wolof]\nremove_script = "latin"', "under [languages.NAME]"),
-        (b'[languages]\nwolof = "latin"', "[languages.wolof]: this is not a table"),
-        (b'[languages.x]\nremove_scrpt = "thai"', "Did you mean `remove_script`?"),
+        (b'[languages]\nwolof = "latin"', "`languages.wolof`: Input should be a valid dictionary"),
+        (b'[languages.x]\nremove_scrpt = "thai"', "`languages.x.remove_scrpt`: Extra inputs are not permitted"),
         (b'[languages.x]\ncodes = ["xx"]', "no `remove_script`"),
         (b'[languages.x]\nremove_script = "thia"', "[languages.x]: `thia` is not a script"),
         (b'[languages.hindi]\nscript_normalizer = "nfd"', "`nfd` is not a normalizer"),
-        (b'[languages.hindi]\ncodes = "hi"', "a list of strings"),
-        (b"[languages.hindi]\ncodes = [1]", "a list of strings"),
-        (b'[languages.hindi]\nencoder = ""', "`encoder` is empty"),
+        (b'[languages.hindi]\ncodes = "hi"', "`languages.hindi.codes`: Input should be"),
+        (b"[languages.hindi]\ncodes = [1]", "`languages.hindi.codes.0`: Input should be a valid string"),
+        (b'[languages.hindi]\nencoder = ""', "`languages.hindi.encoder`: String should have at least 1"),
         (b'[languages."a/b"]\nremove_script = "thai"', "can't be a name"),
         (b'[languages.x]\nremove_script = "thai"\ncodes = ["TH"]', "`th` names both thai and x"),
         (b'[scripts.x]\nalso = "\\u00E9"', "no `characters`"),
@@ -77,3 +77,9 @@ def test_a_faulty_file_is_named_with_its_fault(user_file, content, says):
 def test_a_missing_file_is_an_error(user_file):
     with pytest.raises(TokextError, match=r"missing_languages_file.*my languages\.toml"):
         resolve_language("hindi")
+
+
+def test_an_unknown_users_home_is_a_missing_file(monkeypatch):
+    monkeypatch.setenv("TOKEXT_LANGUAGES", "~no-such-user/x.toml")
+    with pytest.raises(TokextError, match=r"^missing_languages_file"):
+        profiles()

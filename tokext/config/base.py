@@ -12,7 +12,7 @@ from tokext.errors import TokextError, did_you_mean
 
 
 class Config(BaseModel):
-    """Build one with `parse` to get a `TokextError`, not pydantic's error, for a bad key or value."""
+    """A frozen block of keys that refuses unknown ones."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=(), allow_inf_nan=False)
 
@@ -32,6 +32,7 @@ class Config(BaseModel):
 
     @classmethod
     def parse(cls, data: Mapping[str, Any]) -> Self:
+        """The config that `data` describes. A bad key or value raises `TokextError`, not pydantic's error."""
         try:
             return cls.model_validate(data)
         except ValidationError as error:
@@ -45,6 +46,8 @@ class Config(BaseModel):
 
 
 class LoadsModel(Config):
+    """The keys of every command that loads a model or a tokenizer."""
+
     revision: str | None = Field(None, description="Hub branch, tag or commit of the base.")
     trust_remote_code: bool = Field(False, description="Run Python code that ships with the model.")
 
@@ -77,6 +80,7 @@ def _explain(root: type[Config], detail: ErrorDetails) -> TokextError:
 
 
 def blocks(model: type[Config]) -> dict[str, type[Config]]:
+    """The keys of `model` that hold nested blocks, with each block's class."""
     return {
         name: kind
         for name, field in model.model_fields.items()

@@ -12,9 +12,11 @@ SCORING_DOC_CAP = 10_000
 
 
 class CorpusConfig(Config):
+    """Where a corpus is, how to read it, and which of its documents to use."""
+
     path: str | None = Field(None, description="A file, folder, glob or fsspec URL; or `sample:NAME`.")
     glob: str | None = Field(None, description="Which files to read when `path` is a folder.")
-    format: Literal["jsonl", "json", "parquet", "text", "csv", "tsv"] | None = Field(
+    format: Literal["jsonl", "json", "parquet", "arrow", "text", "csv", "tsv"] | None = Field(
         None, description="The files' format. Unset: each file's extension says."
     )
     encoding: str | None = Field(None, description="The encoding of files with no byte-order mark. Unset: UTF-8.")
@@ -27,7 +29,7 @@ class CorpusConfig(Config):
     hf_data_files: str | list[str] | None = Field(None, description="Files or patterns inside the dataset.")
     hf_revision: str | None = Field(None, description="The dataset's branch, tag or commit.")
     streaming: bool = Field(True, description="Stream the dataset instead of downloading it first.")
-    text_field: str = Field("text", description="The column that holds the text; dotted for a nested field.")
+    text_field: str = Field("text", description="The column that holds the text; dotted to go into objects and lists.")
     samples: NonNegativeInt | None = Field(
         None, description="Cap on documents; 0 is all. Unset: 1,000,000 when training, else all."
     )

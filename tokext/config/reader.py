@@ -4,45 +4,69 @@ Scalars stay strings until pydantic gives them their type, so YAML's guesses nev
 `language: no` is not False, and `revision: 0123456` is not an octal number.
 """
 
-import codecs
 import re
 import unicodedata
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any, cast
 
 import yaml
+from charset_normalizer.utils import identify_sig_or_bom
 
 from tokext.errors import TokextError, first_line
+from tokext.storage.paths import expand_home
 
+MAX_BYTES = 2**20
+MAX_DEPTH = 50
+MAX_NODES = 100_000
+
+_TOO_DEEP = f"blocks are nested over {MAX_DEPTH} deep"
 _NULLS = {"", "~", "null", "Null", "NULL"}
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _REMEDIES = {
     "'\\t'": "Use spaces there, not tabs.",
     "'`'": "Remove the backticks.",
     "#x0000": "Save the file as UTF-8.",
     "escape": "Put a value that has backslashes in single quotes.",
-    "an alias": "Put a value that starts with `*` in quotes.",
+    "scanning an alias": "Put a value that starts with `*` in quotes.",
 }
 # What editors and web pages put where YAML wants a space. It takes most of them, silently, as part of the key.
 _ODD_SPACE = re.compile(r"^ *(?:- +)*(?:[\w.]+:|-)?([\u00a0\u2000-\u200b\u202f\u3000])", re.MULTILINE)
 
 
 class _TypedLoader(yaml.SafeLoader):
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        # Checked here, before `<<` brings in keys that the block may rightly set again.
-        node = super().compose_mapping_node(anchor)
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
+    _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        # Checked as it is read, since the composer recurses.
+        self._depth += 1
+        _require(self._depth <= MAX_DEPTH, _TOO_DEEP, self.peek_event())
+        node = super().compose_node(parent, index)
+        self._depth -= 1
         return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        # The walk follows aliases. It comes before `<<` brings in keys that a block may rightly set again.
+        for count, _ in enumerate(_walk(node, 1), 1):
+            _require(count <= MAX_NODES, f"there are over {MAX_NODES:,} keys and values, with aliases expanded", node)
+        return super().construct_document(node)
+
+
+def _walk(node: yaml.Node, depth: int) -> Iterator[yaml.Node]:
+    _require(depth <= MAX_DEPTH, f"{_TOO_DEEP}, or an alias refers to its own block", node)
+    yield node
+    children = node.value if isinstance(node, yaml.CollectionNode) else []
+    if isinstance(node, yaml.MappingNode):
+        seen = set()
+        for key in (key for key, _ in children if isinstance(key, yaml.ScalarNode)):
+            _require(key.value not in seen, f"`{key.value}` is set twice", key)
+            seen.add(key.value)
+        children = [child for pair in children for child in pair]
+    for child in children:
+        yield from _walk(child, depth + 1)
+
+
+def _require(holds: bool, problem: str, at: Any) -> None:
+    if not holds:
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=at.start_mark)
 
 
 class _StringLoader(_TypedLoader):
@@ -98,12 +122,14 @@ def _explain(error: Exception, path: str, text: str) -> TokextError:
 
 def _read_text(path: str) -> str:
     try:
-        raw = Path(path).expanduser().read_bytes()
+        with expand_home(path).open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
     except OSError as error:
         raise TokextError("missing_config_file", f"can't read {path}: {error.strerror}", "Check the path.") from None
-    encoding = next((name for bom, name in _BOMS.items() if raw.startswith(bom)), "utf-8-sig")
+    if len(raw) > MAX_BYTES:
+        raise TokextError("invalid_config_file", f"{path} is over {MAX_BYTES >> 20} MiB", "Check that it is a config.")
     try:
-        return raw.decode(encoding)
+        return raw.decode(identify_sig_or_bom(raw)[0] or "utf-8").removeprefix("\ufeff")
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         cause = f"{path}, line {line}: not valid {error.encoding.upper()}"
@@ -111,9 +137,10 @@ def _read_text(path: str) -> str:
 
 
 def apply_overrides(data: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
+    """A copy of `data` with each `dotted.key=value` set, in order."""
     for override in overrides:
         key, equals, text = override.partition("=")
-        if not equals or not re.fullmatch(r"[^.\s]+(\.[^.\s]+)*", key):
+        if not equals or not re.fullmatch(r"[^.\s]+(\.[^.\s]+)*", key) or key.count(".") >= MAX_DEPTH:
             raise TokextError(
                 "invalid_override", f"`{override}` is not `key=value`", "Write, say, `corpus.path=data/`."
             )

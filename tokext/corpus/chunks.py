@@ -25,6 +25,7 @@ _UTF32 = ("utf-32-le", "surrogatepass")
 
 
 def batches(texts: Iterable[str], max_docs: int) -> Iterator[list[str]]:
+    """`texts` in lists that end at `max_docs` texts or about a million characters."""
     batch, chars = [], 0
     for text in texts:
         batch.append(text)
@@ -84,7 +85,7 @@ def _text(points: Points) -> str:
 
 
 class ChunkTable:
-    """A hash table with open addressing. The chunks lie end to end in one array of code points."""
+    """A counter of chunks: a hash table with open addressing, whose keys lie end to end in one array."""
 
     def __init__(self) -> None:
         self._clear()
@@ -100,9 +101,11 @@ class ChunkTable:
 
     @property
     def chars(self) -> int:
+        """The total length of the distinct chunks."""
         return int(self._entries[self._size, _START])
 
     def add(self, texts: list[str]) -> None:
+        """Count the chunks of `texts`."""
         points = _code_points(texts)
         most = self._size + int(np.count_nonzero(points == ord(" "))) + len(texts)
         self._points = _with_room(self._points, self.chars + len(points))

@@ -14,7 +14,7 @@ from tokext.corpus.words import count_raw, count_words
 
 @dataclass(frozen=True)
 class Counting:
-    """For one use. After `whole` or `merge`, `split.texts` is the evaluation text."""
+    """One count of a corpus's training words. After `whole` or `merge`, `split.texts` is the evaluation text."""
 
     split: Holdout | Overlap
     normalize: Callable[[str], str]
@@ -22,14 +22,17 @@ class Counting:
     check_every: int
 
     def whole(self, corpus: Corpus) -> WordCounts:
+        """The word counts of the whole corpus."""
         return self._count(corpus, corpus, [])
 
     def part(self, corpus: SplitCorpus, part: int) -> PartCounts:
+        """The counts of one part, for `merge`."""
         documents = self.split.training_documents(corpus.part(part))
         counts, stats = count_raw(documents, self.normalize, self.max_distinct, self.check_every)
         return PartCounts(counts, stats, self.split.set_aside, corpus.progress)
 
     def merge(self, corpus: SplitCorpus, parts: Sequence[PartCounts]) -> WordCounts:
+        """The word counts that `whole` would give, from those of all the parts."""
         set_aside = chain.from_iterable(Counter(part.set_aside).elements() for part in parts)
         documents = chain(self.split.undecided(set_aside), corpus.rest([part.progress for part in parts]))
         return self._count(corpus, documents, parts)

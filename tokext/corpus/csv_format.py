@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus import records
-from tokext.corpus.decoding import BOM, numbered_lines, utf8_blocks
+from tokext.corpus.decoding import BOM, open_text
 from tokext.corpus.files import DataFile
 
 _DELIMITERS = ",;\t|"
@@ -27,24 +27,27 @@ class _Header:
 
 
 def read_csv(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:
+    """The cells of a table's `text_field` column."""
     csv.field_size_limit(max(csv.field_size_limit(), records.MAX_DOCUMENT_SIZE))
-    numbered = numbered_lines(utf8_blocks(file, config.encoding), file.name)
+    with open_text(file, config.encoding, newline="") as text:
+        yield from _cells(text.lines(), file.name, config, tally)
+
+
+def _cells(numbered: Iterator[tuple[int, str]], name: str, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:
     for start, first in numbered:  # noqa: B007
-        if first.strip():
+        if (first := first.removeprefix(BOM)).strip():
             break
         tally["blank"] += 1
     else:
         return
     lines = (line for _, line in numbered)
     top = [first, *islice(lines, _HEADER_LINES - 1)]
-    header = _find_header(top, config.text_field, file.name)
+    header = _find_header(top, config.text_field, name)
     tally["title_rows"] += header.index
     names = _trimmed(header.cells)
     matches = _matching(names, config.text_field)
     if len(matches) > 1:
-        raise records.malformed(
-            f"{file.name}, line {start + header.index}", f"two columns are named `{config.text_field}`"
-        )
+        raise records.malformed(f"{name}, line {start + header.index}", f"two columns are named `{config.text_field}`")
     column = matches[0]
     rows = csv.reader(
         chain(top[header.index + 1 :], lines),
@@ -58,7 +61,7 @@ def read_csv(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iter
         for row in rows:
             if len(row) != len(names) and (width := len(_trimmed(row))) and not width <= len(names) <= len(row):
                 raise records.malformed(
-                    f"{file.name}, line {line}",
+                    f"{name}, line {line}",
                     f"the row's width is {len(row)} and the header's is {len(names)}",
                     "Quote texts that hold a delimiter or a line break, and remove rows that aren't data.",
                 )
@@ -70,9 +73,9 @@ def read_csv(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iter
             line = first_row + rows.line_num
     except csv.Error as error:
         if "field limit" in str(error):
-            raise records.too_large(f"{file.name}, line {line}") from None
+            raise records.too_large(f"{name}, line {line}") from None
         problem = "a quote is never closed" if "end of data" in str(error) else "a quoted cell has a stray quote"
-        raise records.malformed(f"{file.name}, line {line}", problem, _QUOTING_REMEDY) from None
+        raise records.malformed(f"{name}, line {line}", problem, _QUOTING_REMEDY) from None
 
 
 def _find_header(top: list[str], field: str, name: str) -> _Header:
@@ -99,7 +102,7 @@ def _find_header(top: list[str], field: str, name: str) -> _Header:
 
 
 def _matching(names: list[str], field: str) -> list[int]:
-    """People retype a spreadsheet's headers, so case counts only where it tells two columns apart."""
+    """The indices of the columns named `field`. Case counts only where it tells two columns apart."""
     exact = [index for index, name in enumerate(names) if name == field]
     return exact or [index for index, name in enumerate(names) if name.casefold() == field.casefold()]
 

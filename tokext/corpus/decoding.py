@@ -1,100 +1,122 @@
-"""Bytes in any encoding to text and numbered lines."""
+"""Opening a shard as decompressed bytes, or as numbered lines of text."""
 
-import codecs
-from collections.abc import Iterable, Iterator
-from itertools import chain
+import gzip
+import io
+import lzma
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any, TextIO
+
+import xz
+from charset_normalizer.utils import identify_sig_or_bom
 
 from tokext.corpus import records
-from tokext.corpus.compression import read_blocks
-from tokext.corpus.files import DataFile
+from tokext.corpus.files import DataFile, storage_errors
 from tokext.errors import TokextError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 BOM = "\ufeff"
+_BUFFER_BYTES = 2**16
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
-_BOMS = {
-    codecs.BOM_UTF8: "utf-8",
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
+
+class _XzFile(xz.XZFile, io.BufferedIOBase):
+    """The second base adds `readinto`, which buffering needs."""
+
+
+def _open_bzip2(stream: Any) -> Any:
+    import pyarrow as pa
+
+    return pa.CompressedInputStream(stream, "bz2")
+
+
+def _open_zstd(stream: Any) -> Any:
+    return zstd.open(stream, options={zstd.DecompressionParameter.window_log_max: 31})  # as `zstd --long=31` writes
+
+
+# Each raises on a damaged file. `bz2`, `lzma` and `zstandard` can end early without a word.
+_DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys([".gz", ".gzip"], gzip.open),
+    **dict.fromkeys([".zst", ".zstd"], _open_zstd),
+    ".bz2": _open_bzip2,
+    ".xz": _XzFile,
 }
-_ARCHIVES = {b"PK\x03\x04": "a zip archive or a spreadsheet", b"PAR1\x15": "Parquet"}
 
 
-def utf8_blocks(file: DataFile, encoding: str | None) -> Iterator[bytes]:
-    """The file as UTF-8 with no byte-order mark. What is UTF-8 already is left for the caller to check."""
-    blocks = read_blocks(file)
-    head = next(blocks, b"")
-    if kind := next((kind for magic, kind in _ARCHIVES.items() if head.startswith(magic)), None):
-        raise TokextError("unknown_corpus_format", f"{file.name} is {kind}", "Unpack or export it, or set `format`.")
-    bom = next((bom for bom in _BOMS if head.startswith(bom)), b"")
-    encoding = _BOMS.get(bom, encoding)
-    # UTF-16 with no mark is often valid UTF-8 as well.
-    if encoding is None and (position := head.find(b"\0", 0, 4096)) >= 0:
-        raise TokextError(
-            "invalid_encoding",
-            f"{file.name}, line {len(head[: position + 1].splitlines())}: a NUL byte, as in UTF-16 or a binary file",
-            "Set `encoding` to `utf-16-le` or `utf-16-be`, or to `utf-8` if the text really has NULs.",
-        )
-    blocks = chain([head.removeprefix(bom)], blocks)
-    if encoding is None or codecs.lookup(encoding).name in ("utf-8", "utf-8-sig"):
-        return blocks
-    return (text.encode() for text in decode_blocks(blocks, encoding, file.name))
+def without_compression(name: str) -> str:
+    """A file's name without the extension of its compression, if it has one."""
+    suffix = PurePosixPath(name).suffix
+    return name.removesuffix(suffix) if suffix.lower() in _DECOMPRESSORS else name
 
 
-def decode_blocks(blocks: Iterable[bytes], encoding: str, name: str) -> Iterator[str]:
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line = 1
-    try:
-        for block in blocks:
-            if text := decoder.decode(block):
-                line += count_line_ends(text)
-                yield text
-        if text := decoder.decode(b"", final=True):
-            yield text
-    except UnicodeError as error:
-        if isinstance(error, UnicodeDecodeError):
-            line += count_line_ends(error.object[: error.start].decode(encoding, "replace"))
-        raise _undecodable(name, line, encoding) from None
+@contextmanager
+def open_bytes(file: DataFile) -> Iterator[io.BufferedReader]:
+    """The file's bytes, decompressed as its last extension says."""
+    decompress = _DECOMPRESSORS.get(PurePosixPath(file.name).suffix.lower())
+    with storage_errors(file.name), file.fs.open(file.path, "rb") as raw:
+        source = io.BufferedReader(raw, _BUFFER_BYTES)
+        if source.peek().startswith(_LFS_POINTER):
+            cause = f"{file.name} is a Git LFS pointer, not the data"
+            raise TokextError("corrupt_data_file", cause, "Run `git lfs pull`, or download the file itself.")
+        try:
+            with io.BufferedReader(decompress(source), _BUFFER_BYTES) if decompress else source as stream:
+                yield stream
+        except (EOFError, OSError, lzma.LZMAError, xz.XZError, zlib.error, zstd.ZstdError) as error:
+            if not decompress or getattr(error, "errno", None):  # the store's fault, not the file's
+                raise
+            raise records.corrupt(file.name, error) from None
 
 
-def count_line_ends(text: str) -> int:
-    return text.count("\n") or text.count("\r")
+@dataclass(frozen=True)
+class TextFile:
+    """An open text file. `head` is a preview of its start, which `lines` still yields."""
+
+    name: str
+    head: str
+    stream: TextIO
+
+    def lines(self, piece_chars: int = 0) -> Iterator[tuple[int, str]]:
+        """Numbered lines with their ends. With `piece_chars`, a longer line comes in pieces under one number."""
+        number, readline, limit = 1, self.stream.readline, records.MAX_DOCUMENT_SIZE
+        try:
+            while line := readline(piece_chars or limit + 1):
+                if len(line) > limit:
+                    raise records.too_large(f"{self.name}, line {number}")
+                yield number, line
+                number += not piece_chars or line[-1] == "\n"
+        except UnicodeError as error:
+            if isinstance(error, UnicodeDecodeError):  # the decoder reads ahead
+                number += error.object[: error.start].decode(self.stream.encoding, "replace").count("\n")
+                error.reason = f"the bytes are not valid {error.encoding.upper()}"
+            raise _not_text(f"{self.name}, line {number}", getattr(error, "reason", str(error))) from None
 
 
-def numbered_lines(blocks: Iterable[bytes], name: str) -> Iterator[tuple[int, str]]:
-    """Lines with their ends. They are split as bytes, since `str.splitlines` also breaks at U+2028 and the like."""
-    number = 0
-    try:
-        for number, line in enumerate(chain.from_iterable(_lines_by_block(blocks, name)), 1):
-            yield number, line.decode()
-    except UnicodeDecodeError:
-        raise _undecodable(name, number, "utf-8") from None
+@contextmanager
+def open_text(file: DataFile, encoding: str | None, newline: str | None = None) -> Iterator[TextFile]:
+    """The file as text, in the encoding that its byte-order mark names, else in `encoding`, else in UTF-8."""
+    with open_bytes(file) as data:
+        start = data.peek()
+        text = io.TextIOWrapper(data, identify_sig_or_bom(start)[0] or encoding or "utf-8", newline=newline)
+        head = start.decode(text.encoding, "replace").removeprefix(BOM)
+        # UTF-16 with no mark is often valid UTF-8 as well.
+        if not encoding and (position := head.find("\0", 0, 4096)) >= 0:
+            line = head.count("\n", 0, position) + 1
+            raise _not_text(f"{file.name}, line {line}", "a NUL byte, as in UTF-16 or a binary file")
+        yield TextFile(file.name, head, text)
 
 
-def _lines_by_block(blocks: Iterable[bytes], name: str) -> Iterator[list[bytes]]:
-    pending = bytearray()
-    done = 0
-    for block in blocks:
-        if b"\n" in block or b"\r" in block or pending.endswith((b"\n", b"\r")):
-            # The last line waits even if it is whole: its `\r` may be half of a `\r\n`.
-            *lines, last = b"".join((pending, block)).splitlines(keepends=True)
-            if lines and len(lines[0]) > records.MAX_DOCUMENT_SIZE:
-                raise records.too_large(f"{name}, line {done + 1}")
-            pending = bytearray(last)
-            done += len(lines)
-            yield lines
-        else:
-            pending += block
-        if len(pending) > records.MAX_DOCUMENT_SIZE:
-            raise records.too_large(f"{name}, line {done + 1}")
-    if pending:
-        yield [bytes(pending)]
-
-
-def _undecodable(name: str, line: int, encoding: str) -> TokextError:
+def _not_text(where: str, problem: str) -> TokextError:
     return TokextError(
         "invalid_encoding",
-        f"{name}, line {line}: the bytes are not valid {encoding.upper()}",
-        "Save the file as UTF-8, or set `encoding` to the one that it uses.",
+        f"{where}: {problem}",
+        "Set `encoding` to the file's own, such as `cp1252`, `utf-16-le`, or `utf-8` if the text really has NULs. "
+        "Give a compressed file its extension, and unpack or export a zip archive or a spreadsheet.",
     )

@@ -1,6 +1,5 @@
 """Which files a `path` means, in a fixed order, and which it passes over."""
 
-import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from fsspec.implementations.local import LocalFileSystem
 from fsspec.utils import glob_translate
 
 from tokext.errors import TokextError, did_you_mean, first_line
+from tokext.storage.paths import expand_home
 from tokext.storage.urls import is_url, redact
 
 SAMPLE_PREFIX = "sample:"
@@ -24,7 +24,8 @@ _HIDDEN = (".", "_", "~$")
 _HOUSEKEEPING = re.compile(
     r"(read[ _]?me|licen[cs]e)([-_ ][^.]*|\.\w\w)?(\.txt)?"
     r"|(copying|notice|changelog|citation|authors|requirements|checksums?|(md5|sha\d+)sums?)(\.txt)?"
-    r"|(dataset_infos?|dataset_dict|dataset-metadata|state|manifest|metadata|tokext)\.json|thumbs\.db|icon\r|.*~",
+    r"|(dataset_infos?|dataset_dict|dataset-metadata|state|manifest|metadata|tokext)\.json|thumbs\.db|icon\r|.*~"
+    r"|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow",  # what `Dataset.map` leaves in a saved dataset's folder
     re.IGNORECASE | re.DOTALL,
 )
 _NOT_DATA = re.compile(
@@ -35,21 +36,26 @@ _NOT_DATA = re.compile(
 
 @dataclass(frozen=True)
 class DataFile:
+    """A file on an fsspec file system."""
+
     fs: Any
     path: str
 
     @property
     def is_local(self) -> bool:
+        """Whether the file is on this machine's disk."""
         return isinstance(self.fs, LocalFileSystem)
 
     @property
     def name(self) -> str:
-        """What to call it in messages."""
+        """The file's path or URL as messages show it, without credentials."""
         return self.path if self.is_local else redact(self.fs.unstrip_protocol(self.path))
 
 
 @dataclass(frozen=True)
 class Listing:
+    """The shards that a `path` means, and the names of the strays beside them."""
+
     files: list[DataFile]
     ignored: list[str]
     whole_folder: bool = False
@@ -59,11 +65,12 @@ def absolute(path: str) -> str:
     """The same `path` from any working folder. Links stay, since a link's target may lack the extension."""
     if is_url(path) or path.startswith(SAMPLE_PREFIX):
         return path
-    return str(Path(os.path.expanduser(path)).absolute())  # noqa: PTH111 (pathlib's raises on a name like `~draft`)
+    return str(expand_home(path).absolute())
 
 
 @contextmanager
 def storage_errors(name: str) -> Iterator[None]:
+    """A context that turns a store's exceptions into named errors about the file `name`."""
     try:
         yield
     except TokextError:
@@ -78,7 +85,8 @@ def storage_errors(name: str) -> Iterator[None]:
         ) from None
 
 
-def list_corpus(path: str, glob: str | None = None) -> Listing:
+def list_corpus(path: str, glob: str | None = None, split: str = "train") -> Listing:
+    """The files at `path`, in order of name. Of a saved `DatasetDict`, only those of `split`."""
     if path.startswith(SAMPLE_PREFIX):
         return Listing([_sample(path.removeprefix(SAMPLE_PREFIX))], [])
     name = redact(path)
@@ -90,6 +98,8 @@ def list_corpus(path: str, glob: str | None = None) -> Listing:
         if fs.isdir(location):
             folder, pattern = location.rstrip("/"), glob
             name += f" (glob `{glob}`)" if glob else ""
+            if not glob and fs.isfile(f"{folder}/dataset_dict.json"):
+                return list_corpus(f"{path.rstrip('/')}/{split}")
         else:
             folder, pattern = _split_pattern(fs, location)
         names = sorted(_matches(fs, folder, pattern or "**"))

@@ -9,7 +9,7 @@ from typing import Any
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import DataFile, absolute, list_corpus, storage_errors
 from tokext.corpus.formats import choose_readers
-from tokext.corpus.hf_datasets import HfSource
+from tokext.corpus.hf_datasets import HfDataset
 from tokext.storage.digests import stated_checksum
 
 _LOCATION_KEYS = {"path", "glob", "hf_dataset", "hf_data_dir", "hf_data_files", "hf_revision"}
@@ -18,6 +18,8 @@ _ALIASED_KEYS = {"samples", "num_docs", "hf_name", "hf_config"}
 
 @dataclass(frozen=True)
 class CorpusFingerprint:
+    """A corpus's digest, and a config that reads it from any working folder and after a Hub branch has moved on."""
+
     digest: str
     pinned: CorpusConfig
     checksums: list[str]
@@ -25,19 +27,19 @@ class CorpusFingerprint:
 
 
 def fingerprint(config: CorpusConfig, trusted: Mapping[int, str] | None = None) -> CorpusFingerprint:
-    """`pinned` reads the same source from any working folder, and after a Hub branch has moved on.
+    """The fingerprint of a corpus's contents and of the keys that select its documents.
 
     `trusted` gives, by position, the checksums of files that needn't be read again.
     """
     contents: list[Any]
     checksums: list[str] = []
     if config.path:
-        listing = list_corpus(config.path, config.glob)
+        listing = list_corpus(config.path, config.glob, config.hf_split)
         readers = choose_readers(listing, config)
         checksums = [(trusted or {}).get(index) or _checksum(file) for index, file in enumerate(listing.files)]
         contents = [(read.__name__, checksum) for read, checksum in zip(readers, checksums, strict=True)]
         pinned = config.model_copy(update={"path": absolute(config.path)})
-    elif (source := HfSource(config)).on_hub:
+    elif (source := HfDataset(config)).on_hub:
         pinned = config.model_copy(update={"hf_revision": source.commit()})
         contents = [pinned.hf_dataset, pinned.hf_revision, pinned.hf_data_dir, pinned.hf_data_files]
     else:

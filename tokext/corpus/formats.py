@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
 from tokext.config.corpus import CorpusConfig
-from tokext.corpus import compression
+from tokext.corpus.arrow_formats import read_arrow, read_parquet
 from tokext.corpus.csv_format import read_csv
+from tokext.corpus.decoding import without_compression
 from tokext.corpus.files import DataFile, Listing
 from tokext.corpus.json_format import read_json
-from tokext.corpus.parquet_format import read_parquet
 from tokext.corpus.records import Tally
 from tokext.corpus.text_format import read_text
 from tokext.errors import TokextError
@@ -22,6 +22,7 @@ Reader = Callable[[DataFile, CorpusConfig, Tally], Iterator[str]]
 _READERS: dict[str, Reader] = {
     **dict.fromkeys(["jsonl", "json", "ndjson", "jsonlines", "jl"], read_json),
     **dict.fromkeys(["parquet", "parq", "pq"], read_parquet),
+    "arrow": read_arrow,
     **dict.fromkeys(["text", "txt"], read_text),
     **dict.fromkeys(["csv", "tsv", "tab"], read_csv),
 }
@@ -29,7 +30,7 @@ _READERS: dict[str, Reader] = {
 
 def choose_readers(listing: Listing, config: CorpusConfig) -> list[Reader]:
     """A reader for each file. A file that might or might not be a shard stops the run."""
-    plain_names = {file.name: _without_compression(file.name) for file in listing.files}
+    plain_names = {file.name: without_compression(file.name) for file in listing.files}
     if twin := next((name for name, plain in plain_names.items() if plain != name and plain in plain_names), None):
         logger.warning("Both %s and %s are read. If one is a copy, set `glob`.", plain_names[twin], twin)
     if config.format:
@@ -47,17 +48,12 @@ def choose_readers(listing: Listing, config: CorpusConfig) -> list[Reader]:
     return readers
 
 
-def _without_compression(name: str) -> str:
-    suffix = PurePosixPath(name).suffix
-    return name.removesuffix(suffix) if suffix.lower() in compression.SUFFIXES else name
-
-
 def _by_extension(file: DataFile) -> Reader:
-    extension = PurePosixPath(_without_compression(file.name)).suffix.lower().removeprefix(".")
+    extension = PurePosixPath(without_compression(file.name)).suffix.lower().removeprefix(".")
     if extension not in _READERS:
         raise TokextError(
             "unknown_corpus_format",
             f"the extension of {file.name} names no format that tokext reads",
-            "Set `format` to jsonl, parquet, text, csv or tsv; or, if the file isn't data, leave it out with `glob`.",
+            "Set `format` to jsonl, parquet, arrow, text, csv or tsv; or leave the file out with `glob`.",
         )
     return _READERS[extension]

@@ -10,18 +10,19 @@ from typing import Any
 
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import absolute
-from tokext.corpus.records import Shard, Tally, texts_in, wrong_field
+from tokext.corpus.records import Shard, Tally, columns_for, texts_in
 from tokext.errors import TokextError, first_line
 from tokext.storage.urls import is_url, redact
 
 _BUILDERS = {"arrow", "csv", "json", "pandas", "parquet", "text", "webdataset", "xml"}
-# A dataset that isn't streamed is one table, and equal slices of it serve as shards.
+# A saved dataset, or a slice of a split, is one table. Equal runs of its rows serve as shards.
 _SLICES = 100
 
 
-class HfSource:
+class HfDataset:
+    """The dataset that `hf_dataset` names. Building one checks the local disk, and leaves the Hub alone."""
+
     def __init__(self, config: CorpusConfig) -> None:
-        """Checks what it can on the local disk, and leaves the Hub alone."""
         name = str(config.hf_dataset)
         self.is_builder = name in _BUILDERS
         self.folder = None if self.is_builder else _local_folder(name)
@@ -34,14 +35,11 @@ class HfSource:
         self.config = _with_absolute_files(config) if self.is_builder else config
 
     def shards(self) -> list[Shard]:
+        """A reader for each file of the split, or for each slice of a dataset that is one table."""
         with self._errors():
             dataset = self._load()
-            field = self.config.text_field
             if dataset.column_names:
-                used = [name for name in dataset.column_names if f"{field}.".startswith(f"{name}.")]
-                if not used:
-                    raise wrong_field(self.label, field, dataset.column_names)
-                dataset = dataset.select_columns(used)  # spares decoding audio and images
+                dataset = dataset.select_columns(columns_for(self.config.text_field, dataset.column_names, self.label))
             count = min(len(dataset), _SLICES) if hasattr(dataset, "__len__") else dataset.num_shards
         return [partial(self._read, dataset, count, index) for index in range(count)]
 

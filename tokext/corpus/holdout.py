@@ -17,7 +17,7 @@ def _position(text: str) -> float:
 
 
 class Holdout:
-    """Holds out the documents with the lowest hashes, so the choice depends on neither their order nor their files."""
+    """A held-out set of the documents with the lowest hashes, which depends on neither their order nor their shards."""
 
     overlap = 0
 
@@ -28,6 +28,7 @@ class Holdout:
         self._highest_first: list[float] = []
 
     def training_documents(self, documents: Iterable[str]) -> Iterator[str]:
+        """The documents that are not held out."""
         for text in documents:
             position = _position(text)
             if position >= self._fraction:
@@ -42,6 +43,7 @@ class Holdout:
 
     @property
     def texts(self) -> list[str]:
+        """The held-out documents, one copy of each."""
         return [min(copies) for _, copies in sorted(self._copies.items())]
 
     @property
@@ -50,12 +52,12 @@ class Holdout:
         return {text: count for copies in self._copies.values() for text, count in copies.items()}
 
     def undecided(self, set_aside: Iterable[str]) -> Iterable[str]:
-        """What a part of the corpus held out may yet lose its place to another part's, and be training text."""
+        """The documents to judge again: all that the parts held out, since one may lose its place to another's."""
         return set_aside
 
 
 class Overlap:
-    """Counts the documents of a user's evaluation set that also occur in the training text."""
+    """A count of the documents of a user's evaluation set that also occur in the training text."""
 
     def __init__(self, texts: list[str]) -> None:
         self.texts = texts
@@ -63,6 +65,7 @@ class Overlap:
         self.overlap = 0
 
     def training_documents(self, documents: Iterable[str]) -> Iterator[str]:
+        """All the documents. Those that are also evaluation text are counted in `overlap`."""
         for text in documents:
             self.overlap += self._unseen.pop(_position(text), 0)
             yield text
@@ -73,7 +76,7 @@ class Overlap:
         return {text: 1 for text in self.texts if _position(text) not in self._unseen}
 
     def undecided(self, set_aside: Iterable[str]) -> Iterable[str]:
-        """Nothing: a part has counted the words of what it saw, so only the overlap is left to note."""
+        """No documents: a part has counted the words of what it saw, so only the overlap is left to note."""
         self.overlap += sum(self._unseen.pop(_position(text), 0) for text in set_aside)
         return ()
 

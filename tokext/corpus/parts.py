@@ -1,8 +1,9 @@
 """Reading a corpus in parts that together hold exactly the documents of one reader.
 
-Where it can, a part reads only its own files. Under a cap it takes from each the share that is certain. What short
-files leave of the cap is known only afterwards, so `rest` reads that. Where a file's share depends on the files before
-it, or files are too few, every part reads the whole selection and keeps each N-th document.
+A shard is one of a corpus's files, and a part is the work of one counting step. Where it can, a part reads only its own
+shards. Under a cap it takes from each the share that is certain. What short shards leave of the cap is known only
+afterwards, so `rest` reads that. Where a shard's share depends on the shards before it, or shards are too few, every
+part reads the whole selection and keeps each N-th document.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,18 +19,22 @@ from tokext.corpus.sampling import certain_shares, still_owed
 
 
 class SplitCorpus(Corpus):
+    """A corpus whose documents are dealt out to `parts` independent readers."""
+
     def __init__(self, config: CorpusConfig, default_cap: int, parts: int) -> None:
         super().__init__(config, default_cap)
         self._parts = parts
         self._taken: dict[int, int] = {}
         self._start()
-        self.by_file = len(self._shards) >= parts and not config.skip_docs and (config.diversify or not self._cap)
+        self._by_shard = len(self._shards) >= parts and not config.skip_docs and (config.diversify or not self._cap)
 
     def files_of(self, part: int) -> range:
-        return range(part, len(self._shards), self._parts) if self.by_file else range(len(self._shards))
+        """The indices of the shards that a part opens."""
+        return range(part, len(self._shards), self._parts) if self._by_shard else range(len(self._shards))
 
     def part(self, part: int) -> Iterator[str]:
-        return self._accept(self._own_documents(part)) if self.by_file else islice(self, part, None, self._parts)
+        """The documents of one part."""
+        return self._accept(self._own_documents(part)) if self._by_shard else islice(self, part, None, self._parts)
 
     @property
     def progress(self) -> dict[str, Any]:
@@ -39,11 +44,11 @@ class SplitCorpus(Corpus):
 
     def rest(self, parts: Sequence[dict[str, Any]]) -> Iterator[str]:
         """The documents that no part took. After them, `stats` is that of one reader."""
-        for progress in parts if self.by_file else parts[:1]:
+        for progress in parts if self._by_shard else parts[:1]:
             self._tally.update(progress["tally"])
             for index, taken, tally in progress["files"]:
                 self._taken[index], self._shard_tallies[index] = taken, Tally(tally)
-        if self.by_file and self._cap:
+        if self._by_shard and self._cap:
             open_shard = partial(self._documents, self._shard_tallies)
             yield from self._accept(still_owed(open_shard, len(self._shards), self._cap, self._taken))
         self._finish()

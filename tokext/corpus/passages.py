@@ -13,7 +13,7 @@ def sample_passages(documents: Iterable[str], count: int, max_bytes: int, seed: 
 
 
 def cut_passages(text: str, max_bytes: int) -> Iterator[str]:
-    """Cuts at whitespace where the second half of a passage has any, else between characters. `max_bytes` is >= 4."""
+    """`text` in passages of at most `max_bytes` (4 or more), cut at whitespace where a second half has any."""
     start = 0
     while start < len(text):
         passage = text[start : start + max_bytes].encode()[:max_bytes].decode(errors="ignore")

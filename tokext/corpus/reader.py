@@ -5,10 +5,10 @@ from collections.abc import Generator, Iterator
 from functools import partial
 from typing import Any
 
-from tokext.config.corpus import CorpusConfig
+from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
 from tokext.corpus.files import list_corpus
 from tokext.corpus.formats import choose_readers
-from tokext.corpus.hf_datasets import HfSource
+from tokext.corpus.hf_datasets import HfDataset
 from tokext.corpus.records import Shard, Tally
 from tokext.corpus.sampling import select
 from tokext.errors import TokextError
@@ -31,17 +31,17 @@ _REASONS = {
 
 
 class Corpus:
-    """Streams the same raw documents on each iteration. Building one finds the files but reads none."""
+    """A corpus's raw documents, the same on each iteration. Building one finds the shards but reads none."""
 
     def __init__(self, config: CorpusConfig, default_cap: int = 0) -> None:
         self.config = config
         self._cap = config.doc_cap(default_cap)
-        self._dataset = None if config.path else HfSource(config)
+        self._dataset = None if config.path else HfDataset(config)
         self.label = self._dataset.label if self._dataset else redact(str(config.path))
         self._shards: list[Shard] = []
         self._ignored: list[str] = []
         if config.path:
-            listing = list_corpus(config.path, config.glob)
+            listing = list_corpus(config.path, config.glob, config.hf_split)
             readers = choose_readers(listing, config)
             self._shards = [partial(read, file, config) for read, file in zip(readers, listing.files, strict=True)]
             self._ignored = listing.ignored
@@ -55,7 +55,9 @@ class Corpus:
         total = Tally(files=len(self._shards), files_read=len(self._shard_tallies), ignored_files=len(self._ignored))
         for tally in (self._tally, *self._shard_tallies.values()):
             total.update(tally)
-        return {key: total[key] for key in ("docs", "files", "files_read", *_REASONS)}
+        by_default = self.config.samples is None and self.config.num_docs is None
+        total["default_cap_reached"] = int(by_default and total["docs"] == self._cap == TRAINING_DOC_CAP)
+        return {key: total[key] for key in ("docs", "files", "files_read", "default_cap_reached", *_REASONS)}
 
     def __iter__(self) -> Iterator[str]:
         self._start()
@@ -108,6 +110,9 @@ class Corpus:
             remedy = "Lower `skip_docs`." if self._tally["skipped"] else "Check the source and `text_field`."
             drops = self._drops()
             raise TokextError("empty_corpus", f"{self.label} has no documents{drops and f' ({drops})'}", remedy)
+        if self.stats["default_cap_reached"]:
+            message = "%s: reading stopped at the default cap of %s documents. Set `samples`, or `samples=0` for all."
+            logger.warning(message, self.label, f"{self._cap:,}")
         self._warn()
 
     def _documents(self, tallies: dict[int, Tally], index: int) -> Generator[str, None, None]:

@@ -1,11 +1,13 @@
 """What every format shares: the text inside a record, the size limit, and errors that say where."""
 
 import math
+import reprlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from tokext.errors import TokextError, did_you_mean
+from tokext.errors import TokextError, did_you_mean, first_line
+from tokext.storage.urls import redact
 
 MAX_DOCUMENT_SIZE = 64 * 2**20
 # Writers such as Spark leave out null fields, so one record without the field doesn't make it the wrong one.
@@ -18,10 +20,18 @@ Shard = Callable[[Tally], Iterator[str]]
 
 
 def malformed(where: str, cause: str, remedy: str = "Mend the file there.") -> TokextError:
+    """The error for a record that breaks its format's syntax."""
     return TokextError("malformed_corpus", f"{where}: {cause}", remedy)
 
 
+def corrupt(name: str, error: Exception) -> TokextError:
+    """The error for a compressed or binary file that its library can't read."""
+    cause = f"{name} is cut short or damaged ({redact(first_line(error))})"
+    return TokextError("corrupt_data_file", cause, "Copy or download it again, and check that its extension is right.")
+
+
 def too_large(where: str) -> TokextError:
+    """The error for a record over `MAX_DOCUMENT_SIZE` characters."""
     return TokextError(
         "document_too_large",
         f"{where}: a record is over {MAX_DOCUMENT_SIZE // 2**20} MiB",
@@ -30,6 +40,7 @@ def too_large(where: str) -> TokextError:
 
 
 def wrong_field(where: str, field: str, columns: Iterable[str]) -> TokextError:
+    """The error for records without `field`, which lists the `columns` that they have."""
     names = list(dict.fromkeys(columns))
     listed = ", ".join(name[:60] for name in names[:50]) + (", …" if len(names) > 50 else "")
     other_case = [name for name in names if name.casefold() == field.casefold()]
@@ -41,6 +52,13 @@ def wrong_field(where: str, field: str, columns: Iterable[str]) -> TokextError:
     )
 
 
+def columns_for(field: str, columns: list[str], where: str) -> list[str]:
+    """The columns of a table that `field` names or leads into. The others needn't be decoded."""
+    if used := [column for column in columns if f"{field}.".startswith(f"{column}.")]:
+        return used
+    raise wrong_field(where, field, columns)
+
+
 def texts_in(records: Iterable[tuple[int, Any]], field: str, name: str, unit: str, tally: Tally) -> Iterator[str]:
     """The texts of numbered records; `unit` is what the numbers count in the shard called `name`."""
     found = False
@@ -48,7 +66,7 @@ def texts_in(records: Iterable[tuple[int, Any]], field: str, name: str, unit: st
     for number, record in records:
         value = record.get(field) if type(record) is dict else record
         if type(value) is not str:
-            value = _lookup(record, field) if isinstance(record, dict) else record
+            value = _lookup(record, field) if isinstance(record, dict | list) else record
             if value is _ABSENT or (isinstance(value, dict) and not found):
                 tally["missing_field"] += 1
                 if not found:
@@ -69,17 +87,28 @@ def texts_in(records: Iterable[tuple[int, Any]], field: str, name: str, unit: st
 
 
 def _lookup(record: Any, field: str) -> Any:
-    """A key that has dots in its own name comes before a nested one."""
+    """The value at a dotted path. A key that has dots in its own name comes before a nested one."""
     if not isinstance(record, dict):
         return None if record is None else _ABSENT
     if field in record:
         return record[field]
     outer = max((key for key in record if field.startswith(f"{key}.")), key=len, default=None)
-    return _ABSENT if outer is None else _lookup(record[outer], field[len(outer) + 1 :])
+    if outer is None:
+        return _ABSENT
+    inner, rest = record[outer], field[len(outer) + 1 :]
+    if not isinstance(inner, list):
+        return _lookup(inner, rest)
+    # A chat's turns, of which some, such as tool calls, may have no text.
+    found = [value for item in inner if (value := _lookup(item, rest)) is not _ABSENT]
+    if inner and not found:
+        return _ABSENT
+    texts = [value for value in found if value is not None]
+    return ("\n".join(texts) or None) if all(isinstance(text, str) for text in texts) else texts
 
 
-def _columns(record: dict[str, Any], depth: int = 4) -> Iterator[str]:
-    for key, value in record.items():
+def _columns(record: Any, depth: int = 4) -> Iterator[str]:
+    for key, value in record.items() if isinstance(record, dict) else ():
+        value = value[0] if isinstance(value, list) and value else value
         if isinstance(value, dict) and value and depth:
             yield from (f"{key}.{inner}" for inner in _columns(value, depth - 1))
         else:
@@ -98,6 +127,6 @@ def _as_text(value: Any, field: str, where: str) -> str | None:
             raise TokextError("invalid_encoding", f"{where}: `{field}` is not UTF-8", "Store it as UTF-8.") from None
     raise TokextError(
         "non_text_value",
-        f"{where}: found {type(value).__name__} {repr(value)[:60]} where the text of `{field}` should be",
+        f"{where}: found {type(value).__name__} {reprlib.repr(value)[:60]} where the text of `{field}` should be",
         "Mend the record, or set `text_field` to a column of strings.",
     )

@@ -26,12 +26,12 @@ def select(open_shard: Open[T], shard_count: int, skip: int, cap: int, diversify
 
 
 def certain_shares(shard_count: int, cap: int) -> list[tuple[int, int | None]]:
-    """What a diversified selection asks of each shard however long the others are. None is all."""
+    """Each shard's index and the documents that a diversified cap asks of it at the least. None is all."""
     return _shares(dict.fromkeys(range(shard_count), 0), cap or None)
 
 
 def still_owed(open_shard: Open[T], shard_count: int, cap: int, taken: Mapping[int, int]) -> Iterator[T]:
-    """The rest of that selection, given how many documents each shard had for its certain share."""
+    """The documents that complete a diversified cap, given how many documents each shard had for its certain share."""
     short = {index for index, share in certain_shares(shard_count, cap) if taken[index] != share}
     turns = _Turns(open_shard, {index: taken.get(index, 0) for index in range(shard_count) if index not in short})
     return turns.take(cap - sum(taken.values()))

@@ -1,32 +1,24 @@
 """Plain text, with a document per line."""
 
-import json
+import re
 from collections.abc import Iterator
 
 from tokext.config.corpus import CorpusConfig
-from tokext.corpus.decoding import BOM, numbered_lines, utf8_blocks
+from tokext.corpus.decoding import BOM, open_text
 from tokext.corpus.files import DataFile
 from tokext.corpus.records import Tally
 from tokext.errors import TokextError
 
+# The start of an object, of an array of objects or strings, or of an array of those arrays.
+_JSON = re.compile(r'\s*(?:(?:\[\s*)*\{\s*"[^"\n]*"\s*:|(?:\[\s*)+"(?:[^"\\\n]|\\.)*"\s*,\s*["\d\[{])')
+
 
 def read_text(file: DataFile, config: CorpusConfig, tally: Tally) -> Iterator[str]:
-    format_is_sure = config.format is not None
-    for number, line in numbered_lines(utf8_blocks(file, config.encoding), file.name):
-        if not format_is_sure and not line.isspace():
-            if _is_json_object(line):
-                raise TokextError(
-                    "unknown_corpus_format",
-                    f"{file.name}, line {number}: the file is named as plain text but holds JSON",
-                    "Set `format` to `jsonl` or `text`.",
-                )
-            format_is_sure = True
-        # Files joined with `cat` keep their byte-order marks.
-        yield line.rstrip("\r\n").removeprefix(BOM)
-
-
-def _is_json_object(line: str) -> bool:
-    try:
-        return line.lstrip().startswith('{"') and bool(json.loads(line))
-    except (ValueError, RecursionError):
-        return False
+    """The lines of a text file. One that holds JSON is refused, unless `format` says that it is text."""
+    with open_text(file, config.encoding) as text:
+        if not config.format and _JSON.match(text.head):
+            cause = f"{file.name} is named as plain text but holds JSON"
+            raise TokextError("unknown_corpus_format", cause, "Set `format` to `jsonl` or `text`.")
+        for _, line in text.lines():
+            # Files joined with `cat` keep their byte-order marks.
+            yield line.removesuffix("\n").removeprefix(BOM)

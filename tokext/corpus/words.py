@@ -27,7 +27,7 @@ def count_raw(
     check_every: int,
     parts: Iterable[PartCounts] = (),
 ) -> tuple[Counter[str], dict[str, Any]]:
-    """Counts that can still be added to: those of `parts`, and of `documents`."""
+    """The word counts of `parts` and `documents` together, with statistics, in a form that can be merged again."""
     counter: Counter[str] = Counter()
     stats: dict[str, Any] = {"training_docs": 0, "words_dropped_by_cap": 0}
 
@@ -72,6 +72,7 @@ def count_words(
     check_every: int,
     parts: Iterable[PartCounts] = (),
 ) -> WordCounts:
+    """The count of each normalized word in `parts` and `documents`, sorted by word, with overlong words cut."""
     counter, stats = count_raw(documents, normalize, max_distinct, check_every, parts)
     if stats["words_dropped_by_cap"]:
         logger.warning(

@@ -3,36 +3,26 @@
 import os
 import re
 import tomllib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, Field, StrictBool, ValidationError
 
 from tokext.errors import TokextError, did_you_mean
 from tokext.languages.normalizers import normalizer_name
 from tokext.languages.scripts import Script, unicode_script
+from tokext.storage.paths import expand_home
 
 USER_FILE_VARIABLE = "TOKEXT_LANGUAGES"
 _BUILT_IN = Path(__file__).with_name("languages.toml")
 
-_KEYS: dict[str, dict[str, type]] = {
-    "scripts": {"characters": str, "also": str, "repair_marks": bool},
-    "languages": {
-        "remove_script": str,
-        "codes": list,
-        "aliases": list,
-        "script_normalizer": str,
-        "fasttext": str,
-        "encoder": str,
-    },
-}
-_KINDS = {str: "a string", bool: "true or false", list: "a list of strings"}
-
 
 @dataclass(frozen=True)
 class Profile:
+    """A language's names and its default script, normalizer and auxiliary models."""
+
     name: str
     remove_script: str
     codes: tuple[str, ...] = ()
@@ -44,19 +34,24 @@ class Profile:
 
     @property
     def spellings(self) -> tuple[str, ...]:
+        """Every value of `language` that selects the profile."""
         return (self.name, *self.aliases, *self.codes)
 
 
 @dataclass(frozen=True)
 class Catalogue:
+    """The known profiles and scripts, by name."""
+
     profiles: dict[str, Profile]
     scripts: dict[str, Script]
     """Only those that a file defines. Unicode supplies the rest."""
 
     def find_profile(self, given: str) -> Profile | None:
+        """The profile with this name, alias or code, in any case."""
         return next((profile for profile in self.profiles.values() if _fold(given) in profile.spellings), None)
 
     def find_scripts(self, comma_list: str) -> tuple[Script, ...]:
+        """The scripts that a value of `remove_script` names."""
         names = [_fold(name) for name in comma_list.split(",") if name.strip()] or [comma_list]
         return tuple(map(self._find_script, dict.fromkeys(names)))
 
@@ -81,21 +76,15 @@ def profiles() -> dict[str, Profile]:
 
 
 def load_catalogue() -> Catalogue:
+    """The built-in catalogue, with the entries of the file that `TOKEXT_LANGUAGES` names."""
     path = os.environ.get(USER_FILE_VARIABLE)
-    return _catalogue(path, _read_user_file(path)) if path else _catalogue(None, "")
-
-
-def _read_user_file(path: str) -> str:
     try:
-        return Path(path).expanduser().read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise TokextError(
-            "missing_languages_file",
-            f"can't read {path}: {error.strerror}",
-            f"Point {USER_FILE_VARIABLE} at a TOML file, or unset it.",
-        ) from None
+        return _catalogue(path, expand_home(path).read_text(encoding="utf-8-sig")) if path else _catalogue(None, "")
     except UnicodeDecodeError:
-        raise TokextError("invalid_languages_file", f"{path}: not UTF-8", "Save it as UTF-8.") from None
+        raise _invalid(f"{path}: not UTF-8", "Save it as UTF-8.") from None
+    except OSError as error:
+        remedy = f"Point {USER_FILE_VARIABLE} at a TOML file, or unset it."
+        raise TokextError("missing_languages_file", f"can't read {path}: {error.strerror}", remedy) from None
 
 
 @lru_cache(maxsize=8)
@@ -106,88 +95,87 @@ def _catalogue(path: str | None, text: str) -> Catalogue:
     return _lay_over(_catalogue(None, ""), path, text)
 
 
+def _class_body(given: str) -> str:
+    items = re.findall(r"([^ ])(?:-([^ ]))?", given)
+    for first, last in items:
+        if ascii_ := [char for char in first + last if char.isascii()]:
+            raise ValueError(
+                f"the ASCII character {ascii_[0]!r} belongs to every language; give accented letters in composed form"
+            )
+        if last and last < first:
+            raise ValueError(f"the range {first}-{last} runs backwards")
+    return "".join(f"{first}-{last}" if last else first for first, last in items)
+
+
+def _name(given: str) -> str:
+    # Names end up in comma lists, folder names and registered models' names.
+    if not re.fullmatch(r"\w+", _fold(given)):
+        raise ValueError(f"`{given}` can't be a name; use letters, digits and underscores")
+    return _fold(given)
+
+
+_Name = Annotated[str, AfterValidator(_name)]
+_ClassBody = Annotated[str, AfterValidator(_class_body)]
+
+
+class _ScriptEntry(BaseModel, extra="forbid"):
+    characters: _ClassBody = ""
+    also: _ClassBody = ""
+    repair_marks: StrictBool = True
+
+
+class _LanguageEntry(BaseModel, extra="forbid"):
+    remove_script: str = ""
+    codes: tuple[_Name, ...] = ()
+    aliases: tuple[_Name, ...] = ()
+    script_normalizer: str = ""
+    fasttext: str = ""
+    encoder: str = Field("", min_length=1)
+
+
+class _File(BaseModel, extra="forbid"):
+    scripts: dict[_Name, _ScriptEntry] = {}
+    languages: dict[_Name, _LanguageEntry] = {}
+
+
+_LAYOUT = (
+    f"Keys under [languages.NAME]: {', '.join(_LanguageEntry.model_fields)}. "
+    f"Under [scripts.NAME]: {', '.join(_ScriptEntry.model_fields)}."
+)
+
+
 def _lay_over(base: Catalogue, path: str, text: str) -> Catalogue:
-    with _located(path):
-        tables = _parse(text)
-    catalogue = Catalogue(dict(base.profiles), dict(base.scripts))
-    for name, entry in tables.get("scripts", {}).items():
-        with _located(f"{path}, [scripts.{name}]"):
-            catalogue.scripts[_name(name)] = _script(catalogue, _name(name), _checked(entry, _KEYS["scripts"]))
-    for name, entry in tables.get("languages", {}).items():
-        with _located(f"{path}, [languages.{name}]"):
-            catalogue.profiles[_name(name)] = _profile(catalogue, _name(name), _checked(entry, _KEYS["languages"]))
-    with _located(path):
-        _check_spellings(catalogue)
-    return catalogue
-
-
-@contextmanager
-def _located(where: str) -> Iterator[None]:
+    """`base` with a file's entries. An entry changes only the keys that it sets."""
     try:
-        yield
-    except TokextError as error:
-        raise _invalid(f"{where}: {error.cause}", error.remedy) from None
+        file = _File.model_validate(tomllib.loads(text)).model_dump(exclude_unset=True)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise _invalid(f"{path}, `{where}`: {fault['msg'].removeprefix('Value error, ')}", _LAYOUT) from None
+    except (ValueError, RecursionError) as error:
+        raise _invalid(f"{path}: {error}", "Mend the TOML there.") from None
+    catalogue = Catalogue(dict(base.profiles), dict(base.scripts))
+    for name, entry in file.get("scripts", {}).items():
+        catalogue.scripts[name] = replace(base.scripts.get(name) or unicode_script(name) or Script(name, ""), **entry)
+        if not catalogue.scripts[name].characters:
+            raise _invalid(f"{path}, [scripts.{name}]: no `characters` are given", "List those that `replace` prunes.")
+    for name, entry in file.get("languages", {}).items():
+        try:
+            catalogue.profiles[name] = _profile(catalogue, name, entry)
+        except TokextError as error:
+            raise _invalid(f"{path}, [languages.{name}]: {error.cause}", error.remedy) from None
+    _check_spellings(catalogue, path)
+    return catalogue
 
 
 def _invalid(cause: str, remedy: str) -> TokextError:
     return TokextError("invalid_languages_file", cause, remedy)
 
 
-def _parse(text: str) -> dict[str, dict[str, Any]]:
-    try:
-        tables = tomllib.loads(text)
-    except tomllib.TOMLDecodeError as error:
-        raise _invalid(str(error), "Mend the TOML there.") from None
-    for key, table in tables.items():
-        if key not in _KEYS or not isinstance(table, dict):
-            raise _invalid(f"`{key}` is out of place", "Write each entry under [languages.NAME] or [scripts.NAME].")
-    return tables
-
-
-def _checked(entry: Any, kinds: dict[str, type]) -> dict[str, Any]:
-    if not isinstance(entry, dict):
-        raise _invalid("this is not a table", f"Give it some of these keys: {', '.join(kinds)}.")
-    for key, value in entry.items():
-        if key not in kinds:
-            raise _invalid(f"`{key}` is not a key", f"{did_you_mean(key, kinds)}Keys here: {', '.join(kinds)}.")
-        items = value if isinstance(value, list) else []
-        if not isinstance(value, kinds[key]) or not all(isinstance(item, str) for item in items):
-            raise _invalid(f"`{key}` can't be {value!r}", f"It should be {_KINDS[kinds[key]]}.")
-    return entry
-
-
-def _script(catalogue: Catalogue, name: str, entry: dict[str, Any]) -> Script:
-    values: dict[str, Any] = {
-        key: _class_body(key, value) if isinstance(value, str) else value for key, value in entry.items()
-    }
-    script = replace(catalogue.scripts.get(name) or unicode_script(name) or Script(name, ""), **values)
-    if not script.characters:
-        raise _invalid("no `characters` are given", "List the characters that make a token residual.")
-    return script
-
-
-def _class_body(key: str, given: str) -> str:
-    items = re.findall(r"([^ ])(?:-([^ ]))?", given)
-    for first, last in items:
-        if ascii_ := [char for char in first + last if char.isascii()]:
-            raise _invalid(
-                f"`{key}` holds the ASCII character {ascii_[0]!r}, which belongs to every language",
-                "List non-ASCII characters and ranges only, with accented letters in their composed form.",
-            )
-        if last and last < first:
-            raise _invalid(f"the range {first}-{last} in `{key}` runs backwards", "Put the lower code point first.")
-    return "".join(f"{first}-{last}" if last else first for first, last in items)
-
-
 def _profile(catalogue: Catalogue, name: str, entry: dict[str, Any]) -> Profile:
-    values: dict[str, Any] = {
-        key: tuple(map(_name, value)) if isinstance(value, list) else value for key, value in entry.items()
-    }
-    profile = replace(catalogue.profiles.get(name) or Profile(name, ""), **values)
+    profile = replace(catalogue.profiles.get(name) or Profile(name, ""), **entry)
     if not profile.remove_script:
         raise _invalid("no `remove_script` is given", "Name the language's script.")
-    if not profile.encoder:
-        raise _invalid("`encoder` is empty", "Name a model, or leave the key out.")
     return replace(
         profile,
         remove_script=",".join(script.name for script in catalogue.find_scripts(profile.remove_script)),
@@ -196,22 +184,15 @@ def _profile(catalogue: Catalogue, name: str, entry: dict[str, Any]) -> Profile:
     )
 
 
-def _check_spellings(catalogue: Catalogue) -> None:
+def _check_spellings(catalogue: Catalogue, path: str) -> None:
     owners: dict[str, str] = {}
     for profile in catalogue.profiles.values():
         for spelling in profile.spellings:
             if (owner := owners.setdefault(spelling, profile.name)) != profile.name:
                 raise _invalid(
-                    f"`{spelling}` names both {owner} and {profile.name}",
+                    f"{path}: `{spelling}` names both {owner} and {profile.name}",
                     f"Choose another name or code, or change that profile under [languages.{owner}].",
                 )
-
-
-def _name(given: str) -> str:
-    # Names end up in comma lists, folder names and registered models' names.
-    if not re.fullmatch(r"\w+", _fold(given)):
-        raise _invalid(f"`{given}` can't be a name", "Use letters, digits and underscores.")
-    return _fold(given)
 
 
 def _fold(name: str) -> str:

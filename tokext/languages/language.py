@@ -33,7 +33,7 @@ _SAMPLED_WORDS = 20_000
 
 @dataclass(frozen=True)
 class Language:
-    """Build one with `resolve_language`."""
+    """A language's scripts and normalizer, with tests of which tokens are its own. `resolve_language` builds one."""
 
     name: str
     profile: Profile | None
@@ -45,15 +45,17 @@ class Language:
 
     @property
     def remove_script(self) -> str:
+        """The scripts' names, joined by commas."""
         return ",".join(script.name for script in self.scripts)
 
     @property
     def encoder(self) -> str:
+        """The Hub id of an encoder model that knows the language."""
         return (self.profile or Profile).encoder
 
     @cached_property
     def uses_spaces(self) -> bool:
-        """Judged by the first script: Korean as `hangul,han` still has spaces."""
+        """Whether spaces separate words, judged by the first script: Korean as `hangul,han` has them."""
         return not lacks_spaces(letters_in(self.scripts[0].alphabet))
 
     @cached_property
@@ -68,6 +70,7 @@ class Language:
         return as_ranges("".join(self._letter.findall(letters_in(self._alphabet))))
 
     def normalize(self, text: str) -> str:
+        """`text` after the language's normalizer."""
         return NORMALIZERS[self.script_normalizer](text)
 
     def is_residual(self, token: bytes) -> bool:
@@ -82,6 +85,7 @@ class Language:
         return consumed < len(token) and _only_starts(self._alphabet, token[consumed:])
 
     def summary_fields(self) -> dict[str, Any]:
+        """The language's fields of `summary.json`."""
         keys = ("script_normalizer", "remove_script", "fasttext", "encoder")
         return {
             "language": self.configured_name,

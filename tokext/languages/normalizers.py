@@ -26,6 +26,7 @@ NORMALIZERS: dict[str, Callable[[str], str]] = {
 
 
 def normalizer_name(given: str) -> str:
+    """The key of `NORMALIZERS` that a user means by `given`."""
     name = given.strip().lower()
     if name not in NORMALIZERS:
         raise TokextError(

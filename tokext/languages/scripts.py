@@ -21,7 +21,7 @@ _NOT_SCRIPTS = {"common", "zyyy", "inherited", "zinh", "qaai", "unknown", "zzzz"
 
 @dataclass(frozen=True)
 class Script:
-    """The fields after `name` are bodies of character classes."""
+    """A writing system's characters, as bodies of character classes."""
 
     name: str
     characters: str
@@ -33,12 +33,13 @@ class Script:
 
     @property
     def alphabet(self) -> str:
+        """All of the script's characters."""
         return self.characters + self.also
 
 
 @cache
 def pattern(expression: str) -> regex.Pattern[str]:
-    """Compiled with set operations (`&&`, `--`) on."""
+    """`expression` compiled with set operations (`&&`, `--`) on."""
     return regex.compile(expression, regex.VERSION1)
 
 
@@ -92,7 +93,7 @@ def completions(prefix: bytes) -> range:
 
 
 def script_name(letter: str) -> str:
-    """`regex` can test a character's script but not name it. Most characters' names start with it."""
+    """The name of a letter's script, taken from the letter's own name, since `regex` can only test for a script."""
     words = unicodedata.name(letter, "").lower().split()
     for name in ("latin", "han", *("_".join(words[:count]) for count in (1, 2, 3))):
         script = unicode_script(name)
