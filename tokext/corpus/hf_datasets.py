@@ -50,12 +50,10 @@ class HfDataset:
         with self._errors():
             if self._is_saved():
                 return [file["filename"] for file in self._load().cache_files]
-            by_split = datasets.load_dataset_builder(**self._arguments()).config.data_files
-        # `train[:10%]` and `train+test` are splits too.
-        names = [name for name in re.findall(r"[\w.]+", self.config.hf_split) if name in by_split] or list(by_split)
+            by_split = self._split_files(datasets.load_dataset_builder(**self._arguments()))
         # The card can hold the builder's options.
         card = [self.folder / "README.md"] if self.folder else []
-        return [file for name in names for file in by_split[name]] + [str(path) for path in card if path.is_file()]
+        return [file for files in by_split.values() for file in files] + [str(path) for path in card if path.is_file()]
 
     def commit(self) -> str:
         """The Hub commit that `hf_revision` names now."""
@@ -85,12 +83,33 @@ class HfDataset:
         import datasets
 
         split = self.config.hf_split
-        if not self._is_saved():
-            return datasets.load_dataset(**self._arguments(), split=split, streaming=self.config.streaming)
-        saved = datasets.load_from_disk(str(self.folder))
-        if isinstance(saved, datasets.DatasetDict) and split not in saved:
-            raise ValueError(f"no split `{split}` among {', '.join(saved)}")
-        return saved[split] if isinstance(saved, datasets.DatasetDict) else saved
+        if self._is_saved():
+            saved = datasets.load_from_disk(str(self.folder))
+            if isinstance(saved, datasets.DatasetDict) and split not in saved:
+                raise ValueError(f"no split `{split}` among {', '.join(saved)}")
+            return saved[split] if isinstance(saved, datasets.DatasetDict) else saved
+        builder = datasets.load_dataset_builder(**self._arguments())
+        if self.config.streaming:
+            return builder.as_streaming_dataset(split)
+        # `load_dataset` would build every split, and then check each against the sizes on the card, even absent ones.
+        if not builder.config.data_files:  # offline, with a copy that `datasets` built earlier
+            return datasets.load_dataset(**self._arguments(), split=split)
+        files = self._split_files(builder)
+        if "[" in split:  # a slice needs the count of rows
+            patterns = {name: [glob.escape(file) for file in paths] for name, paths in files.items()}
+            arguments = self._arguments() | {"name": builder.config.name, "data_files": patterns}
+            return datasets.load_dataset(**arguments, split=split, verification_mode="no_checks")
+        # Streaming from the downloaded files keeps the shards, and so the sample, that `streaming: true` gives.
+        builder.config.data_files = datasets.DownloadManager().download(files)
+        return builder.as_streaming_dataset(split)
+
+    def _split_files(self, builder: Any) -> dict[str, list[str]]:
+        """The files of each split that `hf_split` mentions, as `train[:10%]+test` does two."""
+        split, by_split = self.config.hf_split, builder.config.data_files
+        names = list(by_split) if split == "all" else re.findall(r"[\w.]+", split)
+        if files := {str(name): list(by_split[name]) for name in names if name in by_split}:
+            return files
+        raise ValueError(f"no split `{split}` among {', '.join(map(str, by_split))}")
 
     def _read(self, dataset: Any, count: int, index: int, tally: Tally) -> Iterator[str]:
         name = f"{self.label}, shard {index + 1} of {count}"
