@@ -234,6 +234,10 @@ def test_a_bad_file_is_refused_by_name_line_and_cause(write, refusal, name, cont
     assert refusal(path).startswith(message.format(path))
 
 
+def test_utf_16_without_a_mark_needs_its_byte_order(write, refusal):
+    assert refusal(write("a.txt", "ab".encode("utf-16-le")), encoding="utf-16").startswith("invalid_encoding")
+
+
 def test_an_unknown_encoding_is_refused(refusal):
     assert refusal("a.txt", encoding="klingon").startswith("invalid_value: `encoding`")
 

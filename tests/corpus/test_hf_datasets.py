@@ -150,10 +150,14 @@ def test_a_broken_file_is_a_named_error(write, refusal, streaming):
 
 
 @pytest.mark.parametrize("source", ["files", "streamed", "downloaded"])
-def test_skip_docs_in_eval_init_holds_out_what_samples_trains_on(folder, corpus, source):
+def test_skip_docs_in_eval_init_holds_out_what_samples_trains_on(write, corpus, source):
+    texts = [f"doc {index:03}" for index in range(300)]
+    for shard in range(3):
+        rows = [json.dumps({"text": text}) for text in texts[100 * shard : 100 * shard + 100]]
+        folder = write(f"set/train-{shard}.jsonl", "\n".join(rows)).parent
     if source == "files":
         training, scoring = {"path": folder / "train-*"}, {"data_file": folder / "train-*"}
     else:
         training, scoring = {"hf_dataset": folder, "streaming": source == "streamed"}, {"hf_dataset": folder}
     scored = EvalInitConfig.parse({"models": ["a"], "skip_docs": 5, **scoring}).corpus_block()
-    assert sorted([*corpus(**training, samples=5), *corpus(**scored.as_configured())]) == TRAIN
+    assert sorted([*corpus(**training, samples=5), *corpus(**scored.as_configured())]) == texts

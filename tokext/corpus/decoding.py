@@ -28,7 +28,7 @@ _BUFFER_BYTES = 2**16
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
 
-class _XzFile(xz.XZFile, io.BufferedIOBase):
+class _XzFile(xz.XZFile, io.BufferedIOBase):  # type: ignore[misc]
     """The second base adds `readinto`, which buffering needs."""
 
 
@@ -92,11 +92,12 @@ class TextFile:
                     raise records.too_large(f"{self.name}, line {number}")
                 yield number, line
                 number += not piece_chars or line[-1] == "\n"
-        except UnicodeError as error:
-            if isinstance(error, UnicodeDecodeError):  # the decoder reads ahead
-                number += error.object[: error.start].decode(self.stream.encoding, "replace").count("\n")
-                error.reason = f"the bytes are not valid {error.encoding.upper()}"
-            raise _not_text(f"{self.name}, line {number}", getattr(error, "reason", str(error))) from None
+        except UnicodeDecodeError as error:
+            number += error.object[: error.start].decode(self.stream.encoding, "replace").count("\n")  # it reads ahead
+            problem = f"the bytes are not valid {error.encoding.upper()}"
+            raise _not_text(f"{self.name}, line {number}", problem) from None
+        except UnicodeError as error:  # `utf-16` with no byte-order mark
+            raise _not_text(self.name, str(error)) from None
 
 
 @contextmanager
