@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 @contextmanager
 def kernel_downloads(allowed: bool) -> Iterator[None]:
     """A context in which, unless `allowed`, transformers does without Hub kernels or raises `kernels_required`."""
-    import kernels
+    import kernels  # type: ignore[import-untyped]
     from transformers.integrations import hub_kernels
 
     def refuse(name: str, **_: Any) -> NoReturn:
@@ -59,7 +59,7 @@ def load_config(auto_class: Any, model: ModelRef) -> Any:
     """
     from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 
-    kind = PreTrainedConfig.get_config_dict(model.model_id, revision=model.revision)[0].get("model_type")
+    kind = PreTrainedConfig.get_config_dict(model.model_id, revision=model.revision)[0].get("model_type", "")
     is_native = kind in CONFIG_MAPPING and CONFIG_MAPPING[kind] in auto_class._model_mapping
     trust = model.trust_remote_code and not is_native
     config = AutoConfig.from_pretrained(model.model_id, revision=model.revision, trust_remote_code=trust)
