@@ -16,7 +16,11 @@ from tokext.tokenizer.families import unsupported
 
 logger = logging.getLogger(__name__)
 
-_VOCABULARY_FILES = ("tokenizer.json", "tekken.json", "vocab.*", "*.model", "*.tiktoken")
+TOKENIZER_JSON = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+FINAL_PATTERN_KEY = "split_pattern_is_final"
+"""In a tokenizer's config, keeps tokext from applying `fix_mistral_regex`, which would overwrite an edited pattern."""
+_VOCABULARY_FILES = (TOKENIZER_JSON, "tekken.json", "vocab.*", "*.model", "*.tiktoken")
 
 
 @dataclass(frozen=True)
@@ -55,9 +59,15 @@ def is_generic(tokenizer: Any) -> bool:
     return type(tokenizer).__name__ in ("PreTrainedTokenizerFast", "TokenizersBackend")
 
 
+def asks_for_mistral_fix(tokenizer: Any) -> bool:
+    """Whether transformers, as it loaded the tokenizer, advised `fix_mistral_regex=True`."""
+    return _mistral_fix_applied(tokenizer) is False
+
+
 def _needs_mistral_fix(tokenizer: Any) -> bool:
-    # A stored `false` marks a pattern as final.
-    if _mistral_fix_applied(tokenizer) is not False or tokenizer.init_kwargs.get("fix_mistral_regex") is False:
+    # Earlier outputs mark their pattern as final with a stored `false`.
+    stored = tokenizer.init_kwargs
+    if not asks_for_mistral_fix(tokenizer) or stored.get(FINAL_PATTERN_KEY) or stored.get("fix_mistral_regex") is False:
         return False
     # transformers goes by the model's type and the vocabulary's size alone, and its fix wrecks a Metaspace base.
     return b'"ByteLevel"' in tokenizer.backend_tokenizer.pre_tokenizer.__getstate__()

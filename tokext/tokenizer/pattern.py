@@ -14,6 +14,12 @@ from tokext.tokenizer.families import components
 
 GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 """What `ByteLevel(use_regex=True)` applies."""
+TEKKEN_PATTERN = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
+    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+"""Mistral's and Nemotron's, which is also what `fix_mistral_regex` puts in."""
 
 # In each of these a space can only start a match or follow whitespace, nothing looks behind, and the one lookahead
 # follows whitespace. So no match crosses a cut or sees across one. The same holds for a repair's alternative.
@@ -27,10 +33,7 @@ _SAFE_PATTERNS = {
         for word in (r"\p{L}", r"\p{L}\p{M}")
         for digits in (r"\p{N}", r"\p{N}{1,3}")
     ),
-    # Tekken
-    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+"
-    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*"
-    r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    TEKKEN_PATTERN,
 }
 _WIDE_PREFIX = r"[^\r\n\p{L}\p{N}]?"
 _SPACE_PREFIX = " ?"

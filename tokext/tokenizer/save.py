@@ -2,6 +2,7 @@
 
 import copy
 import json
+import logging
 import shutil
 import tempfile
 from dataclasses import replace
@@ -15,26 +16,26 @@ from tokext.compute.memory import paused_gc
 from tokext.errors import TokextError
 from tokext.formats import read_json, write_json
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.load import LoadedTokenizer, auto_tokenizer, is_generic
-
-# Model-specific classes rebuild the backend, and drop an edited pattern. This name is generic in transformers 4 and 5.
-_GENERIC_CLASS = "PreTrainedTokenizerFast"
-_SHIM_MODULE = "tokenization_tokext"
-_SHIM_SOURCE = f"""from transformers import {_GENERIC_CLASS}
-
-
-class TokextTokenizer({_GENERIC_CLASS}):
-    \"\"\"Loads tokenizer.json as it is written.\"\"\"
-"""
-_STALE_KEYS = ("added_tokens_decoder", "auto_map", "is_local", "local_files_only", "vocab_size")
-
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "chat_template.jinja",
-    "additional_chat_templates",
-    f"{_SHIM_MODULE}.py",
+from tokext.tokenizer.load import (
+    TOKENIZER_CONFIG,
+    TOKENIZER_JSON,
+    LoadedTokenizer,
+    asks_for_mistral_fix,
+    auto_tokenizer,
+    is_generic,
 )
+from tokext.tokenizer.portability import (
+    SUBCLASS_FILE,
+    SUBCLASS_SOURCE,
+    Config,
+    config_variants,
+    loader_limits,
+    portable_config,
+)
+
+logger = logging.getLogger(__name__)
+
+TOKENIZER_FILES = (TOKENIZER_JSON, TOKENIZER_CONFIG, "chat_template.jinja", "additional_chat_templates", SUBCLASS_FILE)
 """All that `save_tokenizer` may write."""
 OTHER_VOCABULARY_FILES = (
     "added_tokens.json",
@@ -64,18 +65,15 @@ def save_tokenizer(bpe: Bpe, like: LoadedTokenizer, folder: Path, trust_remote_c
         for path in Path(scratch).iterdir():
             if path.name in TOKENIZER_FILES:
                 shutil.move(path, folder / path.name)
-    config = {
-        key: value for key, value in read_json(folder / "tokenizer_config.json").items() if key not in _STALE_KEYS
-    }
-    # A model-specific class may hold these as its defaults, which the generic class lacks.
-    config |= {key: getattr(like.hf, key) for key in ("padding_side", "truncation_side", "model_input_names")}
-    # The pattern in the file is final: a later `fix_mistral_regex` would overwrite it.
-    if not _write_reloadable(bpe, {**config, "fix_mistral_regex": False}, folder, trust_remote_code):
+    config = portable_config(read_json(folder / TOKENIZER_CONFIG), like, bpe)
+    if (reloaded := _write_reloadable(bpe, config, folder, trust_remote_code)) is None:
         raise TokextError(
             "tokenizer_not_reloadable",
             "AutoTokenizer rebuilds this model's tokenizer, and gives back another one than was written",
             "Extend with `pretokenizer=keep`, from the base model's own tokenizer.",
         )
+    for limit in loader_limits(read_json(folder / TOKENIZER_CONFIG), bpe, asks_for_mistral_fix(reloaded)):
+        logger.warning("%s.", limit)
 
 
 def loader_keeps_settings(bpe: Bpe, model_config: dict[str, Any], trust_remote_code: bool) -> bool:
@@ -86,39 +84,37 @@ def loader_keeps_settings(bpe: Bpe, model_config: dict[str, Any], trust_remote_c
     model_config = {key: value for key, value in model_config.items() if key != "auto_map"}
     with tempfile.TemporaryDirectory() as scratch:
         write_json(Path(scratch) / "config.json", model_config)
-        return _write_reloadable(stand_in, {}, Path(scratch), trust_remote_code)
+        return _write_reloadable(stand_in, {}, Path(scratch), trust_remote_code) is not None
 
 
-def _write_reloadable(bpe: Bpe, config: dict[str, Any], folder: Path, trust_remote_code: bool) -> bool:
-    (folder / "tokenizer.json").write_text(bpe.to_json(), encoding="utf-8")
-    config = {**config, "tokenizer_class": _GENERIC_CLASS}
-    write_json(folder / "tokenizer_config.json", config)
-    if _reloads(bpe, folder, trust_remote_code):
-        return True
-    # For some model types AutoTokenizer overrules `tokenizer_class`, unless the folder has an `auto_map`.
-    (folder / f"{_SHIM_MODULE}.py").write_text(_SHIM_SOURCE)
-    auto_map = {"AutoTokenizer": [None, f"{_SHIM_MODULE}.TokextTokenizer"]}
-    write_json(folder / "tokenizer_config.json", {**config, "auto_map": auto_map})
-    return _reloads(bpe, folder, trust_remote_code)
+def _write_reloadable(bpe: Bpe, config: Config, folder: Path, trust_remote_code: bool) -> Any:
+    """Write the first variant of `config` that reloads as `bpe`. Returns that transformers tokenizer, or None."""
+    (folder / TOKENIZER_JSON).write_text(bpe.to_json(), encoding="utf-8")
+    for variant in config_variants(config, bpe):
+        write_json(folder / TOKENIZER_CONFIG, variant)
+        if "auto_map" in variant:
+            (folder / SUBCLASS_FILE).write_text(SUBCLASS_SOURCE)
+        if _is_same(bpe, tokenizer := auto_tokenizer(str(folder), trust_remote_code)):
+            bpe.reuse(tokenizer.backend_tokenizer)
+            return tokenizer
+        if not (folder / "config.json").exists():
+            break  # only a model's type overrules the generic class
+    return None
 
 
-def _reloads(bpe: Bpe, folder: Path, trust_remote_code: bool) -> bool:
-    tokenizer = auto_tokenizer(str(folder), trust_remote_code)
+def _is_same(bpe: Bpe, tokenizer: Any) -> bool:
     backend = getattr(tokenizer, "backend_tokenizer", None)
     if not isinstance(backend, Tokenizer):
         return False
     # transformers fills in a post-processor that adds nothing where there is none.
     stages = ["normalizer", "pre_tokenizer", "decoder"] + (["post_processor"] if bpe.settings["post_processor"] else [])
     options = {key: value for key, value in bpe.settings["model"].items() if key != "type"}
-    same = (
+    return (
         all(_stage_settings(getattr(backend, stage)) == bpe.settings[stage] for stage in stages)
         and all(getattr(backend.model, key, None) == value for key, value in options.items())
         and backend.get_vocab() == bpe.ids
         and (is_generic(tokenizer) or Bpe.from_backend(backend).merges == bpe.merges)
     )
-    if same:
-        bpe.reuse(backend)
-    return same
 
 
 def _stage_settings(stage: Any) -> Any:

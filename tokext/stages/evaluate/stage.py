@@ -12,8 +12,9 @@ from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.languages import lacks_spaces
 from tokext.storage.staging import check_report_path, write_report
+from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.chunking import count_tokens
-from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+from tokext.tokenizer.load import LoadedTokenizer
 
 # The script is judged on the openings of the first documents.
 _SAMPLE_DOCS = 200
@@ -25,7 +26,7 @@ def evaluate(config: EvaluateConfig) -> FertilityReport:
     check_report_path(config.output, "fertility_definition")
     corpus = Corpus(config.corpus)
     report = _measure(
-        load_tokenizer(config.model_ref(config.tokenizer)),
+        load_as_written(config.model_ref(config.tokenizer)),
         corpus,
         config.corpus.as_configured(),
         name=config.tokenizer,

@@ -1,15 +1,29 @@
 """Checks that put text through the tokenizers."""
 
+import logging
+
 from tokenizers import Tokenizer
 
 from tokext.artifacts import IdRemap
 from tokext.stages.verify.findings import Finding, failed, passed, quoted, skipped
-from tokext.stages.verify.tokenizer_pair import TOKENIZER_JSON, TokenizerPair
+from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.comparison import changed_texts, corrupted_texts, encode
+from tokext.tokenizer.load import TOKENIZER_JSON, asks_for_mistral_fix
+from tokext.tokenizer.portability import loader_limits
+
+logger = logging.getLogger(__name__)
 
 # First in a line, after a space, after a newline, inside a word, and amid whitespace that stripping would eat.
 _POSITIONS = ("{} b", "a {}", "a\n{}", "x{}x", "a  {} \t b")
+
+
+def tokenizer_loads(pair: TokenizerPair) -> Finding:
+    """Fails unless it is BPE with dense ids. What only other versions of transformers can't do is a warning."""
+    limits = loader_limits(pair.stated_config, pair.extended, asks_for_mistral_fix(pair.loaded.hf))
+    for limit in limits:
+        logger.warning("%s.", limit)
+    return passed("; ".join([f"{len(pair.extended):,} ids, as {type(pair.loaded.hf).__name__}", *limits]))
 
 
 def loader_agreement(pair: TokenizerPair) -> Finding:

@@ -24,11 +24,11 @@ from tokext.stages.verify import (
 )
 from tokext.stages.verify.findings import Finding, attempt, failed, passed, run, skipped
 from tokext.stages.verify.model_pair import ModelPair, holds_weights, is_checkpoint
-from tokext.stages.verify.tokenizer_pair import TOKENIZER_JSON, TokenizerPair
+from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.storage.hub import fetch_model
 from tokext.storage.staging import check_report_path, write_report
 from tokext.tokenizer.comparison import lines_of
-from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+from tokext.tokenizer.load import TOKENIZER_JSON, LoadedTokenizer, load_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -123,7 +123,7 @@ def _audit_tokenizer(
     if isinstance(loaded, Finding):
         return [loaded.named("tokenizer_loads"), *of_file, *run((*_OF_LOADED, *_OF_BPE), unusable)], unusable
     pair = TokenizerPair(config, folder, base, loaded, spec, lines)
-    loads = attempt(lambda: passed(f"{len(pair.extended):,} ids, as {type(loaded.hf).__name__}"))
+    loads = attempt(lambda: encoding.tokenizer_loads(pair))
     usable = pair if loads.status == "pass" else unusable
     return [loads.named("tokenizer_loads"), *of_file, *run(_OF_LOADED, pair), *run(_OF_BPE, usable)], usable
 

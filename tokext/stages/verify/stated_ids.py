@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokext.artifacts import ID_REMAP
-from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, judged, quoted, skipped
 from tokext.stages.verify.lineage import remap_faults
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.tokenizer.families import components
-from tokext.tokenizer.load import read_id_remap
-
-_TOKENIZER_CONFIG = "tokenizer_config.json"
+from tokext.tokenizer.load import TOKENIZER_CONFIG, read_id_remap
 
 
 def ids_dense(spec: Any) -> Finding:
@@ -77,10 +74,9 @@ def _in_tokenizer_json(pair: TokenizerPair) -> Iterator[tuple[str, str, int]]:
 
 
 def _in_tokenizer_config(pair: TokenizerPair) -> Iterator[tuple[str, str, int]]:
-    path = pair.folder / _TOKENIZER_CONFIG
-    config = read_json(path) if path.exists() else {}
+    config = pair.stated_config
     for id_, entry in (config.get("added_tokens_decoder") or {}).items():
-        yield f"`added_tokens_decoder` in {_TOKENIZER_CONFIG}", entry["content"], int(id_)
+        yield f"`added_tokens_decoder` in {TOKENIZER_CONFIG}", entry["content"], int(id_)
     for key, id_ in config.items():
         if key.endswith("_token_id") and type(id_) is int and (token := config.get(key.removesuffix("_id"))):
-            yield f"`{key}` in {_TOKENIZER_CONFIG}", token["content"] if isinstance(token, dict) else token, id_
+            yield f"`{key}` in {TOKENIZER_CONFIG}", token["content"] if isinstance(token, dict) else token, id_

@@ -9,14 +9,13 @@ from tokenizers import Tokenizer
 
 from tokext.artifacts import IdRemap
 from tokext.config.verify import VerifyConfig
+from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, attempt, quoted
 from tokext.stages.verify.lineage import Lineage, trace
 from tokext.tokenizer.as_written import tokenizer_file
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import AWKWARD_TEXTS
-from tokext.tokenizer.load import LoadedTokenizer, read_id_remap
-
-TOKENIZER_JSON = "tokenizer.json"
+from tokext.tokenizer.load import TOKENIZER_CONFIG, LoadedTokenizer, read_id_remap
 
 _PROBE_LINES = 2000
 # Retention text is English as a rule, and shows nothing of how marks and other scripts fare.
@@ -46,6 +45,12 @@ class TokenizerPair:
     @property
     def extended(self) -> Bpe:
         return self.loaded.bpe
+
+    @cached_property
+    def stated_config(self) -> dict[str, Any]:
+        """The folder's `tokenizer_config.json` as it is written; empty if there is none."""
+        path = self.folder / TOKENIZER_CONFIG
+        return dict(read_json(path)) if path.exists() else {}
 
     @cached_property
     def base_file(self) -> Tokenizer | None:

@@ -1,0 +1,86 @@
+"""The `tokenizer_config.json` with which transformers 4.57 and every 5.x give the ids of `tokenizer.json`.
+
+Each rule here answers a quirk of some version's loader. tests/downstream runs those versions on the result.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.families import components
+from tokext.tokenizer.load import FINAL_PATTERN_KEY, LoadedTokenizer
+from tokext.tokenizer.pattern import TEKKEN_PATTERN
+
+Config = dict[str, Any]
+
+# Model-specific classes rebuild the backend, and drop an edited pattern. This name is generic in transformers 4 and 5.
+_GENERIC_CLASS = "PreTrainedTokenizerFast"
+SUBCLASS_FILE = "tokenization_tokext.py"
+SUBCLASS_SOURCE = f"""from transformers import {_GENERIC_CLASS}
+
+
+class TokextTokenizer({_GENERIC_CLASS}):
+    \"\"\"Loads tokenizer.json as it is written.\"\"\"
+"""
+_AUTO_MAP = {"AutoTokenizer": [None, "tokenization_tokext.TokextTokenizer"]}
+# In this file the key runs no code: it only tells a model-specific class to take `tokenizer.json` whole.
+_READ_WHOLE = "trust_remote_code"
+_NAMED_ROLES = "model_specific_special_tokens"
+_DROPPED_KEYS = (
+    *("added_tokens_decoder", "vocab_size", "is_local", "local_files_only", "auto_map", "from_slow"),
+    *("fix_mistral_regex", "extra_special_tokens", "additional_special_tokens", _NAMED_ROLES, _READ_WHOLE),
+)
+# transformers looks for Mistral's faulty pattern only in vocabularies larger than this.
+_MISTRAL_CHECK_SIZE = 100_000
+
+
+def portable_config(saved: Config, like: LoadedTokenizer, bpe: Bpe) -> Config:
+    """`saved`, the config that transformers wrote for `like`, in the terms that older versions read too."""
+    config = {key: value for key, value in saved.items() if key not in _DROPPED_KEYS}
+    # A model-specific class may hold these as its defaults, which the generic class lacks.
+    config |= {key: getattr(like.hf, key) for key in ("padding_side", "truncation_side", "model_input_names")}
+    # In 4.57 `extra_special_tokens` maps roles such as `image_token` to tokens, and a list of them is a crash.
+    if listed := [str(token) for token in like.hf.extra_special_tokens]:
+        config["additional_special_tokens"] = listed
+    standard = (*type(like.hf).SPECIAL_TOKENS_ATTRIBUTES, _READ_WHOLE)
+    if named := {role: token for role, token in like.hf.special_tokens_map.items() if role not in standard}:
+        config["extra_special_tokens"] = named
+    # 4.57 rebuilds a lone ByteLevel pre-tokenizer with this option's value.
+    if "add_prefix_space" in (bpe.settings["pre_tokenizer"] or {}):
+        config["add_prefix_space"] = bpe.settings["pre_tokenizer"]["add_prefix_space"]
+    return config | {FINAL_PATTERN_KEY: True}
+
+
+def config_variants(config: Config, bpe: Bpe) -> Iterator[Config]:
+    """Ways to make `AutoTokenizer` take `tokenizer.json` whole, the plainest first.
+
+    For some model types, such as `qwen2`, it overrules `tokenizer_class` with a class that rebuilds the backend.
+    """
+    config = config | {"tokenizer_class": _GENERIC_CLASS}
+    yield config
+    # Loading consumes the key, and `save_pretrained` writes it back only if it also names a token's role. Other
+    # named roles would displace that one at the next load, and the save after it would silently lose the pattern.
+    special = next((bpe.tokens[id_] for id_ in bpe.added if bpe.is_special(id_)), None)
+    if special and "extra_special_tokens" not in config:
+        no_defaults = dict.fromkeys(("eos_token", "unk_token", "pad_token"))
+        yield no_defaults | config | {_READ_WHOLE: special, _NAMED_ROLES: {_READ_WHOLE: special}}
+    yield config | {"auto_map": _AUTO_MAP}
+
+
+def loader_limits(config: Config, bpe: Bpe, asks_for_mistral_fix: bool) -> list[str]:
+    """A named warning for each way of loading that fails, or gives other ids, on a tokenizer with this config."""
+    first = next(components(bpe.settings["pre_tokenizer"]), {})
+    limits = {
+        "needs_transformers_5: 4.57 can't load it, because of its `tokenizer_class` or its `extra_special_tokens`": (
+            config.get("tokenizer_class") == "TokenizersBackend" or isinstance(config.get("extra_special_tokens"), list)
+        ),
+        "needs_newer_transformers: 5.0 to 5.3 can't load it until `fix_mistral_regex` is taken out of its config": (
+            "fix_mistral_regex" in config and len(bpe) > _MISTRAL_CHECK_SIZE
+        ),
+        "trainer_must_trust_code: a trainer must load it, and its saved copies, with `trust_remote_code=True`, or a "
+        f"save drops {SUBCLASS_FILE} and the copy fails to load with that option": config.get("auto_map") == _AUTO_MAP,
+        "ignore_mistral_warning: transformers advises `fix_mistral_regex=True`, which would overwrite its pattern": (
+            asks_for_mistral_fix and FINAL_PATTERN_KEY in config and first.get("pattern") != {"Regex": TEKKEN_PATTERN}
+        ),
+    }
+    return [limit for limit, applies in limits.items() if applies]
