@@ -18,6 +18,8 @@ TENSORS = {
     "half": torch.arange(15.0).reshape(3, 5).bfloat16(),
     "scalar": torch.tensor(-1e9),
     "empty": torch.zeros(0, 4),
+    "scales": torch.arange(6, dtype=torch.uint8).view(torch.float8_e8m0fnu),
+    "packed": torch.arange(6, dtype=torch.uint8).view(2, 3).view(torch.float4_e2m1fn_x2),
     "odd": torch.tensor([float("nan"), -0.0, float("inf")], dtype=torch.float64),
 }
 

@@ -24,7 +24,7 @@ from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.config.pipeline import PipelineConfig
 from tokext.corpus.reader import Corpus
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
-from tokext.stages.init_embeddings.calibrated.text import Continuations, Labels, Stream
+from tokext.stages.init_embeddings.calibrated.text import Continuations, Labels, TokenStream
 
 TEXT = {
     "corpus": {"path": "sample:hindi", "samples": 100},
@@ -124,7 +124,9 @@ def test_it_stops_once_its_own_held_out_text_gets_worse(model, init, tmp_path, c
 
 def test_borrowed_labels_follow_the_longest_context_that_is_common():
     random = np.random.default_rng(0)
-    stream = Stream([[1, 2, 3, 7]] * 3000 + [[1, 2, 3, 8]] * 1000 + [[5, 6, 3, 9]] * 4000 + [[4, 3, 9]], 0, 8, random)
+    stream = TokenStream(
+        [[1, 2, 3, 7]] * 3000 + [[1, 2, 3, 8]] * 1000 + [[5, 6, 3, 9]] * 4000 + [[4, 3, 9]], 0, 8, random
+    )
     continuations = Continuations(stream, 0.75, random)
 
     def shares(before):

@@ -53,6 +53,7 @@ def nemotron(tmp_path_factory, real_base):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_nemotron_h_with_tekken(tmp_path, nemotron, init, method):
     checkpoint = init(nemotron, extend_base(nemotron, method, tmp_path / "extended"))
 

@@ -67,6 +67,7 @@ def test_miniature_models(model, init, encoder, tokenizers, tmp_path, arm):
     check(oracle, HEAD, pooled_rows(decoder), 0.2)
 
 
+@pytest.mark.slow
 def test_real_models(model, init, real_base):
     base, encoder, decoder = model(), real_base("xlmr"), real_base("pythia")
     keys = {"input_averaging": "gemma_weighted", "output_averaging": "bert_weighted", "gemma_model": decoder}

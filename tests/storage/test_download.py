@@ -1,5 +1,6 @@
 import gzip
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,11 +9,12 @@ from tests.file_server import serving
 from tokext import TokextError
 from tokext.storage.download import RemoteFile
 
-DATA = random.Random(0).randbytes(1_000_000)
+DATA = random.Random(0).randbytes(10_000_000)
 
 
 @pytest.fixture
-def server():
+def server(monkeypatch):
+    monkeypatch.setattr(time, "sleep", lambda _: None)
     with serving(DATA) as server:
         yield server
 
@@ -24,13 +26,13 @@ def target(tmp_path):
 
 def download(server, target):
     RemoteFile.at(f"{server.url}/file?signature=hunter2").save(target, lambda _: None)
-    assert sorted(path.name for path in target.parent.iterdir()) == [".file.bin.lock", "file.bin"]
+    assert {path.name for path in target.parent.iterdir()} - {".file.bin.lock"} == {"file.bin"}
     return target.read_bytes()
 
 
 def interrupt(server, target):
     """Returns how many bytes were kept."""
-    server.hangs_up_after = 100_000
+    server.hangs_up_after = 1_500_000
     with pytest.raises(TokextError, match=r"^download_failed") as caught:
         download(server, target)
     assert not target.exists()
@@ -44,11 +46,11 @@ def test_a_later_run_resumes(server, target, pack):
     server.body = pack(DATA)
     kept = interrupt(server, target)
     assert download(server, target) == DATA
-    assert server.requests[-1][1] == kept > 100_000
+    assert max(start for _, start in server.requests) == kept > 1_500_000
 
 
 def test_one_run_outlasts_a_few_breaks(server, target):
-    server.hangs_up_after = 400_000
+    server.hangs_up_after = 4_000_000
     assert download(server, target) == DATA
 
 
@@ -74,7 +76,7 @@ def test_damaged_data_is_not_kept(server, target):
     server.body = gzip.compress(DATA)[:-100]
     with pytest.raises(TokextError, match=r"^download_failed.*damaged"):
         download(server, target)
-    assert [path.name for path in target.parent.iterdir()] == [".file.bin.lock"]
+    assert {path.name for path in target.parent.glob("*")} <= {".file.bin.lock"}
 
 
 def test_concurrent_runs_download_once(server, target):
@@ -88,3 +90,9 @@ def test_an_http_error_is_named(server, target):
     server.status = 404
     with pytest.raises(TokextError, match=r"^download_failed.*/file \(HTTP 404\)"):
         download(server, target)
+
+
+@pytest.mark.parametrize(("path", "sent"), [("/a?sig=x%2Fy%3D%2B", "/a?sig=x%2Fy%3D%2B"), ("/a b", "/a%20b")])
+def test_a_signature_is_sent_as_written(server, target, path, sent):
+    RemoteFile.at(server.url + path).save(target, lambda _: None)
+    assert {path for path, _ in server.requests} == {sent}

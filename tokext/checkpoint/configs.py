@@ -34,6 +34,8 @@ OTHER_MODALITY = re.compile(r"audio|speech|vision|visual|image|video|codec|codeb
 
 @dataclass(frozen=True)
 class TokenIdKey:
+    """One token id in a config, and where it stands."""
+
     path: KeyPath
     """The keys that lead to the value."""
     position: tuple[int, ...]
@@ -52,6 +54,11 @@ def entries(config: Json, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
             yield from entries(value, (*path, key))
 
 
+def in_other_modality(path: KeyPath) -> bool:
+    """Whether a key belongs to the audio or vision part of a config."""
+    return any(map(OTHER_MODALITY.search, path))
+
+
 def with_defaults(config: Json, defaults: Json) -> Json:
     """`config` and the keys that it leaves to its class. No nested config is added: that would change how it loads."""
     merged = {key: value for key, value in defaults.items() if not isinstance(value, dict)} | config
@@ -60,6 +67,7 @@ def with_defaults(config: Json, defaults: Json) -> Json:
 
 
 def edited(config: Json, changes: Mapping[KeyPath, Any]) -> Json:
+    """A copy of `config` with the value at each path in `changes` replaced."""
     config = deepcopy(config)
     for path, value in changes.items():
         _value_at(config, path[:-1])[path[-1]] = value
@@ -71,11 +79,12 @@ def size_keys(config: Json) -> dict[KeyPath, int]:
     return {
         path: value
         for path, value in entries(config)
-        if _SIZE_KEY.fullmatch(str(path[-1])) and type(value) is int and not any(map(OTHER_MODALITY.search, path))
+        if _SIZE_KEY.fullmatch(str(path[-1])) and type(value) is int and not in_other_modality(path)
     }
 
 
 def size_changes(config: Json, base_rows: int, plan: RowPlan) -> dict[KeyPath, int]:
+    """The new value of each key that counts the base's rows or tokens."""
     changes = {}
     for path, value in size_keys(config).items():
         if _TRUE_SIZE_KEY.fullmatch(path[-1]) or value == plan.base_vocab_size != base_rows:

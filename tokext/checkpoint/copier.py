@@ -17,6 +17,8 @@ _BUFFER_BYTES = 32 << 20
 
 @dataclass(frozen=True)
 class Copy:
+    """`count` bytes to copy from `start` in `source` to `offset` in `target`."""
+
     source: Path
     start: int
     target: Path
@@ -25,6 +27,8 @@ class Copy:
 
 
 class Copier:
+    """Copies byte ranges on one background thread, inside the kernel where it can."""
+
     def __init__(self) -> None:
         self._thread = ThreadPoolExecutor(1)
         self._started: list[Future[None]] = []

@@ -16,11 +16,13 @@ from tokext.errors import TokextError
 
 Side = Literal["input", "output"]
 TIE_KEY = "tie_word_embeddings"
-_PROBE_ROWS = 1024
+_EXTRA_ROWS = 1024
 
 
 @dataclass(frozen=True)
 class VocabularyTensor:
+    """A tensor whose `axis` token ids index, on the model's input or output side."""
+
     name: str
     axis: int
     side: Side
@@ -30,6 +32,8 @@ class VocabularyTensor:
 
 @dataclass(frozen=True)
 class Layout:
+    """A checkpoint's vocabulary tensors, with the stored names of its embedding and its head."""
+
     rows: int
     """The length of each vocabulary axis. It may exceed the number of tokens."""
     input: str
@@ -43,7 +47,7 @@ class Layout:
 
 
 def find_layout(weights: Weights, stated: Json, config: Json, skeleton: Skeleton | None) -> Layout:
-    """`stated` is `config.json` as written; `config` has the class's defaults too."""
+    """The layout of `weights`. `stated` is `config.json` as written; `config` has the class's defaults too."""
     input_, output = _find_matrices(weights, skeleton)
     says_tied = _says_tied(config, skeleton)
     # Of two tied names, either may be the one that was stored.
@@ -80,6 +84,7 @@ def find_layout(weights: Weights, stated: Json, config: Json, skeleton: Skeleton
 
 
 def reserved_ids(cause: str) -> TokextError:
+    """The error for a model that gives a meaning to the ids where new tokens would go."""
     return TokextError("reserved_token_ids", cause, "Extend the text-only model that this one was built from.")
 
 
@@ -118,15 +123,15 @@ def _says_tied(config: Json, skeleton: Skeleton | None) -> bool | None:
 
 def _known_axes(weights: Weights, stated: Json, config: Json, skeleton: Skeleton, rows: int) -> dict[str, int | None]:
     """By stored name, the vocabulary axis of each tensor that has one, and None for those that only seem to."""
-    larger = {path: rows + _PROBE_ROWS for path, size in size_keys(config).items() if size == rows}
-    probe = skeleton.rebuilt(edited(stated, larger)).tensors
+    larger = {path: rows + _EXTRA_ROWS for path, size in size_keys(config).items() if size == rows}
+    grown = skeleton.rebuilt(edited(stated, larger)).tensors
     axes: dict[str, int | None] = {}
     for name, tensor in skeleton.tensors.items():
-        sizes = list(zip(tensor.shape, probe[name].shape, strict=True))
+        sizes = list(zip(tensor.shape, grown[name].shape, strict=True))
         changed = [axis for axis, (before, after) in enumerate(sizes) if before != after]
         if not changed and rows not in tensor.shape:
             continue
-        if changed and [sizes[axis] for axis in changed] != [(rows, rows + _PROBE_ROWS)]:
+        if changed and [sizes[axis] for axis in changed] != [(rows, rows + _EXTRA_ROWS)]:
             raise reserved_ids(f"{name} grows with the vocabulary, but doesn't have one row for each id")
         for stored in weights.tensors.keys() & skeleton.stored_names(name, tensor):
             if changed and weights.tensors[stored].shape != tuple(tensor.shape):

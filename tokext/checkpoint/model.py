@@ -6,7 +6,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, REMOVED_TOKENS, SUMMARY
-from tokext.checkpoint.configs import CONFIG, CONFIG_FILES, OTHER_MODALITY, Json, entries, with_defaults
+from tokext.checkpoint.configs import CONFIG, CONFIG_FILES, Json, entries, in_other_modality, with_defaults
 from tokext.checkpoint.layout import Layout, find_layout, reserved_ids
 from tokext.checkpoint.row_plan import row_count_mismatch
 from tokext.checkpoint.skeleton import Skeleton, build_skeleton
@@ -34,6 +34,8 @@ _ID_RANGE_KEY = re.compile(r"vocab_offset|vocabulary_map|additional_vocab_size|e
 
 @dataclass(frozen=True)
 class StoredModel:
+    """A checkpoint's configs, its list of tensors, and which of those token ids index."""
+
     folder: Path
     configs: dict[str, Json]
     """The folder's JSON configs as they are written, by file name."""
@@ -50,6 +52,7 @@ class StoredModel:
 
 
 def open_model(folder: Path, trust_remote_code: bool = False) -> StoredModel:
+    """The checkpoint in `folder`, with no weights loaded. Adapters and quantized models are refused."""
     if (folder / "adapter_config.json").exists():
         raise TokextError(
             "adapter_model", f"{folder} holds an adapter", "Merge it into its base (`merge_and_unload`), and save that."
@@ -78,7 +81,7 @@ def check_resizable(model: StoredModel, vocab_size: int) -> None:
     for path, value in entries(model.config):
         key = str(path[-1])
         is_size = type(value) is int and re.search("(vocab|codebook)_size", key) is not None
-        in_spare_rows = is_size and any(map(OTHER_MODALITY.search, path)) and 16 < value <= rows - vocab_size
+        in_spare_rows = is_size and in_other_modality(path) and 16 < value <= rows - vocab_size
         partial_table = is_size and key == "vocab_size_per_layer_input" and value != rows
         if value and (_ID_RANGE_KEY.fullmatch(key) or in_spare_rows or partial_table):
             raise reserved_ids(f"`{'.'.join(path)}` in {CONFIG} gives ranges of ids a meaning that new tokens disturb")

@@ -23,10 +23,12 @@ _AUXILIARY = re.compile(r"(^|\.)\d+\.|mtp|nextn|medusa|draft|per_layer|audio|vis
 
 
 def is_input(name: str) -> bool:
+    """Whether the name is a usual one for an input embedding."""
     return _INPUT.fullmatch(name) is not None
 
 
 def is_output(name: str) -> bool:
+    """Whether the name is a usual one for an output head or its bias."""
     return _OUTPUT.fullmatch(name) is not None
 
 
@@ -54,6 +56,7 @@ def vocabulary_axis(tensor: StoredTensor, rows: int, config: Json) -> int | None
 
 
 def ambiguous(cause: str) -> TokextError:
+    """The error for a tensor that token ids may or may not index."""
     return TokextError(
         "ambiguous_vocabulary_tensor",
         cause,

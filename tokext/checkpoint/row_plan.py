@@ -11,12 +11,15 @@ from tokext.errors import TokextError
 from tokext.formats import check_format, read_json
 from tokext.tokenizer.bpe import Bpe
 
-Arm = Literal["add", "replace"]
+Numbering = Literal["add", "replace"]
+"""The values of the key `arm`: whether the base's tokens keep their ids, or `id_remap.json` moves them."""
 NEW = -1
 
 
 @dataclass(frozen=True)
 class RowPlan:
+    """For each id of the extended tokenizer, the base's row that it takes, or that it is new."""
+
     sources: list[int]
     """For each id of the extended tokenizer, the base's id of that token, or `NEW`."""
     base_vocab_size: int
@@ -50,9 +53,10 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
-def choose_arm(folder: Path, asked: Arm | None) -> Arm:
+def choose_numbering(folder: Path, asked: Numbering | None) -> Numbering:
+    """How the tokenizer in `folder` numbers the base's tokens. An `arm` that says otherwise is refused."""
     has_remap = (folder / ID_REMAP).exists()
-    found: Arm = "replace" if has_remap or read_summary(folder).get("method") == "replace" else "add"
+    found: Numbering = "replace" if has_remap or read_summary(folder).get("method") == "replace" else "add"
     if asked == "add" and found == "replace":
         raise TokextError(
             "replace_tokenizer_rejected",
@@ -89,10 +93,12 @@ def plan_rows(base: Bpe, extended: Bpe, new_ids: Mapping[int, int], pad_to_multi
 
 
 def padded(vocab_size: int, multiple: int) -> int:
+    """`vocab_size`, rounded up to a multiple."""
     return vocab_size + -vocab_size % multiple
 
 
 def row_count_mismatch(cause: str) -> TokextError:
+    """The error for a model that doesn't go with the tokenizer's base."""
     return TokextError(
         "row_count_mismatch",
         cause,

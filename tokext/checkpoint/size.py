@@ -16,7 +16,7 @@ _EXPERT_COUNT_KEYS = ("n_routed_experts", "num_local_experts", "num_experts")
 
 
 def model_size(model: ModelRef) -> ModelSize | None:
-    """None for a bare tokenizer, and for an architecture that can't be built here."""
+    """The model's parameter counts; None for a bare tokenizer, or an architecture that can't be built here."""
     if (config := read_model_config(model)) is None:
         return None
     with tempfile.TemporaryDirectory() as scratch:

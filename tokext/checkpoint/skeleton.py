@@ -20,11 +20,13 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Skeleton:
+    """A transformers model on the meta device: its tensors' names, shapes and sharing, with no values."""
+
     model: Any
 
     @property
     def tensors(self) -> dict[str, torch.Tensor]:
-        """By runtime name. Tied names have the same object."""
+        """The parameters and buffers by runtime name. Tied names have the same object."""
         return dict(self.model.state_dict(keep_vars=True))
 
     @property
@@ -59,7 +61,7 @@ class Skeleton:
 
 
 def build_skeleton(folder: Path, trust_remote_code: bool) -> Skeleton | None:
-    """None if the architecture can't be built here. transformers' own code comes first, as it needs no GPU kernels."""
+    """The skeleton for `folder`'s config, or None if it can't be built here. transformers' own code comes first."""
     problem = ""
     for trust in sorted({False, trust_remote_code}):
         try:

@@ -1,6 +1,5 @@
 """A checkpoint's tensors, listed from the files' headers and read one at a time."""
 
-import json
 import math
 import mmap
 import zipfile
@@ -9,34 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import TensorSpec, safe_open
 
 from tokext.errors import first_line
 from tokext.storage.weight_files import missing_weights, unreadable_weights, weight_files_and_index
 
-DTYPES = {
-    "F64": torch.float64,
-    "F32": torch.float32,
-    "F16": torch.float16,
-    "BF16": torch.bfloat16,
-    "F8_E4M3": torch.float8_e4m3fn,
-    "F8_E5M2": torch.float8_e5m2,
-    "C64": torch.complex64,
-    "I64": torch.int64,
-    "I32": torch.int32,
-    "I16": torch.int16,
-    "I8": torch.int8,
-    "U64": torch.uint64,
-    "U32": torch.uint32,
-    "U16": torch.uint16,
-    "U8": torch.uint8,
-    "BOOL": torch.bool,
+_DTYPE_NAMES = (
+    "float64 float32 float16 bfloat16 complex64 bool int64 int32 int16 int8 uint64 uint32 uint16 uint8 "
+    "float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2"
+)
+_DTYPES = {
+    TensorSpec(dtype=name, shape=[0], data_ptr=0, data_len=0).dtype: getattr(torch, name)
+    for name in _DTYPE_NAMES.split()
 }
-_MAX_HEADER_BYTES = 100_000_000  # the safetensors format's own limit
+"""torch's dtypes by their codes in a safetensors header."""
 _MAX_MAPPED_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
 class StoredTensor:
+    """A tensor's entry in a weight file, without its values."""
+
     name: str
     dtype: torch.dtype
     shape: tuple[int, ...]
@@ -58,9 +50,8 @@ class Weights:
         names, index = weight_files_and_index(folder)
         if not names:
             raise missing_weights(folder)
-        self.files = [folder / name for name in names]
         self.index_metadata: dict[str, Any] = index.get("metadata") or {}
-        for file in self.files:
+        for file in (folder / name for name in names):
             for tensor in self._list(file):
                 if self.tensors.setdefault(tensor.name, tensor) is not tensor:
                     raise unreadable_weights(file, f"{tensor.name} is also in {self.tensors[tensor.name].file.name}")
@@ -68,6 +59,7 @@ class Weights:
             raise unreadable_weights(folder, f"the index lists {missing[0]}, which no shard holds")
 
     def read(self, name: str) -> torch.Tensor:
+        """The tensor, read into memory."""
         stored = self.tensors[name]
         if stored.offset is None:
             return self._pickle.read(stored)
@@ -94,6 +86,7 @@ class Weights:
         return torch.frombuffer(pages, dtype=stored.dtype, offset=lead).view(stored.shape)
 
     def same_values(self, first: str, second: str) -> bool:
+        """Whether two tensors have equal shapes and values."""
         if self.tensors[first].shape != self.tensors[second].shape:
             return False
         return torch.equal(self.read(first), self.read(second))
@@ -102,7 +95,7 @@ class Weights:
         try:
             return _list_safetensors(file) if file.suffix == ".safetensors" else self._pickle.list(file)
         except Exception as error:  # a damaged pickle can raise anything
-            raise unreadable_weights(file, first_line(error)) from None
+            raise unreadable_weights(file, f"{first_line(error)}; it may be cut short, or a Git LFS pointer") from None
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:
@@ -111,26 +104,22 @@ def raw_bytes(tensor: torch.Tensor) -> memoryview:
 
 
 def dtype_name(dtype: torch.dtype) -> str:
+    """The dtype as a config spells it, such as `bfloat16`."""
     return str(dtype).removeprefix("torch.")
 
 
 def _list_safetensors(file: Path) -> list[StoredTensor]:
-    size = file.stat().st_size
-    with file.open("rb") as source:
-        header_bytes = int.from_bytes(source.read(8), "little")
-        if not 0 < header_bytes <= min(size, _MAX_HEADER_BYTES):
-            raise ValueError("it has no safetensors header; it may be a Git LFS pointer")
-        header = json.loads(source.read(header_bytes))
-    header.pop("__metadata__", None)
-    tensors = []
-    for name, entry in sorted(header.items(), key=lambda item: item[1]["data_offsets"]):
-        if entry["dtype"] not in DTYPES:
-            raise ValueError(f"{name} has the unknown dtype {entry['dtype']}")
-        start, end = (8 + header_bytes + offset for offset in entry["data_offsets"])
-        tensors.append(StoredTensor(name, DTYPES[entry["dtype"]], tuple(entry["shape"]), file, start))
-        if end > size or end - start != tensors[-1].nbytes:
-            raise ValueError(f"{name} is cut short")
-    return tensors
+    """The file's tensors in stored order. The library has checked that they end the file, and leave no gaps."""
+    tensors, end = [], file.stat().st_size
+    with safe_open(file, "pt", backend="pread") as source:
+        for name in reversed(source.offset_keys()):
+            entry = source.get_slice(name)
+            dtype, shape = _DTYPES[entry.get_dtype()], entry.get_shape()
+            if dtype == torch.float4_e2m1fn_x2:  # the header counts values, and torch counts pairs of them
+                shape[-1] //= 2
+            end -= math.prod(shape) * dtype.itemsize
+            tensors.append(StoredTensor(name, dtype, tuple(shape), file, end))
+    return sorted(tensors, key=lambda tensor: (tensor.offset, tensor.nbytes, tensor.name))  # empty ones can tie
 
 
 class _PickleReader:

@@ -8,19 +8,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from safetensors import TensorSpec
 
 from tokext.checkpoint.copier import Copier, Copy
-from tokext.checkpoint.weights import DTYPES, StoredTensor, Weights, raw_bytes
+from tokext.checkpoint.weights import StoredTensor, Weights, dtype_name, raw_bytes
 from tokext.errors import TokextError
 from tokext.formats import write_json
 from tokext.storage.weight_files import INDEX_SUFFIX, SAFETENSORS
 
-_DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 _BLOCK_VALUES = 8 << 20
 
 
 @dataclass(frozen=True)
 class OutputTensor:
+    """A tensor to be written, without its values."""
+
     name: str
     dtype: torch.dtype
     shape: tuple[int, ...]
@@ -41,12 +43,14 @@ class OutputTensor:
 
 @dataclass(frozen=True)
 class WeightWriter:
+    """Writes tensors' values into safetensors files whose headers are in place."""
+
     places: dict[str, tuple[Path, int]]
     """Each tensor's file, and where it starts there."""
     copier: Copier
 
     def write(self, tensor: OutputTensor, blocks: Iterable[torch.Tensor], kept_bytes: int = 0) -> None:
-        """The first `kept_bytes` are copied from the source, and `blocks` are the values that follow."""
+        """Write a tensor: `kept_bytes` copied from the start of its source, and then `blocks`."""
         file, offset = self.places[tensor.name]
         if kept_bytes:
             self.copier.start([self.raw_copy(tensor, kept_bytes)])
@@ -105,7 +109,8 @@ def _start_file(file: Path, tensors: list[OutputTensor]) -> dict[str, tuple[Path
     # Widest dtype first keeps each tensor aligned, since the format allows no gaps.
     for tensor in sorted(tensors, key=lambda tensor: -tensor.dtype.itemsize):
         start, end = end, end + tensor.nbytes
-        header[tensor.name] = {"dtype": _DTYPE_CODES[tensor.dtype], "shape": tensor.shape, "data_offsets": [start, end]}
+        spec = TensorSpec(dtype=dtype_name(tensor.dtype), shape=tensor.shape, data_ptr=0, data_len=0)
+        header[tensor.name] = {"dtype": spec.dtype, "shape": spec.shape, "data_offsets": [start, end]}
         starts.append((tensor, start))
     encoded = json.dumps(header, separators=(",", ":")).encode()
     encoded += b" " * (-len(encoded) % 8)

@@ -16,6 +16,7 @@ from tokext.storage.urls import redact
 
 
 def also_spelled(**spellings: str) -> BeforeValidator:
+    """A validator that maps a value's other spellings to its own."""
     return BeforeValidator(lambda value: spellings.get(value, value) if isinstance(value, str) else value)
 
 
@@ -23,6 +24,8 @@ Averaging = Literal["uniform", "char_weighted", "max_char", "bert_weighted", "ge
 
 
 class EngineOptions(Config):
+    """The keys that all engines share, and the outside inputs that an engine's keys name."""
+
     num_samples: NonNegativeInt = Field(10, description="How many new rows to describe in the log.")
 
     @property
@@ -32,7 +35,7 @@ class EngineOptions(Config):
 
     @property
     def corpora(self) -> dict[str, CorpusConfig]:
-        """By key, like the other inputs below. The pipeline fingerprints and pins them all."""
+        """The corpora in use, by key. The pipeline fingerprints and pins these, and the other inputs below."""
         return {key: value for key, value in self if isinstance(value, CorpusConfig)}
 
     def models(self, language: Language | None) -> dict[str, str]:
@@ -48,14 +51,17 @@ class EngineOptions(Config):
         return {}
 
     def check_complete(self) -> None:
-        """Called only if the engine is chosen: a file may hold unfinished blocks for the others."""
+        """Refuse a block that lacks what its engine needs. Only the chosen engine's block is checked."""
 
 
 def revision_key(model_key: str) -> str:
+    """The key that holds an auxiliary model's revision: `bert_revision` for `bert_model`."""
     return model_key.removesuffix("model") + "revision"
 
 
 class BaselineOptions(EngineOptions):
+    """The keys of `method=baseline`."""
+
     mode: Annotated[Literal["hf_default", "mean_all", "mean_target"], also_spelled(mean_hindi="mean_target")] = Field(
         "mean_target",
         description="`hf_default` draws as `resize_token_embeddings` does; `mean_all` is the mean of the trained rows; "
@@ -66,6 +72,8 @@ class BaselineOptions(EngineOptions):
 
 
 class SubwordOptions(EngineOptions):
+    """The keys of `method=subword`."""
+
     input_averaging: Averaging = Field("uniform", description="How a token's pieces are weighted in its input row.")
     output_averaging: Averaging = Field("uniform", description="The same for its output row, and for a tied row.")
     input_norm_correction: bool = Field(True, description="Rescale new input rows to the base's median norm.")
@@ -124,6 +132,8 @@ class SubwordOptions(EngineOptions):
 
 
 class FocusOptions(EngineOptions):
+    """The keys of `method=focus`."""
+
     fasttext_model: str | None = Field(None, description="A fastText `.bin` file. Unset: one is downloaded.")
     fasttext_url: str | None = Field(
         None, description="Where to download from, if there is no such file. Unset: the language's published vectors."
@@ -165,6 +175,8 @@ class FocusOptions(EngineOptions):
 
 
 class CalibratedOptions(EngineOptions):
+    """The keys of `method=calibrated`."""
+
     corpus: CorpusConfig | None = Field(None, description="Target text to fit on. Unset: in the pipeline, `corpus`.")
     retention_corpus: CorpusConfig | None = Field(
         None, description="Text in the languages to keep, where the new tokens must stay unlikely. Required."
@@ -186,4 +198,5 @@ class CalibratedOptions(EngineOptions):
                 raise TokextError("corpus_source_unset", f"`method=calibrated` needs a `{key}` to fit on", remedy)
 
     def budget(self, new_tokens: int) -> int:
+        """How many target tokens go through the model."""
         return self.tokens or max(10 * new_tokens, 16_000)

@@ -30,6 +30,8 @@ def calibrating_on(corpus: Any, keys: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 class InitOptions(Config):
+    """The keys of `init_embeddings` that a pipeline's block takes too: the engine and the checkpoint's form."""
+
     dtype: Dtype = Field("auto", description="The dtype of the weights; `auto` keeps each tensor's.")
     method: Literal["baseline", "subword", "focus", "calibrated"] = Field(
         "subword", description="The engine that fills the new rows."
@@ -58,6 +60,8 @@ class InitOptions(Config):
 
 
 class InitEmbeddingsConfig(InitOptions, LoadsModel):
+    """The config of `init_embeddings`: its options, with the model, the tokenizer and the output folder."""
+
     base_model: str = Field(min_length=1, description="Hub id or folder of the model whose tokenizer was extended.")
     extended_tokenizer: str = Field(min_length=1, description="The folder that holds the extended tokenizer.")
     output_dir: str = Field(min_length=1, description="Where the checkpoint goes.")

@@ -18,11 +18,12 @@ def expand_user(path: str | Path) -> Path:
 
 
 def device_of(folder: Path) -> int:
+    """The file system that `folder` is on, or would be made on."""
     return _nearest(folder).stat().st_dev
 
 
 def require_space(needs: Iterable[Need]) -> None:
-    """Needs on one file system add up."""
+    """Raise `not_enough_disk` unless each file system has room for the sum of the needs on it."""
     by_device: dict[int, list[Need]] = defaultdict(list)
     for need in needs:
         if need[1]:

@@ -30,6 +30,8 @@ _Result = TypeVar("_Result")
 
 @dataclass(frozen=True)
 class WeightSizes:
+    """The size of a model's weights, and how much of that is still to be fetched."""
+
     folder: Path
     """Where the weights are, or will be once fetched."""
     total_bytes: int

@@ -26,7 +26,7 @@ _TIME_KEYS = ("mtime", "LastModified", "last_modified", "created")
 
 
 class RemoteModel:
-    """Its `revision` is a digest of the listing, and names the cached copy: changed files never mix with old ones."""
+    """A model's folder at a URL. Its `revision` digests the listing and names the cached copy."""
 
     def __init__(self, url: str, revision: str | None = None) -> None:
         self._name = redact(url)
@@ -42,6 +42,7 @@ class RemoteModel:
         self.folder = Path(constants.HF_ASSETS_CACHE) / "tokext" / self.revision
 
     def fetch(self, names: Iterable[str]) -> Path:
+        """The cached copy's folder, with those of the files `names` that the URL has."""
         missing = [name for name in names if name in self.sizes and not (self.folder / name).exists()]
         if not missing:
             return self.folder

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class AuxiliaryModel:
+    """An encoder or decoder that embeds texts, for `bert_weighted` and `gemma_weighted`."""
+
     key: str
     """The config key that names it."""
     source: ModelRef
@@ -62,10 +64,10 @@ class AuxiliaryModel:
         with self._errors():
             encode = raw_encoder(load_tokenizer(self.source.at(folder)))
             model = open_model(folder, self.source.trust_remote_code)
-            table, parts = model.weights.view(model.layout.input), []
+            matrix, parts = model.weights.view(model.layout.input), []
             for batch in self._batches(torch.arange(len(texts)), device):
                 encoded = encode([texts[index] for index in batch])
-                rows = table[torch.tensor([id_ for ids in encoded for id_ in ids], dtype=torch.long)]
+                rows = matrix[torch.tensor([id_ for ids in encoded for id_ in ids], dtype=torch.long)]
                 starts = torch.tensor([0, *accumulate(map(len, encoded[:-1]))], device=device)
                 positions = torch.arange(len(rows), device=device)
                 parts.append(embedding_bag(positions, rows.to(device).float(), starts, mode="mean").cpu())

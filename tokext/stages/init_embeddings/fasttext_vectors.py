@@ -17,7 +17,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.config.engines import FocusOptions
 from tokext.errors import TokextError, first_line
 from tokext.languages import Language
-from tokext.stages.init_embeddings.task import Task
+from tokext.stages.init_embeddings.context import InitContext
 from tokext.storage.disk import expand_user
 from tokext.storage.download import RemoteFile
 from tokext.tokenizer.chunking import raw_encoder
@@ -51,8 +51,8 @@ def unit_vectors(vectors: Any, tokens: list[bytes]) -> torch.Tensor:
     return normalize(torch.from_numpy(sums))
 
 
-def fasttext_vectors(options: FocusOptions, task: Task) -> Any:
-    """gensim's `FastTextKeyedVectors`."""
+def fasttext_vectors(options: FocusOptions, context: InitContext) -> Any:
+    """The vectors that `options` name, trained, read or downloaded, as gensim's `FastTextKeyedVectors`."""
     try:
         from gensim.models import fasttext
     except ImportError as error:
@@ -65,18 +65,18 @@ def fasttext_vectors(options: FocusOptions, task: Task) -> Any:
     if options.corpus:
         if options.fasttext_model or options.fasttext_url:
             logger.warning("`focus.corpus` is set, so `fasttext_model` and `fasttext_url` are not used.")
-        sentences = list(_sentences(task, options.corpus, options.max_tokens))
+        sentences = list(_sentences(context, options.corpus, options.max_tokens))
         if not sentences:
             raise TokextError(
                 "empty_corpus", "`focus.corpus` yields no words", "Check it, or raise `focus.max_tokens`."
             )
         logger.info("Training fastText vectors on %d words.", sum(map(len, sentences)))
-        sizes = {"vector_size": options.dimensions, "bucket": _BUCKETS_PER_TOKEN * task.plan.vocab_size, **_NGRAMS}
+        sizes = {"vector_size": options.dimensions, "bucket": _BUCKETS_PER_TOKEN * context.plan.vocab_size, **_NGRAMS}
         # One worker, because several race and would give other vectors on each run.
         return fasttext.FastText(
             sentences, sg=1, min_count=1, epochs=options.epochs, seed=options.seed, workers=1, **sizes
         ).wv
-    path = _find_file(options, task.language)
+    path = _find_file(options, context.language)
     logger.info("Reading fastText vectors from %s.", path)
     try:
         return fasttext.load_facebook_vectors(str(path))
@@ -88,11 +88,11 @@ def fasttext_vectors(options: FocusOptions, task: Task) -> Any:
         raise _unreadable(str(path), first_line(error)) from None
 
 
-def _sentences(task: Task, corpus: CorpusConfig, max_tokens: int) -> Iterator[list[str]]:
+def _sentences(context: InitContext, corpus: CorpusConfig, max_tokens: int) -> Iterator[list[str]]:
     """The corpus as the extended tokenizer splits it, so that new tokens are words even in a script without spaces."""
-    encode, bpe = raw_encoder(task.extended_tokenizer), task.extended_tokenizer.bpe
+    encode, bpe = raw_encoder(context.extended_tokenizer), context.extended_tokenizer.bpe
     words_by_id = cache(lambda id_: words_of(bpe.token_bytes(id_)))
-    documents, left = task.documents(corpus), max_tokens
+    documents, left = context.documents(corpus), max_tokens
     while left and (batch := list(islice(documents, _DOCS_PER_BATCH))):
         for ids in encode(batch):
             words = [word for id_ in ids[:left] for word in words_by_id(id_)]

@@ -6,9 +6,9 @@ import torch
 
 from tokext.config.engines import FocusOptions
 from tokext.errors import TokextError
+from tokext.stages.init_embeddings.context import InitContext, printable
 from tokext.stages.init_embeddings.fasttext_vectors import fasttext_vectors, unit_vectors
-from tokext.stages.init_embeddings.table import Table
-from tokext.stages.init_embeddings.task import Task, shown
+from tokext.stages.init_embeddings.matrix import TokenMatrix
 
 logger = logging.getLogger(__name__)
 
@@ -16,19 +16,21 @@ _BLOCK_SCORES = 1 << 24
 
 
 class Focus:
-    def __init__(self, options: FocusOptions, task: Task) -> None:
-        self._task = task
-        candidates = task.target if options.candidate_pool == "target" else task.trained
-        pool = torch.tensor([id_ for id_ in candidates.tolist() if not task.base.is_special(id_)], dtype=torch.long)
+    """The engine that mixes base rows by sparsemax(cosine / temperature) of the tokens' fastText vectors."""
+
+    def __init__(self, options: FocusOptions, context: InitContext) -> None:
+        self._context = context
+        candidates = context.target if options.candidate_pool == "target" else context.trained
+        pool = torch.tensor([id_ for id_ in candidates.tolist() if not context.base.is_special(id_)], dtype=torch.long)
         if not len(pool):  # before what may be a long download
             raise TokextError(
                 "no_target_rows",
-                f"the base has no trained token in the script of {task.language.name} to draw on",
+                f"the base has no trained token in the script of {context.language.name} to draw on",
                 "Use `focus.candidate_pool=all`, or check `language`.",
             )
-        vectors = fasttext_vectors(options, task)
-        pool_vectors = unit_vectors(vectors, [task.base.token_bytes(id_) for id_ in pool.tolist()])
-        new_vectors = unit_vectors(vectors, task.texts)
+        vectors = fasttext_vectors(options, context)
+        pool_vectors = unit_vectors(vectors, [context.base.token_bytes(id_) for id_ in pool.tolist()])
+        new_vectors = unit_vectors(vectors, context.new_tokens)
         usable, placed = pool_vectors.any(1), new_vectors.any(1).nonzero().flatten()
         pool, pool_vectors = pool[usable], pool_vectors[usable]
         if not len(pool) or not len(placed):
@@ -37,7 +39,7 @@ class Focus:
                 f"fastText has no vector for any {'new token' if len(pool) else 'token of the pool'}",
                 "Use vectors of this language that have character n-grams, or set `focus.corpus`.",
             )
-        if missing := len(task.texts) - len(placed):
+        if missing := len(context.new_tokens) - len(placed):
             logger.warning("%d new tokens have no fastText vector, and get the mean row.", missing)
 
         parts = []
@@ -49,14 +51,14 @@ class Focus:
             for index in placed[: options.num_samples].tolist():
                 self._log_contributors(index, options.top_contributors)
 
-    def new_rows(self, table: Table) -> torch.Tensor:
-        return table.mix(len(self._task.texts), self._owners, self._sources, self._shares)
+    def new_rows(self, matrix: TokenMatrix) -> torch.Tensor:
+        return matrix.mix(len(self._context.new_tokens), self._owners, self._sources, self._shares)
 
     def _log_contributors(self, index: int, count: int) -> None:
         own = self._owners == index
         pairs = zip(self._sources[own][:count].tolist(), self._shares[own][:count].tolist(), strict=True)
-        top = ", ".join(f"{shown(self._task.base.token_bytes(id_))} {share:.2f}" for id_, share in pairs)
-        logger.info("%s draws on %d rows: %s", shown(self._task.texts[index]), own.sum(), top)
+        top = ", ".join(f"{printable(self._context.base.token_bytes(id_))} {share:.2f}" for id_, share in pairs)
+        logger.info("%s draws on %d rows: %s", printable(self._context.new_tokens[index]), own.sum(), top)
 
 
 def sparsemax(scores: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

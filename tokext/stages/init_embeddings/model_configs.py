@@ -3,7 +3,16 @@
 import logging
 from typing import Any
 
-from tokext.checkpoint.configs import CONFIG, OTHER_MODALITY, Json, KeyPath, edited, entries, id_changes, size_changes
+from tokext.checkpoint.configs import (
+    CONFIG,
+    Json,
+    KeyPath,
+    edited,
+    entries,
+    id_changes,
+    in_other_modality,
+    size_changes,
+)
 from tokext.checkpoint.dtypes import DTYPE_KEYS
 from tokext.checkpoint.layout import TIE_KEY
 from tokext.checkpoint.model import StoredModel
@@ -17,7 +26,7 @@ logger = logging.getLogger(__name__)
 def resized_configs(
     model: StoredModel, plan: RowPlan, base: Bpe, extended: Bpe, tied: bool, dtype: str
 ) -> dict[str, Json]:
-    """By file name. Only keys whose values must change are touched."""
+    """The resized model's JSON configs, by file name. Only keys whose values must change are touched."""
     # By spelling, so that a config can follow a token that `replace` removed and then learned again.
     moved = {id_: extended.ids[token] for id_, token in enumerate(base.tokens) if token in extended.ids}
     configs = {}
@@ -59,14 +68,10 @@ def _tie_changes(model: StoredModel, tied: bool) -> dict[KeyPath, bool]:
     if tied:
         return {}
     # Class defaults differ between versions of transformers, so an untied model always says that it is.
-    flags = [path for path, _ in entries(model.config) if path[-1] == TIE_KEY and _is_text_part(path)]
+    flags = [path for path, _ in entries(model.config) if path[-1] == TIE_KEY and not in_other_modality(path)]
     if model.layout.says_tied and not model.layout.tied:
         logger.warning("The base says that its embeddings are tied, but loads two matrices. They stay separate.")
     return dict.fromkeys([(TIE_KEY,), *flags], False)
-
-
-def _is_text_part(path: KeyPath) -> bool:
-    return not any(map(OTHER_MODALITY.search, path))
 
 
 def _dtype_changes(stated: Json, dtype: str) -> dict[KeyPath, str]:

@@ -2,127 +2,131 @@
 
 import logging
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint, Documents
-from tokext.checkpoint.layout import Side
-from tokext.checkpoint.model import StoredModel, check_resizable, open_model
-from tokext.checkpoint.row_plan import Arm, RowPlan, choose_arm, padded, plan_rows, read_summary, row_count_mismatch
+from tokext.checkpoint.model import check_resizable, open_model
+from tokext.checkpoint.row_plan import (
+    Numbering,
+    RowPlan,
+    choose_numbering,
+    padded,
+    plan_rows,
+    read_summary,
+    row_count_mismatch,
+)
 from tokext.checkpoint.weights import dtype_name
 from tokext.checkpoint.writer import writing_weights
 from tokext.config.engines import EngineOptions
 from tokext.config.init_embeddings import InitEmbeddingsConfig
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, write_json
+from tokext.formats.summaries import InitSummary
 from tokext.languages import Language, profiles, resolve_language
-from tokext.stages.init_embeddings.engines import ENGINES
+from tokext.stages.init_embeddings.baseline import Baseline
+from tokext.stages.init_embeddings.calibrated.engine import Calibrated
+from tokext.stages.init_embeddings.context import Engine, InitContext
+from tokext.stages.init_embeddings.focus import Focus
+from tokext.stages.init_embeddings.matrix import one_thread
 from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
-from tokext.stages.init_embeddings.table import one_thread
-from tokext.stages.init_embeddings.task import Task
-from tokext.stages.init_embeddings.tensors import Resizer, main_dtype, output_tensors
+from tokext.stages.init_embeddings.subword import Subword
+from tokext.stages.init_embeddings.tensors import main_dtype, output_tensors, write_resized
 from tokext.storage.disk import expand_user
 from tokext.storage.hub import fetch_model, local_folder
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.storage.urls import redact_values
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer, read_id_remap
+from tokext.tokenizer.load import load_tokenizer, read_id_remap
 from tokext.tokenizer.save import save_tokenizer
 from tokext.tokenizer.sibling import with_framing, with_new_roles, with_special_names
 
 logger = logging.getLogger(__name__)
 
+ENGINES: dict[str, Callable[[Any, InitContext], Engine]] = {
+    "baseline": Baseline,
+    "calibrated": Calibrated,
+    "focus": Focus,
+    "subword": Subword,
+}
+
 
 def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents] = ()) -> Checkpoint:
     """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`. No engine learns from `scored`."""
-    output = expand_user(config.output_dir).resolve()
-    tokenizer_folder = _tokenizer_folder(config.extended_tokenizer)
-    _check_apart(output, {"extended_tokenizer": tokenizer_folder, "base_model": local_folder(config.base)})
+    output, trust = expand_user(config.output_dir).resolve(), config.trust_remote_code
+    source = _tokenizer_folder(config.extended_tokenizer)
+    _check_apart(output, {"extended_tokenizer": source, "base_model": local_folder(config.base)})
     check_replaceable(output, "checkpoint")
-    arm = choose_arm(tokenizer_folder, config.arm)
-    language = _language(config.language, read_summary(tokenizer_folder))
-    extended = load_tokenizer(config.base.at(tokenizer_folder))
+    numbering = choose_numbering(source, config.arm)
+    language = _language(config.language, read_summary(source))
+    extended = load_tokenizer(config.base.at(source))
+    # So that the summary names a model that the language chose.
+    options = config.engine_options.model_copy(update=config.engine_options.models(language))
 
-    model = open_model(fetch_model(config.base), config.trust_remote_code)
+    model = open_model(fetch_model(config.base), trust)
     dtype = None if config.dtype == "auto" else getattr(torch, config.dtype)
     names = untied_names(model) if model.layout.tied and config.untie else None
+    tied = model.layout.tied and not config.untie
     tensors, sides = output_tensors(model, padded(len(extended.bpe), config.pad_to_multiple_of), dtype, names)
 
     # The files' layout is now known, so the copy of the untouched tensors runs beside all that follows.
     with staged_folder(output, "checkpoint") as folder, writing_weights(folder, model.weights, tensors) as writer:
         base = load_tokenizer(config.base.at(model.folder))
-        plan, vocabulary = _match_tokenizers(base.bpe, extended.bpe, tokenizer_folder, config.pad_to_multiple_of)
-        resizer, files = _prepare(config, model, base, extended, plan, vocabulary, arm, language, sides, scored)
-        for path in [*model.companion_files(), *([tokenizer_folder / ID_REMAP] if arm == "replace" else [])]:
+        plan, vocabulary = _match_tokenizers(base.bpe, extended.bpe, source, config.pad_to_multiple_of)
+        check_resizable(model, len(base.bpe))
+        for path in [*model.companion_files(), *([source / ID_REMAP] if numbering == "replace" else [])]:
             shutil.copyfile(path, folder / path.name)
-        for name, content in files.items():
+        for name, content in resized_configs(model, plan, base.bpe, vocabulary, tied, config.dtype).items():
             write_json(folder / name, content)
-        # Before the rows, since it may refuse.
+        # Before the engine, since it may refuse.
         like = with_new_roles(base, extended, {vocabulary.tokens[id_] for id_ in plan.new_ids})
-        save_tokenizer(vocabulary, like, folder, config.trust_remote_code)
+        save_tokenizer(vocabulary, like, folder, trust)
+
+        context = InitContext(model, base, extended, plan, language, tied, sides, trust, scored)
+        write_json(folder / INIT_SUMMARY, _summary(config, numbering, options, context))
+        if tied and config.method != "calibrated":
+            _explain_tying(options)
+        engine = ENGINES[config.method](options, context)
         with one_thread():
             for tensor in tensors:
                 if tensor.rebuilt:
-                    resizer.write(writer, tensor, sides[tensor.name])
+                    write_resized(writer, tensor, engine, context, options.num_samples)
     logger.info("Wrote the checkpoint to %s.", output)
     return Checkpoint(output)
 
 
-def _prepare(
-    config: InitEmbeddingsConfig,
-    model: StoredModel,
-    base_tokenizer: LoadedTokenizer,
-    extended: LoadedTokenizer,
-    plan: RowPlan,
-    vocabulary: Bpe,
-    arm: Arm,
-    language: Language,
-    sides: dict[str, Side],
-    scored: Sequence[Documents],
-) -> tuple[Resizer, dict[str, Any]]:
-    """Check the model against the tokenizer. Returns what makes the rows, and the checkpoint's JSON files by name."""
-    base = base_tokenizer.bpe
-    check_resizable(model, len(base))
-    tied = model.layout.tied and not config.untie
-    configs = resized_configs(model, plan, base, vocabulary, tied, config.dtype)
-
-    task = Task(
-        model,
-        base_tokenizer,
-        extended,
-        plan,
-        language,
-        tied,
-        frozenset(sides.values()),
-        config.trust_remote_code,
-        scored,
+@one_thread()
+def _summary(
+    config: InitEmbeddingsConfig, numbering: Numbering, options: EngineOptions, context: InitContext
+) -> InitSummary:
+    plan = context.plan
+    summary = InitSummary(
+        format_version=FORMAT_VERSION,
+        arm=numbering,
+        method=config.method,
+        options=redact_values(options.model_dump(mode="json", exclude={"num_samples"})),
+        language=context.language.name,
+        base_vocab_size=plan.base_vocab_size,
+        vocab_size=plan.vocab_size,
+        padded_vocab_size=plan.padded_vocab_size,
+        new_rows=[plan.new_ids[0], plan.new_ids[-1] + 1],
+        tied=context.tied,
+        dtype=dtype_name(main_dtype(context.model)) if config.dtype == "auto" else config.dtype,
+        vocabulary_tensors=sorted(context.sides),
+        new_tokens=len(plan.new_ids),
+        untrained_rows=context.model.layout.rows - len(context.trained),
+        target_rows=len(context.target),
+        tokens_without_trained_piece=sum(not pieces for pieces in context.pieces),
     )
-    with one_thread():
-        counts = _count_rows(task, plan)
-    # So that the summary names a model that the language chose.
-    options = config.engine_options.model_copy(update=config.engine_options.models(language))
-    if tied and config.method != "calibrated":
-        _explain_tying(options)
-    resizer = Resizer(task, plan, ENGINES[config.method](options, task), options.num_samples)
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "arm": arm,
-        "method": config.method,
-        "options": redact_values(options.model_dump(mode="json", exclude={"num_samples"})),
-        "language": language.name,
-        "base_vocab_size": plan.base_vocab_size,
-        "vocab_size": plan.vocab_size,
-        "padded_vocab_size": plan.padded_vocab_size,
-        "new_rows": [plan.new_ids[0], plan.new_ids[-1] + 1],
-        "tied": tied,
-        "dtype": dtype_name(main_dtype(model)) if config.dtype == "auto" else config.dtype,
-        "vocabulary_tensors": sorted(sides),
-        **counts,
-    }
-    return resizer, {**configs, INIT_SUMMARY: summary}
+    logger.info(
+        "%(new_tokens)d new tokens. The base has %(untrained_rows)d untrained rows and %(target_rows)d in the target "
+        "script; %(tokens_without_trained_piece)d tokens have no trained piece.",
+        summary,
+    )
+    return summary
 
 
 def _tokenizer_folder(path: str) -> Path:
@@ -183,17 +187,3 @@ def _explain_tying(options: EngineOptions) -> None:
     logger.info("The embeddings are tied, so the one matrix is filled as an output matrix.")
     if unused := [f"`{key}`" for key in options.model_dump(exclude_defaults=True) if key.startswith("input_")]:
         logger.warning("%s: no effect on a tied model. Set the output side's keys, or `untie=true`.", ", ".join(unused))
-
-
-def _count_rows(task: Task, plan: RowPlan) -> dict[str, int]:
-    counts = {
-        "new_tokens": len(plan.new_ids),
-        "untrained_rows": task.model.layout.rows - len(task.trained),
-        "target_rows": len(task.target),
-        "tokens_without_trained_piece": sum(not pieces for pieces in task.pieces),
-    }
-    logger.info(
-        "%d new tokens. The base has %d untrained rows and %d in the target script; %d tokens have no trained piece.",
-        *counts.values(),
-    )
-    return counts

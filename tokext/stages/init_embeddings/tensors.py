@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 
@@ -12,8 +12,8 @@ from tokext.checkpoint.model import StoredModel
 from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.checkpoint.writer import OutputTensor, WeightWriter
 from tokext.errors import TokextError
-from tokext.stages.init_embeddings.table import Table, block_rows
-from tokext.stages.init_embeddings.task import Engine, Task, shown
+from tokext.stages.init_embeddings.context import Engine, InitContext, printable
+from tokext.stages.init_embeddings.matrix import TokenMatrix, block_rows
 
 logger = logging.getLogger(__name__)
 
@@ -49,34 +49,26 @@ def output_tensors(
     return list(tensors.values()), sides
 
 
-@dataclass(frozen=True)
-class Resizer:
-    task: Task
-    plan: RowPlan
-    engine: Engine
-    num_samples: int
-
-    def write(self, writer: WeightWriter, tensor: OutputTensor, side: Side) -> None:
-        table = self.task.table(tensor.source.name, side)
-        new_rows = self.engine.new_rows(table)
-        self._log_samples(tensor.name, new_rows)
-        is_logit_bias = side == "output" and table.width == 1 and tensor.name.endswith("bias")
-        axis = self.task.model.layout.tensors[tensor.source.name].axis
-        kept = self.plan.unmoved if axis == 0 and tensor.stored_as_is else 0
-        blocks = _arrange(table, self.plan, kept, new_rows, is_logit_bias, tensor.dtype)
-        if axis:
-            others = tensor.shape[:axis] + tensor.shape[axis + 1 :]
-            blocks = iter([torch.cat(list(blocks)).reshape(-1, *others).movedim(0, axis)])
-        writer.write(tensor, blocks, kept * table.width * tensor.dtype.itemsize)
-
-    def _log_samples(self, name: str, new_rows: torch.Tensor) -> None:
-        if new_rows.shape[1] == 1:
-            return
-        task = self.task
-        for index in range(min(self.num_samples, len(new_rows))):
-            pieces = " + ".join(shown(task.base.token_bytes(id_)) for id_ in task.pieces[index]) or "no trained piece"
-            row = f"{name}[{self.plan.new_ids[index]}]"
-            logger.info("%s: %s (%s), norm %.3f", row, shown(task.texts[index]), pieces, new_rows[index].norm())
+def write_resized(
+    writer: WeightWriter, tensor: OutputTensor, engine: Engine, context: InitContext, num_samples: int
+) -> None:
+    """Write one vocabulary tensor, with the engine's new rows, and log the first `num_samples` of those."""
+    plan, matrix = context.plan, context.matrix(tensor.source.name, context.sides[tensor.name])
+    new_rows = engine.new_rows(matrix)
+    for index, row in enumerate(new_rows[:num_samples] if matrix.width > 1 else ()):
+        pieces = (
+            " + ".join(printable(context.base.token_bytes(id_)) for id_ in context.pieces[index]) or "no trained piece"
+        )
+        token = printable(context.new_tokens[index])
+        logger.info("%s[%d]: %s (%s), norm %.3f", tensor.name, plan.new_ids[index], token, pieces, row.norm())
+    is_logit_bias = matrix.side == "output" and matrix.width == 1 and tensor.name.endswith("bias")
+    axis = context.model.layout.tensors[tensor.source.name].axis
+    kept = plan.unmoved if axis == 0 and tensor.stored_as_is else 0
+    blocks = _arrange(matrix, plan, kept, new_rows, is_logit_bias, tensor.dtype)
+    if axis:
+        others = tensor.shape[:axis] + tensor.shape[axis + 1 :]
+        blocks = iter([torch.cat(list(blocks)).reshape(-1, *others).movedim(0, axis)])
+    writer.write(tensor, blocks, kept * matrix.width * tensor.dtype.itemsize)
 
 
 def main_dtype(model: StoredModel) -> torch.dtype:
@@ -89,14 +81,14 @@ def main_dtype(model: StoredModel) -> torch.dtype:
 
 
 def _arrange(
-    table: Table, plan: RowPlan, start: int, new_rows: torch.Tensor, is_logit_bias: bool, dtype: torch.dtype
+    matrix: TokenMatrix, plan: RowPlan, start: int, new_rows: torch.Tensor, is_logit_bias: bool, dtype: torch.dtype
 ) -> Iterator[torch.Tensor]:
     """The resized table from row `start`, in blocks: survivors and new rows as the plan puts them, then padding."""
     filled = 0
     # Values that are to change dtype are left for the writer to cast, since it checks their range.
-    working = dtype if dtype == table.rows.dtype else torch.promote_types(table.rows.dtype, torch.float32)
-    for sources in torch.tensor(plan.sources[start:]).split(block_rows(table.width)):
-        block = table.rows.index_select(0, sources.clamp(min=0)).to(working)
+    working = dtype if dtype == matrix.rows.dtype else torch.promote_types(matrix.rows.dtype, torch.float32)
+    for sources in torch.tensor(plan.sources[start:]).split(block_rows(matrix.width)):
+        block = matrix.rows.index_select(0, sources.clamp(min=0)).to(working)
         is_new = sources == NEW
         if count := int(is_new.sum()):
             rows = new_rows[filled : filled + count].to(working)
@@ -108,5 +100,5 @@ def _arrange(
     if padding := plan.padded_vocab_size - plan.vocab_size:
         # The mean row's logit is the mean logit, so by Jensen's inequality it takes at most 1/len(trained) of the
         # probability in any context. A zero row has no such bound: GPT-2's real logits are far below zero.
-        row = torch.full((1,), _PADDING_BIAS) if is_logit_bias else table.mean
+        row = torch.full((1,), _PADDING_BIAS) if is_logit_bias else matrix.mean
         yield row.expand(padding, -1)

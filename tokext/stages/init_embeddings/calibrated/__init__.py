@@ -1,5 +1,1 @@
-"""New rows fitted against the frozen model."""
-
-from tokext.stages.init_embeddings.calibrated.engine import Calibrated
-
-__all__ = ["Calibrated"]
+"""The `calibrated` engine: new rows fitted by next-token loss against the frozen model."""

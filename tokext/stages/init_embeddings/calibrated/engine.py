@@ -12,11 +12,11 @@ from tokext.corpus.holdout import sample_training_text
 from tokext.errors import TokextError
 from tokext.inference.loading import check_model
 from tokext.inference.placement import choose_placement
-from tokext.stages.init_embeddings.calibrated.fit import Fit, Texts
+from tokext.stages.init_embeddings.calibrated.fit import FitTexts, RowFit
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel, cannot_calibrate
-from tokext.stages.init_embeddings.calibrated.text import Stream
-from tokext.stages.init_embeddings.table import Table
-from tokext.stages.init_embeddings.task import Task
+from tokext.stages.init_embeddings.calibrated.text import TokenStream
+from tokext.stages.init_embeddings.context import InitContext
+from tokext.stages.init_embeddings.matrix import TokenMatrix
 from tokext.tokenizer.chunking import raw_encoder
 
 _TARGET_WINDOW = 256
@@ -28,40 +28,46 @@ _MOST_CHARS = 50_000_000
 _FEWEST_DOCS = 5
 _HELD_OUT_EVERY = 10
 _HELD_OUT_DOCS = 100
-_PROBE_IDS = 8
+_TEST_IDS = 8
 
 
 class Calibrated:
-    def __init__(self, options: CalibratedOptions, task: Task) -> None:
+    """The engine that fits the new rows by next-token loss against the frozen model."""
+
+    def __init__(self, options: CalibratedOptions, context: InitContext) -> None:
         assert options.corpus and options.retention_corpus  # the config has checked
-        layout, random = task.model.layout, np.random.default_rng(options.seed)
+        layout, random = context.model.layout, np.random.default_rng(options.seed)
         placement = choose_placement(options.device)
-        bias = _new_bias(task)
-        checked = check_model(ModelRef(str(task.model.folder), None, task.trust_remote_code), task.base_tokenizer)
-        tokens = options.budget(len(task.plan.new_ids))
+        bias = _new_bias(context)
+        checked = check_model(
+            ModelRef(str(context.model.folder), None, context.trust_remote_code), context.base_tokenizer
+        )
+        tokens = options.budget(len(context.plan.new_ids))
 
-        def stream(documents: Sequence[list[int]], window: int) -> Stream:
-            start_id = task.plan.survivors[checked.start_id]
-            return Stream(documents, start_id, min(window, checked.context or window), random)
+        def stream(documents: Sequence[list[int]], window: int) -> TokenStream:
+            start_id = context.plan.survivors[checked.start_id]
+            return TokenStream(documents, start_id, min(window, checked.context or window), random)
 
-        target, held_out = _split(_encoded(task, options.corpus, "corpus", tokens * _TARGET_CHARS))
-        retention = _encoded(task, options.retention_corpus, "retention_corpus", tokens * _RETENTION_CHARS)
-        texts = Texts(
+        target, held_out = _split(_encoded(context, options.corpus, "corpus", tokens * _TARGET_CHARS))
+        retention = _encoded(context, options.retention_corpus, "retention_corpus", tokens * _RETENTION_CHARS)
+        texts = FitTexts(
             stream(target, _TARGET_WINDOW), stream(held_out, _TARGET_WINDOW), stream(retention, _RETENTION_WINDOW)
         )
-        counts = np.bincount(texts.target.ids, minlength=task.plan.vocab_size)[task.plan.new_ids]
+        counts = np.bincount(texts.target.ids, minlength=context.plan.vocab_size)[context.plan.new_ids]
         if not counts.any():
             raise TokextError(
                 "no_new_tokens", "no new token occurs in `calibrated.corpus`", "Give text in the target language."
             )
 
-        inputs, outputs = task.table(layout.input, "input"), task.table(layout.output, "output")
-        probe = task.trained[-_PROBE_IDS:]
-        model = FrozenModel(checked.load(placement), task.plan, probe, (inputs.rows, outputs.rows), bias)
-        tables = (None if task.tied else inputs, outputs)
+        inputs, outputs = context.matrix(layout.input, "input"), context.matrix(layout.output, "output")
+        test_ids = context.trained[-_TEST_IDS:]
+        model = FrozenModel(checked.load(placement), context.plan, test_ids, (inputs.rows, outputs.rows), bias)
+        matrices = (None if context.tied else inputs, outputs)
         try:
             with torch.enable_grad():
-                fitted = Fit(model, texts, tables, task.pieces, torch.from_numpy(counts).float(), tokens, random).run()
+                fitted = RowFit(
+                    model, texts, matrices, context.pieces, torch.from_numpy(counts).float(), tokens, random
+                ).run()
         except torch.OutOfMemoryError:
             raise TokextError(
                 "oom_during_init", "the fit doesn't find room beside the model", "Make more GPUs visible."
@@ -70,30 +76,30 @@ class Calibrated:
         del model
         placement.release()
 
-    def new_rows(self, table: Table) -> torch.Tensor:
-        rows = self._rows[table.side]
-        return table.mean.expand(len(rows), 1) if table.width == 1 else rows
+    def new_rows(self, matrix: TokenMatrix) -> torch.Tensor:
+        rows = self._rows[matrix.side]
+        return matrix.mean.expand(len(rows), 1) if matrix.width == 1 else rows
 
 
-def _new_bias(task: Task) -> float:
+def _new_bias(context: InitContext) -> float:
     """The head's mean bias, which every new token gets. Any other table would have to be fitted too."""
-    layout, bias = task.model.layout, 0.0
+    layout, bias = context.model.layout, 0.0
     for name, tensor in layout.tensors.items():
         if name in (layout.input, layout.output) or tensor.shared:
             continue
         if name != layout.output.removesuffix("weight") + "bias" and not name.endswith("lm_head.bias"):
             raise cannot_calibrate(f"only the embedding and the head can be fitted, but token ids also index {name}")
-        bias = float(task.table(name, "output").mean)
+        bias = float(context.matrix(name, "output").mean)
     return bias
 
 
-def _encoded(task: Task, corpus: CorpusConfig, key: str, chars: int) -> list[list[int]]:
+def _encoded(context: InitContext, corpus: CorpusConfig, key: str, chars: int) -> list[list[int]]:
     chars = min(chars, _MOST_CHARS)
     # One book must not fill the sample.
     longest = chars // _FEWEST_DOCS
-    parts = (text[at : at + longest] for text in task.documents(corpus) for at in range(0, len(text), longest))
+    parts = (text[at : at + longest] for text in context.documents(corpus) for at in range(0, len(text), longest))
     texts = sample_training_text(parts, (), chars)
-    encode = raw_encoder(task.extended_tokenizer)
+    encode = raw_encoder(context.extended_tokenizer)
     documents = [ids for start in range(0, len(texts), 1000) for ids in encode(texts[start : start + 1000]) if ids]
     if not documents:
         raise TokextError("empty_corpus", f"`calibrated.{key}` gives no tokens", "Check the corpus and its filters.")

@@ -11,22 +11,22 @@ from tqdm import tqdm
 
 from tokext.errors import TokextError
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
-from tokext.stages.init_embeddings.calibrated.replay import Replay
-from tokext.stages.init_embeddings.calibrated.rows import Ingredients, InputRows, OutputRows
-from tokext.stages.init_embeddings.calibrated.text import Continuations, Ints, Stream
-from tokext.stages.init_embeddings.table import Table
+from tokext.stages.init_embeddings.calibrated.rows import InputRows, OutputRows, PieceRows
+from tokext.stages.init_embeddings.calibrated.text import Continuations, Ints, TokenStream
+from tokext.stages.init_embeddings.matrix import TokenMatrix
 
 logger = logging.getLogger(__name__)
 
 _STEP_TOKENS = 512
 _REPLAYS_PER_STEP = 2
 _REPLAY_TOKENS = 1024
+_REPLAY_SLOTS = 2**16
 _TARGET_PER_RETENTION = 4
 _RETENTION_WEIGHT = 4.0
 # A passage's first token has no context to tell the language by, so what the target text gains there, all others lose.
 _OPENING_WEIGHT = 0.1
 _BORROWED_SHARE = 0.7
-# A token that the budget is expected to hold this often moves at 0.7 of the full pace.
+# A token that the budget is expected to hold this often moves at 0.7 of the full step size.
 _WELL_SEEN = 20
 _STATES_PER_DIMENSION = 6
 _CHECKS = 5
@@ -39,44 +39,78 @@ _RETENTION_ODDS = -10.0
 
 
 @dataclass(frozen=True)
-class Texts:
-    target: Stream
-    held_out: Stream
-    retention: Stream
+class FitTexts:
+    """The fit's text: target text to learn from, more of it to stop by, and text in the languages to keep."""
+
+    target: TokenStream
+    held_out: TokenStream
+    retention: TokenStream
 
 
-class Fit:
+class ReplayBuffer:
+    """A ring buffer of hidden states, from which output rows learn again without running the model."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random, self._added = random, 0
+        self._positions = np.empty(_REPLAY_SLOTS, np.int64)
+
+    def add(self, positions: Ints, states: Tensor, old_totals: Tensor) -> None:
+        """Store states with their `old_totals`: the log-sum-exp of the old logits, all that the loss needs of those."""
+        if not self._added:
+            self._states, self._old_totals = (
+                states.new_empty(_REPLAY_SLOTS, states.shape[1]),
+                states.new_empty(_REPLAY_SLOTS),
+            )
+        slots = (self._added + np.arange(positions.size)) % _REPLAY_SLOTS
+        self._positions[slots] = positions.ravel()
+        self._states[slots], self._old_totals[slots] = states.detach(), old_totals.detach()
+        self._added += positions.size
+
+    def held(self) -> tuple[Tensor, Tensor]:
+        return self._states[: self._added], self._old_totals[: self._added]
+
+    def draw(self, count: int) -> tuple[Ints, Tensor, Tensor]:
+        """Recent states are likelier, since older ones came from input rows that have changed."""
+        ages = (1 - np.sqrt(1 - self._random.random(count))) * min(self._added, _REPLAY_SLOTS)
+        slots = (self._added - 1 - ages.astype(np.int64)) % _REPLAY_SLOTS
+        index = torch.from_numpy(slots)
+        return self._positions[slots], self._states[index], self._old_totals[index]
+
+
+class RowFit:
+    """Adam on the new rows' next-token loss, with early stopping on held-out text."""
+
     def __init__(
         self,
         model: FrozenModel,
-        texts: Texts,
-        tables: tuple[Table | None, Table],
+        texts: FitTexts,
+        matrices: tuple[TokenMatrix | None, TokenMatrix],
         pieces: list[list[int]],
         counts: Tensor,
         tokens: int,
         random: np.random.Generator,
     ) -> None:
-        """`tables` are the input's, unless it is tied, and the head's. `counts` are the new tokens' in the text."""
+        """`matrices` are the input's, unless it is tied, and the head's. `counts` are the new tokens' in the text."""
         self._model, self._texts = model, texts
         self._steps = math.ceil(tokens / _STEP_TOKENS)
         self._continuations = Continuations(texts.target, _BORROWED_SHARE, random)
-        self._target, self._retention = Replay(random), Replay(random)
+        self._target, self._retention = ReplayBuffer(random), ReplayBuffer(random)
         self._checked = texts.held_out.draw(min(_CHECK_TOKENS, len(texts.held_out.ids)))
 
         counts = counts.to(model.device) + 0.5
         expected = counts * min(1, tokens / len(texts.target.ids))
-        pace = (expected / (expected + _WELL_SEEN)).sqrt()[:, None]
-        input_table, output_table = tables
-        ingredients = Ingredients.of(output_table, pieces, model.device)
+        step_scale = (expected / (expected + _WELL_SEEN)).sqrt()[:, None]
+        input_matrix, output_matrix = matrices
+        piece_rows = PieceRows.of(output_matrix, pieces, model.device)
         self._inputs: InputRows | None = None
-        if input_table:
-            own = Ingredients.of(input_table, pieces, model.device)
-            input_rows = input_table.correct_norms(own.mixed(_INPUT_MIX).cpu(), prefer_target=False).to(model.device)
-            self._inputs, output_rows = InputRows(input_rows, own, pace), ingredients.mixed(_OUTPUT_MIX)
+        if input_matrix:
+            own = PieceRows.of(input_matrix, pieces, model.device)
+            input_rows = input_matrix.correct_norms(own.mixed(_INPUT_MIX).cpu(), prefer_target=False).to(model.device)
+            self._inputs, output_rows = InputRows(input_rows, own, step_scale), piece_rows.mixed(_OUTPUT_MIX)
         else:
-            input_rows = output_rows = ingredients.mixed(_TIED_MIX)
+            input_rows = output_rows = piece_rows.mixed(_TIED_MIX)
 
-        for _ in range(math.ceil(_STATES_PER_DIMENSION * output_table.width / _STEP_TOKENS)):
+        for _ in range(math.ceil(_STATES_PER_DIMENSION * output_matrix.width / _STEP_TOKENS)):
             self._remember(texts.target, self._target, input_rows)
             self._remember(texts.retention, self._retention, input_rows)
         (target_states, target_totals), (other_states, other_totals) = self._target.held(), self._retention.held()
@@ -84,9 +118,9 @@ class Fit:
         wanted = model.product_for(torch.cat([target_totals + target_odds, other_totals + _RETENTION_ODDS]))
         states, log_shares = torch.cat([target_states, other_states]), (counts / counts.sum()).log()
         levels = model.product_change(log_shares)
-        self._outputs = OutputRows(output_rows, ingredients, pace, states, wanted, levels, tied=not input_table)
+        self._outputs = OutputRows(output_rows, piece_rows, step_scale, states, wanted, levels, tied=not input_matrix)
 
-        groups = [group for rows in (self._inputs, self._outputs) if rows for group in rows.groups()]
+        groups = [group for rows in (self._inputs, self._outputs) if rows for group in rows.parameter_groups()]
         self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
         self._schedule = torch.optim.lr_scheduler.LinearLR(self._optimizer, 1, 0, self._steps)
 
@@ -158,7 +192,7 @@ class Fit:
         return self._inputs() if self._inputs else output_rows, output_rows
 
     @torch.no_grad()
-    def _remember(self, stream: Stream, replay: Replay, input_rows: Tensor) -> None:
+    def _remember(self, stream: TokenStream, replay: ReplayBuffer, input_rows: Tensor) -> None:
         positions = stream.draw(_STEP_TOKENS)
         states = self._model.states(stream.inputs(positions), input_rows)
         replay.add(positions, _finite(states), self._model.old_logits(states).logsumexp(1))

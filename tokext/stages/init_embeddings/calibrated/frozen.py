@@ -17,20 +17,23 @@ _TOLERANCE = 0.03
 
 
 def cannot_calibrate(cause: str) -> TokextError:
+    """The error for a base whose embedding or head the fit can't stand in for."""
     return TokextError("cannot_calibrate", cause, "Use `method=subword` for this base.")
 
 
 class FrozenModel:
-    def __init__(self, model: Any, plan: RowPlan, probe_ids: Tensor, rows: tuple[Tensor, Tensor], bias: float) -> None:
+    """The base's forward pass and loss over the extended vocabulary, with the new rows given as arguments."""
+
+    def __init__(self, model: Any, plan: RowPlan, test_ids: Tensor, rows: tuple[Tensor, Tensor], bias: float) -> None:
         """`rows` are the stored input and output matrices, checked at `probe_ids`. `bias` is the new tokens'."""
         self._split = SplitModel(model.requires_grad_(False))
         if self._split.project is None:
             raise cannot_calibrate(f"{type(model).__name__} has no separable output head")
         self._embed, self._bias = model.get_input_embeddings(), bias
-        self._probe = probe_ids[None].to(model.device)
+        self._test_ids = test_ids[None].to(model.device)
         with torch.no_grad():
-            self._input_scale = self._find_input_scale(rows[0][probe_ids].float())
-            self._old_bias = self._check_head(rows[1][probe_ids].float())
+            self._input_scale = self._find_input_scale(rows[0][test_ids].float())
+            self._old_bias = self._check_head(rows[1][test_ids].float())
             self._logit_scale, self._logit_cap = self._find_squash()
         self.device = self._old_bias.device
         # In float32, whatever the model's dtype: Pythia's logits are near 900, where bfloat16 steps by 4.
@@ -53,13 +56,15 @@ class FrozenModel:
             return torch.where(self._is_new[ids, None].to(output.device), rows.to(output), output)
 
         with self._embed.register_forward_hook(substitute):
-            states: Tensor = self._split.states(self._old_index[ids].to(self._probe.device))
+            states: Tensor = self._split.states(self._old_index[ids].to(self._test_ids.device))
         return states.flatten(0, 1).to(self.device, torch.float32)
 
     def old_logits(self, states: Tensor) -> Tensor:
+        """The logits of the base's ids, with minus infinity for those that the result lacks."""
         return self._squash(linear(states, self._old_rows, self._old_bias)) + self._gone
 
     def new_logits(self, states: Tensor, output_rows: Tensor) -> Tensor:
+        """The logits of the new tokens, under `output_rows`."""
         return self._squash(linear(states, output_rows) + self._bias)
 
     def product_for(self, logits: Tensor) -> Tensor:
@@ -69,7 +74,7 @@ class FrozenModel:
         return logits / self._logit_scale - self._bias
 
     def product_change(self, change: Tensor) -> Tensor:
-        """The same for a change in logits, leaving the cap aside."""
+        """The change in the product of state and row that changes a logit by `change`, leaving the cap aside."""
         return change / self._logit_scale
 
     def losses(self, labels: Labels, new_logits: Tensor, old_total: Tensor, old_logits: Tensor | None = None) -> Tensor:
@@ -84,7 +89,7 @@ class FrozenModel:
         return torch.tanh(logits / self._logit_cap) * self._logit_cap if self._logit_cap else logits
 
     def _find_input_scale(self, rows: Tensor) -> float:
-        embedded = self._embed(self._probe)[0].float().cpu()
+        embedded = self._embed(self._test_ids)[0].float().cpu()
         scale = float(embedded.norm() / rows.norm())
         if not _agree(embedded, rows * scale):
             raise cannot_calibrate("the model's embedding does more than look up and scale a row")
@@ -92,10 +97,10 @@ class FrozenModel:
 
     def _check_head(self, rows: Tensor) -> Tensor:
         """Returns its bias."""
-        states, head = self._split.states(self._probe), self._split.head
+        states, head = self._split.states(self._test_ids), self._split.head
         bias: Tensor = head(torch.zeros_like(states))[0, 0].float()
         logits = head(states)[0] - bias
-        if not _agree(logits[:, self._probe[0].to(logits.device)].float().cpu(), states[0].float().cpu() @ rows.T):
+        if not _agree(logits[:, self._test_ids[0].to(logits.device)].float().cpu(), states[0].float().cpu() @ rows.T):
             raise cannot_calibrate("the model's head is not a product with its stored rows")
         return bias
 
@@ -106,7 +111,7 @@ class FrozenModel:
 
         def response(value: float) -> float:
             with self._split.head.register_forward_hook(lambda _, __, output: torch.full_like(output, value)):
-                return float(self._split.logits(self._probe)[0, -1, self._probe[0, 0]])
+                return float(self._split.logits(self._test_ids)[0, -1, self._test_ids[0, 0]])
 
         small, large = 2.0**-4, 2.0**14
         scale, limit = response(small) / small, response(large)

@@ -20,6 +20,8 @@ _HALF_TRUST = 4
 
 @dataclass(frozen=True)
 class Labels:
+    """Soft targets: for each position, token ids and their weights, which sum to one."""
+
     ids: Tensor
     """For each position: the true next token, then the borrowed ones."""
     weights: Tensor
@@ -28,7 +30,7 @@ class Labels:
         return Labels(self.ids.to(device), self.weights.to(device))
 
 
-class Stream:
+class TokenStream:
     """Passages in a random order, end to end, each after the start token. The end joins the beginning."""
 
     def __init__(
@@ -67,7 +69,7 @@ class Continuations:
     from the rest tell each position what a thousand others would have, at no cost in the model's time.
     """
 
-    def __init__(self, stream: Stream, share: float, random: np.random.Generator) -> None:
+    def __init__(self, stream: TokenStream, share: float, random: np.random.Generator) -> None:
         self._stream, self._share, self._random = stream, share, random
         radix = int(stream.ids.max()) + 1
         self._contexts = [stream.ids]

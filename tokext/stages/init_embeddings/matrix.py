@@ -17,7 +17,9 @@ _BLOCK_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Table:
+class TokenMatrix:
+    """A tensor of the base as an (ids, width) matrix, with statistics of its trained rows."""
+
     rows: torch.Tensor
     """The base's values in their stored dtype, with one row per id. A bias is one column."""
     side: Side
@@ -36,6 +38,7 @@ class Table:
 
     def mean_of(self, ids: torch.Tensor) -> torch.Tensor:
         # Into one tensor: small results, allocated between the blocks, would keep the heap from reusing their space.
+        """The float32 mean of the rows `ids`."""
         sums = torch.empty(math.ceil(len(ids) / block_rows(self.width)), self.width)
         for block, total in zip(self.blocks(ids), sums, strict=False):
             torch.sum(block, 0, out=total)
@@ -66,7 +69,7 @@ class Table:
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """For passes over blocks. Torch's threads spin between small operations, and starve the file copy."""
+    """A context in which torch uses one thread: more would spin between small operations, and starve the file copy."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -76,6 +79,7 @@ def one_thread() -> Iterator[None]:
 
 
 def block_rows(width: int) -> int:
+    """How many rows of this width make a block of about a million values."""
     return max(1, _BLOCK_VALUES // width)
 
 
