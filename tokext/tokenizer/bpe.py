@@ -18,6 +18,8 @@ Merge = tuple[str, str]
 
 @dataclass(frozen=True)
 class Bpe:
+    """A BPE tokenizer's vocabulary, merges and other settings, as an immutable value."""
+
     tokens: list[str]
     """Every token, added ones included, by id."""
     merges: list[Merge]
@@ -32,6 +34,7 @@ class Bpe:
     @classmethod
     @paused_gc()
     def from_backend(cls, backend: Tokenizer) -> Self:
+        """The contents of a `tokenizers.Tokenizer`. Raises `unsupported_tokenizer` unless it is BPE with dense ids."""
         spec = json.loads(backend.to_str())
         family = detect_family(spec)
         vocab, merges = spec["model"].pop("vocab"), spec["model"].pop("merges")
@@ -55,16 +58,20 @@ class Bpe:
 
     @cached_property
     def ids(self) -> dict[str, int]:
+        """Each token's id."""
         return {token: id_ for id_, token in enumerate(self.tokens)}
 
     def token_bytes(self, id_: int) -> bytes:
+        """The text that an id stands for, which may be part of a character."""
         token = self.tokens[id_]
         return token.encode() if id_ in self.added else self.family.token_bytes(token)
 
     def is_special(self, id_: int) -> bool:
+        """Whether the id is that of an added token marked as special."""
         return id_ in self.added and bool(self.added[id_]["special"])
 
     def with_settings(self, **changes: Any) -> Self:
+        """A copy with these top-level fields of the file replaced."""
         settings = {**self.settings, **changes}
         return self if settings == self.settings else replace(self, settings=settings)  # keeps a built backend
 
@@ -75,6 +82,7 @@ class Bpe:
         )
 
     def to_json(self) -> str:
+        """The text of its `tokenizer.json`."""
         added = [{"id": id_, **entry} for id_, entry in sorted(self.added.items())]
         vocab = {token: id_ for id_, token in enumerate(self.tokens[: self.model_size])}
         model = {**self.settings["model"], "vocab": vocab, "merges": self.merges}

@@ -4,7 +4,6 @@ Chunks are cut before single spaces. If every stage of a tokenizer treats the tw
 chunks' tokens are the text's tokens. `exactness` checks that stage by stage; any other text is encoded whole.
 """
 
-import json
 import logging
 import re
 from collections.abc import Callable, Iterable
@@ -17,7 +16,7 @@ from tokenizers.models import BPE
 from tokext.compute.memory import paused_gc
 from tokext.corpus.chunks import ChunkTable, batches
 from tokext.tokenizer.bpe import raw_backend
-from tokext.tokenizer.families import components
+from tokext.tokenizer.families import components, stage_settings
 from tokext.tokenizer.load import LoadedTokenizer
 from tokext.tokenizer.pattern import splits_at_spaces
 
@@ -32,6 +31,8 @@ _CHARS_PER_CHUNK = 32
 
 @dataclass
 class Tally:
+    """The words, tokens and distinct ids counted in some text."""
+
     words: int = 0
     tokens: int = 0
     used_ids: set[int] = field(default_factory=set)
@@ -69,7 +70,7 @@ def count_tokens(tokenizer: LoadedTokenizer, texts: Iterable[str], batch_size: i
 
 
 def raw_encoder(tokenizer: LoadedTokenizer) -> Callable[[list[str]], list[list[int]]]:
-    """Encodes texts with no special tokens, truncation, padding or dropout."""
+    """A function that encodes texts with no special tokens, truncation, padding or dropout."""
     backend = getattr(tokenizer.hf, "backend_tokenizer", None)
     if backend is None:
         return lambda texts: [tokenizer.hf.encode(text, add_special_tokens=False, verbose=False) for text in texts]
@@ -79,6 +80,7 @@ def raw_encoder(tokenizer: LoadedTokenizer) -> Callable[[list[str]], list[list[i
 
 
 def raw_copy(backend: Tokenizer) -> Tokenizer:
+    """A copy of the backend with no truncation, padding or dropout."""
     copy = raw_backend(Tokenizer.from_str(backend.to_str()))
     copy.encode_special_tokens = backend.encode_special_tokens  # not part of the JSON
     return copy
@@ -91,6 +93,7 @@ def exactness(tokenizer: LoadedTokenizer) -> Callable[[str], bool] | None:
 
 
 def backend_exactness(backend: Tokenizer) -> Callable[[str], bool] | None:
+    """A test for the texts whose chunks give exactly their tokens under this backend, or None if there is none."""
     if any(map(_sees_across_cut, backend.get_added_tokens_decoder().values())):
         return None
     if any(part["type"] not in _SAFE_NORMALIZERS for part in _parts(backend.normalizer)):
@@ -107,7 +110,7 @@ def backend_exactness(backend: Tokenizer) -> Callable[[str], bool] | None:
 
 def _parts(stage: Any) -> list[dict[str, Any]]:
     try:
-        return list(components(stage if stage is None else json.loads(stage.__getstate__())))
+        return list(components(stage_settings(stage)))
     except Exception:  # the library's plain Exception for a stage that is written in Python
         return [{"type": "custom"}]
 

@@ -14,10 +14,12 @@ AWKWARD_TEXTS = (
 
 
 def lines_of(documents: Iterable[str]) -> list[str]:
+    """The documents' lines that are not blank."""
     return [line for document in documents for line in document.split("\n") if line.strip()]
 
 
 def encode(tokenizer: Tokenizer, texts: Sequence[str]) -> list[list[int]]:
+    """Each text's ids, with no special tokens added."""
     return [encoding.ids for encoding in tokenizer.encode_batch_fast(list(texts), add_special_tokens=False)]
 
 

@@ -1,5 +1,6 @@
 """How each family of BPE tokenizers spells bytes in its vocabulary."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,6 +11,8 @@ from tokext.errors import TokextError
 
 
 class Family(ABC):
+    """A scheme for spelling bytes in a BPE vocabulary."""
+
     @abstractmethod
     def token_bytes(self, token: str) -> bytes:
         """The text that a vocabulary entry stands for. It may hold part of a character."""
@@ -77,7 +80,13 @@ def components(node: dict[str, Any] | None) -> Iterator[dict[str, Any]]:
         yield from components(child)
 
 
+def stage_settings(stage: Any) -> Any:
+    """A backend's normalizer, pre-tokenizer, post-processor or decoder as `tokenizer.json` spells it, or None."""
+    return None if stage is None else json.loads(stage.__getstate__())
+
+
 def detect_family(spec: dict[str, Any]) -> Family:
+    """The family of a parsed `tokenizer.json`. Raises `unsupported_tokenizer` if it can't spell every byte."""
     model = spec["model"]
     if model["type"] != "BPE":
         raise unsupported(f"the tokenizer is {model['type']}, not BPE")
@@ -94,6 +103,7 @@ def detect_family(spec: dict[str, Any]) -> Family:
 
 
 def unsupported(cause: str) -> TokextError:
+    """The error for a tokenizer that can't be extended."""
     return TokextError(
         "unsupported_tokenizer", cause, "Use a byte-level BPE base, or a Metaspace one with byte fallback."
     )

@@ -25,6 +25,8 @@ _VOCABULARY_FILES = (TOKENIZER_JSON, "tekken.json", "vocab.*", "*.model", "*.tik
 
 @dataclass(frozen=True)
 class LoadedTokenizer:
+    """A tokenizer as transformers loaded it, of any kind."""
+
     hf: Any
     """The transformers tokenizer."""
     fix_mistral_regex: bool
@@ -32,6 +34,7 @@ class LoadedTokenizer:
 
     @cached_property
     def bpe(self) -> Bpe:
+        """Its vocabulary and merges. Raises `unsupported_tokenizer` unless it is a BPE that tokext can edit."""
         if not hasattr(self.hf, "backend_tokenizer"):
             raise unsupported(f"{type(self.hf).__name__} is not built on the tokenizers library")
         return Bpe.from_backend(self.hf.backend_tokenizer)
@@ -79,6 +82,7 @@ def _mistral_fix_applied(tokenizer: Any) -> bool | None:
 
 
 def auto_tokenizer(source: str, trust_remote_code: bool, **options: Any) -> Any:
+    """`AutoTokenizer.from_pretrained`, with any failure named `unreadable_tokenizer`."""
     from transformers import AutoTokenizer  # takes seconds, which a config error shouldn't wait for
 
     try:
@@ -94,6 +98,7 @@ def auto_tokenizer(source: str, trust_remote_code: bool, **options: Any) -> Any:
 
 
 def read_id_remap(folder: Path) -> IdRemap | None:
+    """The folder's `id_remap.json`, or None if it has none."""
     if not (folder / ID_REMAP).exists():
         return None
     try:

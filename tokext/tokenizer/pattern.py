@@ -109,4 +109,5 @@ def _with_explicit_pattern(part: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def split_on(pattern: str) -> dict[str, Any]:
+    """The settings of a pre-tokenizer that makes each match of `pattern` a pre-token."""
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}

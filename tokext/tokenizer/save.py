@@ -1,7 +1,6 @@
 """Writing a tokenizer so that `AutoTokenizer` gives back exactly what was written."""
 
 import copy
-import json
 import logging
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ from tokext.compute.memory import paused_gc
 from tokext.errors import TokextError
 from tokext.formats import read_json, write_json
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.families import stage_settings
 from tokext.tokenizer.load import (
     TOKENIZER_CONFIG,
     TOKENIZER_JSON,
@@ -110,12 +110,8 @@ def _is_same(bpe: Bpe, tokenizer: Any) -> bool:
     stages = ["normalizer", "pre_tokenizer", "decoder"] + (["post_processor"] if bpe.settings["post_processor"] else [])
     options = {key: value for key, value in bpe.settings["model"].items() if key != "type"}
     return (
-        all(_stage_settings(getattr(backend, stage)) == bpe.settings[stage] for stage in stages)
+        all(stage_settings(getattr(backend, stage)) == bpe.settings[stage] for stage in stages)
         and all(getattr(backend.model, key, None) == value for key, value in options.items())
         and backend.get_vocab() == bpe.ids
         and (is_generic(tokenizer) or Bpe.from_backend(backend).merges == bpe.merges)
     )
-
-
-def _stage_settings(stage: Any) -> Any:
-    return None if stage is None else json.loads(stage.__getstate__())

@@ -28,12 +28,16 @@ _LISTED_TOKENS = 24
 
 
 @dataclass(frozen=True)
-class Counts:
+class TokenCounts:
+    """How many tokens each document takes, and how often each id occurs."""
+
     by_document: Ints
     by_id: Ints
 
 
 class ChunkedDocuments:
+    """Documents cut before single spaces, so that a tokenizer encodes each distinct chunk only once."""
+
     def __init__(self, texts: Sequence[str]) -> None:
         self.texts = texts
         index: dict[str, int] = {}
@@ -42,12 +46,13 @@ class ChunkedDocuments:
         self._occurrences = np.concatenate(rows)
         self._starts = np.cumsum([0, *map(len, rows[:-1])])
 
-    def count(self, bpe: Bpe) -> Counts:
+    def count(self, bpe: Bpe) -> TokenCounts:
+        """The token counts of the documents under `bpe`."""
         is_exact = backend_exactness(bpe.backend)
         if not (is_exact and all(map(is_exact, self.texts))):
-            return Counts(*_count(bpe, self.texts, np.ones(len(self.texts), np.int64)))
+            return TokenCounts(*_count(bpe, self.texts, np.ones(len(self.texts), np.int64)))
         lengths, by_id = _count(bpe, self._chunks, np.bincount(self._occurrences))
-        return Counts(np.add.reduceat(lengths[self._occurrences], self._starts), by_id)
+        return TokenCounts(np.add.reduceat(lengths[self._occurrences], self._starts), by_id)
 
 
 @paused_gc()
@@ -63,7 +68,7 @@ def _count(bpe: Bpe, texts: Sequence[str], times: Ints) -> tuple[Ints, Ints]:
 
 
 def describe_use(bpe: Bpe, texts: Sequence[str], by_id: Ints | None = None, new_tokens: int = 0) -> TokenUse:
-    """`new_tokens` is how many of the last ids are new, and `by_id` how often each id occurs in `texts`."""
+    """Sample sentences as `bpe` cuts them and, given the counts `by_id`, the use of its last `new_tokens` ids."""
     first_new = len(bpe) - new_tokens
 
     def tokens(ids: Sequence[int]) -> list[Token]:
@@ -88,7 +93,7 @@ def describe_use(bpe: Bpe, texts: Sequence[str], by_id: Ints | None = None, new_
 
 
 def sample_sentences(texts: Sequence[str]) -> list[str]:
-    """From evenly spaced documents, and blind to any tokenizer, so that they flatter none."""
+    """One sentence from each of a few evenly spaced documents, chosen blind to any tokenizer."""
     chosen = []
     for text in _spread(texts, _SENTENCES):
         sentences = [sentence.strip() for sentence in _SENTENCE_END.split(text.strip())]

@@ -8,6 +8,7 @@ from tokext.artifacts import IdRemap
 from tokext.stages.verify.findings import Finding, failed, passed, quoted, skipped
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.tokenizer.bpe import raw_backend
+from tokext.tokenizer.chunking import raw_copy
 from tokext.tokenizer.comparison import changed_texts, corrupted_texts, encode
 from tokext.tokenizer.load import TOKENIZER_JSON, asks_for_mistral_fix
 from tokext.tokenizer.portability import loader_limits
@@ -27,11 +28,12 @@ def tokenizer_loads(pair: TokenizerPair) -> Finding:
 
 
 def loader_agreement(pair: TokenizerPair) -> Finding:
+    """Fails if `AutoTokenizer` and the file give different ids, beyond what they do for the base."""
     if pair.spec is None:
         return skipped(f"there is no {TOKENIZER_JSON}")
     file = raw_backend(Tokenizer.from_file(str(pair.folder / TOKENIZER_JSON)))
     added = [f"a {entry['content']} b" for entry in pair.extended.added.values() if entry["special"]]
-    texts = [*pair.probes, *added, *pair.new_texts.values()]
+    texts = [*pair.test_texts, *added, *pair.new_texts.values()]
     both = zip(texts, _framed(file, texts), _framed(pair.extended.backend, texts), strict=True)
     differing = [text for text, written, loaded in both if written != loaded]
     if not differing:
@@ -54,11 +56,10 @@ def _not_inherited(pair: TokenizerPair, file: Tokenizer, texts: list[str]) -> li
     """Without the texts that each way of loading encodes exactly as it does for the base."""
     if pair.base_file is None:
         return texts
-    base_file = raw_backend(Tokenizer.from_str(pair.base_file.to_str()))
     survivors = pair.lineage.survivors
     own = {
         text
-        for base, extended in ((base_file, file), (pair.base.backend, pair.extended.backend))
+        for base, extended in ((raw_copy(pair.base_file), file), (pair.base.backend, pair.extended.backend))
         for text, before, after in zip(texts, _framed(base, texts), _framed(extended, texts), strict=True)
         if [survivors.get(id_) for id_ in before] != after
     }
@@ -66,18 +67,19 @@ def _not_inherited(pair: TokenizerPair, file: Tokenizer, texts: list[str]) -> li
 
 
 def round_trip(pair: TokenizerPair) -> Finding:
+    """Fails if text that the base preserves doesn't decode to itself."""
     base, extended = pair.base, pair.extended
     old = {entry["content"] for entry in base.added.values()}
     literals = [entry["content"] for entry in extended.added.values() if not entry["special"]]
     placed = [form.format(literal) for literal in literals if literal not in old for form in _POSITIONS]
-    texts = [*pair.probes, *placed, *(f"a {text}" for text in pair.new_texts.values())]
+    texts = [*pair.test_texts, *placed, *(f"a {text}" for text in pair.new_texts.values())]
     # The base is asked only about the few texts that don't come back.
     decoded = extended.backend.decode_batch(encode(extended.backend, texts), skip_special_tokens=False)
     altered = {text: after for text, after in zip(texts, decoded, strict=True) if text != after}
     corrupted = corrupted_texts(base.backend, extended.backend, list(altered))
     if corrupted and pair.base_file:
         # A normalizer that the base's file has and its loader drops is the base's own doing.
-        file = raw_backend(Tokenizer.from_str(pair.base_file.to_str()))
+        file = raw_copy(pair.base_file)
         as_written = file.decode_batch(encode(file, corrupted), skip_special_tokens=False)
         corrupted = [text for text, after in zip(corrupted, as_written, strict=True) if after != altered[text]]
     if corrupted:
@@ -87,7 +89,7 @@ def round_trip(pair: TokenizerPair) -> Finding:
 
 
 def retention_ids(pair: TokenizerPair) -> Finding:
-    """A measurement: new tokens are free to change how other text is encoded."""
+    """Counts the retention lines whose ids changed. It never fails, since new tokens are free to change them."""
     lines = pair.retention_lines
     if not lines:
         return skipped("there is no retention text")

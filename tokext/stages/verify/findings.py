@@ -14,22 +14,28 @@ _MAX_QUOTED = 70
 
 @dataclass(frozen=True)
 class Finding:
+    """A check's outcome, with the fault, the reason for skipping or what was found in order."""
+
     status: Literal["pass", "fail", "skip"]
     detail: str
 
     def named(self, name: str) -> Check:
+        """The report's entry for the check `name`."""
         return Check(name=name, status=self.status, detail=self.detail)
 
 
 def passed(detail: str) -> Finding:
+    """The finding of a check that found no fault."""
     return Finding("pass", detail)
 
 
 def failed(detail: str) -> Finding:
+    """The finding of a check that found a fault."""
     return Finding("fail", detail)
 
 
 def skipped(reason: str) -> Finding:
+    """The finding of a check that had nothing to look at."""
     return Finding("skip", reason)
 
 
@@ -41,6 +47,7 @@ def judged(faults: Sequence[str], otherwise: str) -> Finding:
 
 
 def quoted(value: object) -> str:
+    """The value's `repr`, cut to fit in a message."""
     text = repr(value)
     return text if len(text) <= _MAX_QUOTED else text[:_MAX_QUOTED] + "…"
 
@@ -57,8 +64,8 @@ def attempt(action: Callable[[], _Result]) -> _Result | Finding:
         return failed(f"{type(error).__name__}: {first_line(error)}")
 
 
-def run(checks: Sequence[Callable[[_Subject], Finding]], subject: _Subject | Finding) -> list[Check]:
-    """In place of a subject that couldn't be had, give the finding that each check is to report."""
+def run_checks(checks: Sequence[Callable[[_Subject], Finding]], subject: _Subject | Finding) -> list[Check]:
+    """Each check's outcome on `subject`. Given a finding in place of a subject, every check reports that."""
 
     def outcome(check: Callable[[_Subject], Finding]) -> Finding:
         return subject if isinstance(subject, Finding) else attempt(lambda: check(subject))

@@ -13,6 +13,8 @@ from tokext.tokenizer.bpe import Bpe
 
 @dataclass(frozen=True)
 class Lineage:
+    """The base's tokens that survive in an extended tokenizer, and the faults in how they are numbered."""
+
     survivors: dict[int, int]
     """Old id to new id."""
     faults: list[str]
@@ -20,8 +22,8 @@ class Lineage:
     """Tokens that fit both as the last survivors and as the first to be learned again. They count as new."""
 
 
-def trace(base: Bpe, extended: Bpe, stated: IdRemap | None) -> Lineage:
-    """`stated` is believed only if the strings bear it out."""
+def trace_lineage(base: Bpe, extended: Bpe, stated: IdRemap | None) -> Lineage:
+    """The lineage that the tokens show. The `stated` map is believed only if their strings bear it out."""
     if stated and not remap_faults(base, extended, stated):
         return Lineage(stated.new_ids, _lost_essentials(base, extended))
     by_string, ordered = _by_string(base, extended), _ordered_prefix(base, extended)
@@ -43,6 +45,7 @@ def trace(base: Bpe, extended: Bpe, stated: IdRemap | None) -> Lineage:
 
 
 def remap_faults(base: Bpe, extended: Bpe, stated: IdRemap) -> list[str]:
+    """The ways in which a stated map of old ids to new ones disagrees with the tokens."""
     faults = []
     for place, (old, new) in enumerate(sorted(stated.new_ids.items())):
         if not (0 <= old < len(base) and 0 <= new < len(extended)):

@@ -9,7 +9,7 @@ from tokext.tokenizer.continued_bpe import unproducible_ids
 
 
 def merges_resolve(spec: Any) -> Finding:
-    """Judged on the file, since one that fails this doesn't load."""
+    """Fails if a merge names a missing token. It is judged on the file, since such a file doesn't load."""
     model = spec["model"]
     if "merges" not in model:
         return skipped("the tokenizer is not BPE")
@@ -24,6 +24,7 @@ def merges_resolve(spec: Any) -> Finding:
 
 
 def merge_order(pair: TokenizerPair) -> Finding:
+    """Fails unless the base's surviving merges are a prefix of the new list."""
     kept = {pair.base.tokens[old] for old in pair.lineage.survivors}
     old = [(left, right) for left, right in pair.base.merges if left in kept and right in kept and left + right in kept]
     new = pair.extended.merges
@@ -37,6 +38,7 @@ def merge_order(pair: TokenizerPair) -> Finding:
 
 
 def survivors_emittable(pair: TokenizerPair) -> Finding:
+    """Fails if merges no longer produce a surviving token."""
     old_ids = {new: old for old, new in pair.lineage.survivors.items()}
     dead = unproducible_ids(pair.extended, old_ids)
     dead_before = set(unproducible_ids(pair.base, [old_ids[id_] for id_ in dead])) if dead else set()
@@ -45,6 +47,7 @@ def survivors_emittable(pair: TokenizerPair) -> Finding:
 
 
 def new_tokens_have_merges(pair: TokenizerPair) -> Finding:
+    """Fails if a new entry is not a character, an added token or the product of a merge."""
     with_rule, without = _by_rule(pair)
     if not with_rule and not without:
         return skipped("no new token comes from merges")
@@ -54,6 +57,7 @@ def new_tokens_have_merges(pair: TokenizerPair) -> Finding:
 
 
 def rank_dead_tokens(pair: TokenizerPair) -> Finding:
+    """Fails if a new token has a merge, but its own text doesn't merge into it."""
     with_rule, _ = _by_rule(pair)
     if not with_rule:
         return skipped("no new token has a merge")
@@ -63,6 +67,7 @@ def rank_dead_tokens(pair: TokenizerPair) -> Finding:
 
 
 def byte_escapes(pair: TokenizerPair) -> Finding:
+    """Fails if a new merge treats an escape such as `<0xE0>` as text."""
     if not pair.extended.settings["model"].get("byte_fallback"):
         return skipped("the tokenizer has no byte fallback")
     is_escape, old = pair.extended.family.is_fallback, set(pair.base.merges)

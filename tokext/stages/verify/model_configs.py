@@ -15,6 +15,7 @@ _ROLE_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
 def config_sizes(pair: ModelPair) -> Finding:
+    """Fails if a vocabulary size in any config is stale."""
     base_size = len(pair.tokenizers.base)
     base_rows = pair.base.layout.rows if pair.base else base_size
     plan = RowPlan([NEW] * pair.vocab_size, base_size, pair.rows)
@@ -31,6 +32,7 @@ def config_sizes(pair: ModelPair) -> Finding:
 
 
 def config_ids(pair: ModelPair) -> Finding:
+    """Fails if an id in any config names another token than in the base, or a stop token is lost."""
     tokenizers = pair.tokenizers
     sizes = [pair.rows, pair.vocab_size, len(tokenizers.base), *([pair.base.layout.rows] if pair.base else [])]
     stated = {file: _ids_by_key(config, sizes) for file, config in _configs(pair.model).items()}
@@ -73,6 +75,7 @@ def _stale(pair: TokenizerPair, path: KeyPath, ids: list[int], before: list[int]
 
 
 def reserved_ids(pair: ModelPair) -> Finding:
+    """Fails if the vocabulary changed although the base gives ranges of ids a meaning."""
     if pair.base is None:
         return NO_BASE_WEIGHTS
     if not pair.tokenizers.new_ids and pair.vocab_size == len(pair.tokenizers.base):

@@ -9,24 +9,30 @@ from tokext.checkpoint.layout import VocabularyTensor
 from tokext.checkpoint.model import StoredModel
 from tokext.stages.verify.findings import skipped
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
+from tokext.storage.weight_files import INDEX_SUFFIX, weight_files
 
 NO_BASE_WEIGHTS = skipped("the base is only a tokenizer, so there are no weights to compare with")
 
-# Not config.json, which people copy beside a tokenizer. The last two give away a checkpoint that lost its weights.
-_SIGNS = ("*.safetensors", "*model*.bin", "*.index.json", "adapter_config.json", "*.gguf")
+# Not any weight file, since a trainer leaves `training_args.bin` beside a tokenizer.
+_UNLOADABLE = ("*.safetensors", "*model*.bin", f"*{INDEX_SUFFIX}", "adapter_config.json", "*.gguf")
+# These give away a checkpoint that lost its weights. config.json doesn't: people copy it beside a tokenizer.
 _REMAINS = ("generation_config.json", INIT_SUMMARY)
 
 
 def holds_weights(folder: Path) -> bool:
-    return any(next(folder.glob(pattern), None) for pattern in _SIGNS)
+    """Whether the folder has weights, even ones that transformers wouldn't load, such as an adapter or a lone shard."""
+    return any(next(folder.glob(pattern), None) for pattern in _UNLOADABLE) or bool(weight_files(folder))
 
 
 def is_checkpoint(folder: Path) -> bool:
+    """Whether the folder is, or once was, more than a tokenizer."""
     return holds_weights(folder) or any((folder / name).exists() for name in _REMAINS)
 
 
 @dataclass(frozen=True)
 class ModelPair:
+    """The audited checkpoint and its base: the subject of the weight checks."""
+
     tokenizers: TokenizerPair
     base: StoredModel | None
     """None if the base is only a tokenizer."""
@@ -34,10 +40,12 @@ class ModelPair:
 
     @property
     def rows(self) -> int:
+        """The number of rows in the checkpoint's embeddings, padding included."""
         return self.model.layout.rows
 
     @property
     def vocab_size(self) -> int:
+        """The number of ids in the checkpoint's tokenizer."""
         return len(self.tokenizers.extended)
 
     @cached_property

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Iterator
 import torch
 
 from tokext.checkpoint.weights import dtype_name
-from tokext.stages.verify.centre import Centre
 from tokext.stages.verify.findings import Finding, failed, judged, passed, skipped
 from tokext.stages.verify.model_pair import NO_BASE_WEIGHTS, ModelPair
-from tokext.stages.verify.values import id_blocks, matching_rows, read_rows
+from tokext.stages.verify.values import MeanRow, id_blocks, matching_rows, read_rows
 
 # In nats: how far a padding row's bias may lie above the mean, and how far below the lowest it masks any row.
 _BIAS_SLACK = 1.0
@@ -18,6 +17,7 @@ _MAX_COINCIDENCES = 2
 
 
 def rows_cover_tokens(pair: ModelPair) -> Finding:
+    """Fails if there are fewer rows than tokens."""
     if pair.rows < pair.vocab_size:
         first = pair.tokenizers.describe(pair.rows)
         return failed(f"{pair.rows:,} rows for {pair.vocab_size:,} tokens: {first} has none")
@@ -25,6 +25,7 @@ def rows_cover_tokens(pair: ModelPair) -> Finding:
 
 
 def rows_divisible(pair: ModelPair) -> Finding:
+    """Fails if the rows don't divide by `pad_to_multiple_of`."""
     multiple = pair.tokenizers.config.pad_to_multiple_of
     if short := -pair.rows % multiple:
         return failed(f"{pair.rows:,} rows are not a multiple of {multiple}; {pair.rows + short:,} would be")
@@ -32,6 +33,7 @@ def rows_divisible(pair: ModelPair) -> Finding:
 
 
 def surviving_rows(pair: ModelPair) -> Finding:
+    """Fails if a surviving token's row differs from the base's, beyond a change of dtype."""
     base, model = pair.base, pair.model
     if base is None:
         return NO_BASE_WEIGHTS
@@ -50,6 +52,7 @@ def surviving_rows(pair: ModelPair) -> Finding:
 
 
 def new_rows(pair: ModelPair) -> Finding:
+    """Fails if a new row is not finite, is zero, or still holds what the base had at that id."""
     ids = _ids(id_ for id_ in pair.tokenizers.new_ids if id_ < pair.rows)
     if not len(ids):
         return skipped("there are no new rows")
@@ -78,7 +81,7 @@ def _left_over(pair: ModelPair, name: str, rows: torch.Tensor, ids: torch.Tensor
     kept = ids[matching_rows(before, ids, rows, ids)]
     if len(spare := kept[kept >= len(tokens)]):
         # A base that was padded with its mean row has initialized these already.
-        is_mean = Centre.of(before, torch.arange(len(tokens))).holds(before[spare])
+        is_mean = MeanRow.of(before, torch.arange(len(tokens))).holds(before[spare])
         yield from _described(pair, name, spare[~is_mean], "are still the base's spare rows")
     stale = _ids(id_ for id_ in kept.tolist() if id_ < len(tokens) and tokens[id_] != pair.tokenizers.token_at(id_))
     if len(stale) > max(_MAX_COINCIDENCES, int((ids < len(tokens)).sum()) // 2):
@@ -86,6 +89,7 @@ def _left_over(pair: ModelPair, name: str, rows: torch.Tensor, ids: torch.Tensor
 
 
 def padding_rows(pair: ModelPair) -> Finding:
+    """Fails if a padding row of the head may take real probability."""
     if pair.rows <= pair.vocab_size:
         return skipped("there are no padding rows")
     name = pair.model.layout.output
@@ -111,17 +115,17 @@ def _harmless(pair: ModelPair, head: torch.Tensor, ids: torch.Tensor) -> tuple[t
     name, padding = pair.model.layout.output, head[ids]
     is_spare = torch.zeros(len(ids), dtype=torch.bool)
     if pair.base is None or name not in pair.resized:
-        is_mean = Centre.of(head, _ids(pair.tokenizers.lineage.survivors.values())).holds(padding)
+        is_mean = MeanRow.of(head, _ids(pair.tokenizers.lineage.survivors.values())).holds(padding)
     else:
         before = read_rows(pair.base.weights, pair.sources[name].name)
         tokens = min(len(pair.tokenizers.base), len(before))
-        is_mean = Centre.of(before, torch.arange(tokens)).holds(padding)
+        is_mean = MeanRow.of(before, torch.arange(tokens)).holds(padding)
         if len(before) > tokens and not is_mean.all():
-            is_mean |= Centre.of(before, torch.arange(len(before))).holds(padding)
+            is_mean |= MeanRow.of(before, torch.arange(len(before))).holds(padding)
             spare = {row.numpy().tobytes() for row in before[tokens:].to(head.dtype).float()}
             is_spare = torch.tensor([row.numpy().tobytes() in spare for row in padding.float()])
     if not is_mean.all():
-        is_mean |= Centre.of(head, torch.arange(pair.vocab_size)).holds(padding)
+        is_mean |= MeanRow.of(head, torch.arange(pair.vocab_size)).holds(padding)
     return is_mean, is_spare
 
 

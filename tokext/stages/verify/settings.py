@@ -1,6 +1,5 @@
 """Checks of what an extension has no reason to change."""
 
-import json
 from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
@@ -11,7 +10,7 @@ from tokext.stages.verify.findings import Finding, judged, quoted, skipped
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import encode
-from tokext.tokenizer.families import components
+from tokext.tokenizer.families import components, stage_settings
 
 _ROLES = ("bos", "eos", "unk", "pad", "sep", "cls", "mask")
 _MODEL_FIELDS = ("ignore_merges", "byte_fallback", "fuse_unk", "unk_token", "dropout")
@@ -25,6 +24,7 @@ _OPTIONS = (
 
 
 def settings_kept(pair: TokenizerPair) -> Finding:
+    """Fails if the normalizer, the decoder or an option is not the base's."""
     base, extended = pair.loaded_base.hf, pair.loaded.hf
     before, after = _fields(base.backend_tokenizer), _fields(extended.backend_tokenizer)
     changed = [key for key in before if before[key] != after[key]]
@@ -41,25 +41,24 @@ def settings_kept(pair: TokenizerPair) -> Finding:
 
 def _fields(backend: Tokenizer) -> dict[str, Any]:
     """In a form that ignores differences without effect."""
+    normalizer, decoder, pre_tokenizer = (
+        list(components(stage_settings(stage)))
+        for stage in (backend.normalizer, backend.decoder, backend.pre_tokenizer)
+    )
     padding = backend.padding and {key: value for key, value in backend.padding.items() if key != "pad_id"}
     return {
         **{key: getattr(backend.model, key, None) or False for key in _MODEL_FIELDS},
-        "normalizer": _parts(backend.normalizer),
-        "decoder": ["ByteLevel" if part["type"] == "ByteLevel" else part for part in _parts(backend.decoder)],
+        "normalizer": normalizer,
+        "decoder": ["ByteLevel" if part["type"] == "ByteLevel" else part for part in decoder],
         # It shows only after a special token, where comparing splits doesn't look.
-        "prepend_scheme": [
-            part["prepend_scheme"] for part in _parts(backend.pre_tokenizer) if "prepend_scheme" in part
-        ],
+        "prepend_scheme": [part["prepend_scheme"] for part in pre_tokenizer if "prepend_scheme" in part],
         "truncation": backend.truncation,
         "padding": padding,
     }
 
 
-def _parts(component: Any) -> list[dict[str, Any]]:
-    return [] if component is None else list(components(json.loads(component.__getstate__())))
-
-
 def chat_template(pair: TokenizerPair) -> Finding:
+    """Fails if one of the base's chat templates is gone or differs."""
     before, after = _templates(pair.loaded_base.hf), _templates(pair.loaded.hf)
     if not before:
         return skipped("the base has no chat template")
@@ -79,6 +78,7 @@ def _templates(tokenizer: Any) -> dict[str, str]:
 
 
 def special_tokens(pair: TokenizerPair) -> Finding:
+    """Fails if a token's role or flags, or the tokens that frame a text, are not the base's."""
     faults = [*_changed_roles(pair), *_changed_framing(pair), *_changed_matching(pair)]
     return judged(faults, f"roles and flags are the base's; a text is framed as {_framing(pair.extended)}")
 

@@ -1,7 +1,7 @@
 """The files in which a folder spells out its vocabulary a second time. Other runtimes read them instead."""
 
 import base64
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from fnmatch import fnmatch
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from tokext.stages.verify.tokenizer_pair import TokenizerPair
 
 
 def vocabulary_files(pair: TokenizerPair) -> Finding:
+    """Fails if a file such as `vocab.json` or `tokenizer.model` disagrees with the tokenizer."""
     names, faults = [], []
     for path in sorted(pair.folder.iterdir()):
         compare = next((compare for pattern, compare in _COMPARERS.items() if fnmatch(path.name, pattern)), None)
@@ -80,27 +81,14 @@ def _tekken(pair: TokenizerPair, path: Path) -> str | None:
 
 def _model_file(pair: TokenizerPair, path: Path) -> str | None:
     """SentencePiece and tiktoken both call their file `tokenizer.model`."""
+    from transformers.convert_slow_tokenizer import import_protobuf
+
     data = path.read_bytes()
     if not data.startswith(b"\n"):
         ranks = (line.split() for line in data.splitlines() if line)
         return _table_fault(pair, {int(rank): base64.b64decode(token) for token, rank in ranks})
-    pieces = [next(_first_fields(piece)).decode() for piece in _first_fields(data)]
+    pieces = [entry.piece for entry in import_protobuf().ModelProto.FromString(data).pieces]
     return _table_fault(pair, dict(enumerate(map(pair.extended.family.token_bytes, pieces))))
-
-
-def _first_fields(message: bytes) -> Iterator[bytes]:
-    """The values of field 1, which leads a protobuf message: a SentencePiece model's pieces, or a piece's text."""
-    at = 0
-    while message[at : at + 1] == b"\n":
-        length = shift = 0
-        while True:
-            at += 1
-            length |= (message[at] & 0x7F) << shift
-            shift += 7
-            if message[at] < 0x80:
-                break
-        yield message[at + 1 : at + 1 + length]
-        at += 1 + length
 
 
 def _lines(path: Path) -> list[str]:

@@ -20,10 +20,11 @@ _script_of = cache(script_name)
 
 
 def split_pattern(pair: TokenizerPair) -> Finding:
+    """Fails if text outside the target script splits otherwise than under the base."""
     if pair.base.settings["pre_tokenizer"] == pair.extended.settings["pre_tokenizer"]:
         return passed(f"the same as the base's{_note_on_marks(pair)}")
     targets = _target_scripts(pair)
-    others = [text for text in pair.probes if targets.isdisjoint(map(_script_of, _FOREIGN_LETTER.findall(text)))]
+    others = [text for text in pair.test_texts if targets.isdisjoint(map(_script_of, _FOREIGN_LETTER.findall(text)))]
     changed = _split_otherwise(pair.base.backend, pair.extended.backend, others)
     corrected = pair.loaded_base.fix_mistral_regex
     # Where AutoTokenizer departs from the base's file, keeping either version is right, unless that was a correction.
@@ -40,7 +41,7 @@ def split_pattern(pair: TokenizerPair) -> Finding:
 
 
 def new_tokens_fit_pattern(pair: TokenizerPair) -> Finding:
-    """A repair that was lost after training leaves tokens that merges can make, from text that they never see."""
+    """Fails if a new token joins a letter to a mark where the pattern cuts, as when a repair was lost."""
     joins = {
         id_: _LETTER_AND_MARK.findall(text) for id_, text in pair.new_texts.items() if id_ not in pair.extended.added
     }

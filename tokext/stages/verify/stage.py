@@ -22,9 +22,10 @@ from tokext.stages.verify import (
     stated_ids,
     tensors,
 )
-from tokext.stages.verify.findings import Finding, attempt, failed, passed, run, skipped
+from tokext.stages.verify.findings import Finding, attempt, failed, passed, run_checks, skipped
 from tokext.stages.verify.model_pair import ModelPair, holds_weights, is_checkpoint
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
+from tokext.storage.disk import expand_user
 from tokext.storage.hub import fetch_model
 from tokext.storage.staging import check_report_path, write_report
 from tokext.tokenizer.comparison import lines_of
@@ -103,7 +104,7 @@ def require_weight_checks(report: CheckReport) -> None:
 
 
 def _folder(path: str) -> Path:
-    folder = Path(path).expanduser()
+    folder = expand_user(path)
     if not folder.is_dir():
         raise TokextError("missing_folder", f"{path} is not a folder", "Give a tokenizer's or a checkpoint's folder.")
     return folder
@@ -116,21 +117,26 @@ def _audit_tokenizer(
     has_file = (folder / TOKENIZER_JSON).exists()
     spec = attempt(lambda: read_json(folder / TOKENIZER_JSON)) if has_file else None
     if isinstance(spec, Finding):
-        return [spec.named("tokenizer_loads"), *run((*_OF_FILE, *_OF_LOADED, *_OF_BPE), unusable)], unusable
-    of_file = run(_OF_FILE, spec if has_file else skipped(f"there is no {TOKENIZER_JSON}"))
+        return [spec.named("tokenizer_loads"), *run_checks((*_OF_FILE, *_OF_LOADED, *_OF_BPE), unusable)], unusable
+    of_file = run_checks(_OF_FILE, spec if has_file else skipped(f"there is no {TOKENIZER_JSON}"))
 
     loaded = attempt(lambda: load_tokenizer(config.model_ref(config.base).at(folder)))
     if isinstance(loaded, Finding):
-        return [loaded.named("tokenizer_loads"), *of_file, *run((*_OF_LOADED, *_OF_BPE), unusable)], unusable
+        return [loaded.named("tokenizer_loads"), *of_file, *run_checks((*_OF_LOADED, *_OF_BPE), unusable)], unusable
     pair = TokenizerPair(config, folder, base, loaded, spec, lines)
     loads = attempt(lambda: encoding.tokenizer_loads(pair))
     usable = pair if loads.status == "pass" else unusable
-    return [loads.named("tokenizer_loads"), *of_file, *run(_OF_LOADED, pair), *run(_OF_BPE, usable)], usable
+    return [
+        loads.named("tokenizer_loads"),
+        *of_file,
+        *run_checks(_OF_LOADED, pair),
+        *run_checks(_OF_BPE, usable),
+    ], usable
 
 
 def _audit_checkpoint(config: VerifyConfig, folder: Path, tokenizers: TokenizerPair | Finding) -> list[Check]:
     def report(plain: Finding, loads: Finding, subject: ModelPair | Finding) -> list[Check]:
-        return [plain.named("plain_weights"), loads.named("checkpoint_loads"), *run(_OF_MODEL, subject)]
+        return [plain.named("plain_weights"), loads.named("checkpoint_loads"), *run_checks(_OF_MODEL, subject)]
 
     if not is_checkpoint(folder):
         absent = skipped(f"there is a {CONFIG}, but no weights" if (folder / CONFIG).exists() else "not a checkpoint")

@@ -12,7 +12,7 @@ from tokext.tokenizer.load import TOKENIZER_CONFIG, read_id_remap
 
 
 def ids_dense(spec: Any) -> Finding:
-    """Judged on the file, since loading hides a collision by renumbering the added token."""
+    """Fails if ids collide or have gaps. It is judged on the file, since loading hides a collision."""
     if not isinstance(spec["model"]["vocab"], dict):
         return skipped("the tokenizer is not BPE")
     added = [(entry["content"], entry["id"]) for entry in spec.get("added_tokens") or ()]
@@ -29,6 +29,7 @@ def ids_dense(spec: Any) -> Finding:
 
 
 def base_ids(pair: TokenizerPair) -> Finding:
+    """Fails if a base id moved, or if a `replace` didn't leave the survivors dense and in order."""
     kept, new = len(pair.lineage.survivors), len(pair.new_ids)
     if removed := len(pair.base) - kept:
         summary = f"a replace: {removed:,} tokens removed, {kept:,} dense and in order, {new:,} new"
@@ -38,6 +39,7 @@ def base_ids(pair: TokenizerPair) -> Finding:
 
 
 def id_remap(pair: TokenizerPair) -> Finding:
+    """Fails if `id_remap.json` disagrees with the tokens."""
     stated = read_id_remap(pair.folder)
     if stated is None:
         return skipped(f"there is no {ID_REMAP}")
@@ -46,6 +48,7 @@ def id_remap(pair: TokenizerPair) -> Finding:
 
 
 def stored_ids(pair: TokenizerPair) -> Finding:
+    """Fails if an id that the tokenizer's files write as a number names another token."""
     stored = [*_in_tokenizer_json(pair), *_in_tokenizer_config(pair)]
     faults = [
         f"{place} gives {quoted(token)} the id {pair.describe(id_)}"

@@ -3,7 +3,6 @@
 import logging
 import re
 
-from tokext.checkpoint.model import StoredModel
 from tokext.checkpoint.weights import Weights, dtype_name
 from tokext.stages.verify.findings import Finding, failed, judged, passed
 from tokext.stages.verify.model_pair import NO_BASE_WEIGHTS, ModelPair
@@ -16,9 +15,10 @@ _COMPUTED = re.compile(r".*\.((attn|attention)\.(masked_)?bias|inv_freq|position
 
 
 def tied_embeddings(pair: ModelPair) -> Finding:
+    """Fails if the config ties two matrices that differ, or an untied base became tied."""
     base, layout = pair.base, pair.model.layout
-    if _says_tied(pair.model) and not layout.tied:
-        if base and _says_tied(base) and not base.layout.tied:
+    if layout.says_tied and not layout.tied:
+        if base and base.layout.says_tied and not base.layout.tied:
             return passed("the config says tied but the matrices differ, as in the base")
         return failed(f"the config ties {layout.output} to {layout.input}, but their values differ")
     if base and layout.tied and not base.layout.tied:
@@ -28,14 +28,8 @@ def tied_embeddings(pair: ModelPair) -> Finding:
     return passed("tied" if layout.tied else "untied")
 
 
-def _says_tied(model: StoredModel) -> bool:
-    if skeleton := model.skeleton:
-        tensors = skeleton.tensors
-        return tensors[skeleton.input_name] is tensors[skeleton.output_name]
-    return bool(model.config.get("tie_word_embeddings"))
-
-
 def vocabulary_tensors(pair: ModelPair) -> Finding:
+    """Fails if a tensor that token ids index is gone or was not resized."""
     if pair.base is None:
         return NO_BASE_WEIGHTS
     layout, stored = pair.base.layout, pair.model.weights.tensors
@@ -51,6 +45,7 @@ def vocabulary_tensors(pair: ModelPair) -> Finding:
 
 
 def other_tensors(pair: ModelPair) -> Finding:
+    """Fails if a tensor that no token id indexes differs from the base's, is gone or is new."""
     if pair.base is None:
         return NO_BASE_WEIGHTS
     before, after = pair.base.weights, pair.model.weights

@@ -11,15 +11,15 @@ from tokext.artifacts import IdRemap
 from tokext.config.verify import VerifyConfig
 from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, attempt, quoted
-from tokext.stages.verify.lineage import Lineage, trace
+from tokext.stages.verify.lineage import Lineage, trace_lineage
 from tokext.tokenizer.as_written import tokenizer_file
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import AWKWARD_TEXTS
 from tokext.tokenizer.load import TOKENIZER_CONFIG, LoadedTokenizer, read_id_remap
 
-_PROBE_LINES = 2000
+_TEST_LINES = 2000
 # Retention text is English as a rule, and shows nothing of how marks and other scripts fare.
-_PROBE_TEXTS = (
+_SCRIPT_SAMPLES = (
     *("हिन्दी विकिपीडिया", "বাংলা ভাষার বই", "ਪੰਜਾਬੀ ਬੋਲੀ", "ગુજરાતી ભાષા", "ଓଡ଼ିଆ ଭାଷା", "தமிழ் மொழி", "తెలుగు భాష"),
     *("ಕನ್ನಡ ಭಾಷೆ", "മലയാളം വാക്കുകൾ", "සිංහල භාෂාව", "ภาษาไทยที่นี่", "ພາສາລາວທີ່ນີ້", "ភាសាខ្មែរ", "မြန်မာဘာသာ"),
     *("བོད་ཀྱི་སྐད་ཡིག", "اَللُّغَةُ العَرَبِيَّة", "עִבְרִית חֲדָשָׁה", "Українська мова", "Ελληνική γλώσσα", "አማርኛ ቋንቋ"),
@@ -30,6 +30,8 @@ _PROBE_TEXTS = (
 
 @dataclass(frozen=True)
 class TokenizerPair:
+    """The audited tokenizer and its base: the subject of the tokenizer checks."""
+
     config: VerifyConfig
     folder: Path
     loaded_base: LoadedTokenizer
@@ -40,10 +42,12 @@ class TokenizerPair:
 
     @property
     def base(self) -> Bpe:
+        """The base's vocabulary and merges."""
         return self.loaded_base.bpe
 
     @property
     def extended(self) -> Bpe:
+        """The audited tokenizer's vocabulary and merges."""
         return self.loaded.bpe
 
     @cached_property
@@ -60,12 +64,14 @@ class TokenizerPair:
 
     @cached_property
     def lineage(self) -> Lineage:
+        """Which base token became which extended one."""
         stated: IdRemap | Finding | None = attempt(lambda: read_id_remap(self.folder))
         # The `id_remap` check reports a file that can't be read.
-        return trace(self.base, self.extended, None if isinstance(stated, Finding) else stated)
+        return trace_lineage(self.base, self.extended, None if isinstance(stated, Finding) else stated)
 
     @cached_property
     def new_ids(self) -> list[int]:
+        """The extended tokenizer's ids that no base token became."""
         return sorted(set(range(len(self.extended))) - set(self.lineage.survivors.values()))
 
     @cached_property
@@ -75,12 +81,13 @@ class TokenizerPair:
         return {id_: self.extended.token_bytes(id_).decode(errors="ignore") for id_ in ids}
 
     @cached_property
-    def probes(self) -> list[str]:
+    def test_texts(self) -> list[str]:
         """Text of many kinds, with retention lines from all over the corpus."""
-        step = len(self.retention_lines) // _PROBE_LINES + 1
-        return [*AWKWARD_TEXTS, *_PROBE_TEXTS, *self.retention_lines[::step]]
+        step = len(self.retention_lines) // _TEST_LINES + 1
+        return [*AWKWARD_TEXTS, *_SCRIPT_SAMPLES, *self.retention_lines[::step]]
 
     def token_at(self, id_: int) -> str | None:
+        """The extended tokenizer's token with this id, or None."""
         return self.extended.tokens[id_] if 0 <= id_ < len(self.extended) else None
 
     def describe(self, id_: int) -> str:

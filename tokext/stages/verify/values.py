@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,6 +10,9 @@ import torch
 from tokext.checkpoint.weights import Weights, raw_bytes
 
 _BLOCK_VALUES = 1 << 22
+# Tools differ in which rows they average. This is in units of a real row's typical distance from the mean.
+_TOLERANCE = 0.1
+_NEGLIGIBLE_NORM = 0.01
 
 
 def flat_blocks(weights: Weights, name: str) -> Iterator[torch.Tensor]:
@@ -35,6 +39,7 @@ def read_rows(weights: Weights, name: str, axis: int = 0) -> torch.Tensor:
 
 
 def id_blocks(ids: torch.Tensor, rows: torch.Tensor) -> list[torch.Tensor]:
+    """`ids` in blocks whose rows are few enough to convert to float32 at once."""
     return list(ids.split(max(1, _BLOCK_VALUES // rows.shape[1])))
 
 
@@ -53,3 +58,36 @@ def matching_rows(before: torch.Tensor, old: torch.Tensor, after: torch.Tensor, 
     """`same_rows` for rows `old` of one table and rows `new` of the other."""
     blocks = zip(id_blocks(old, after), id_blocks(new, after), strict=True)
     return torch.cat([same_rows(before[old_ids], after[new_ids]) for old_ids, new_ids in blocks])
+
+
+@dataclass(frozen=True)
+class MeanRow:
+    """The mean of a matrix's rows, which is the one value known to be safe for a row that means nothing.
+
+    Its logit is the mean logit, so it takes at most 1/V of the probability in any context. A zero row has no such
+    bound: GPT-2's real logits are far below zero.
+    """
+
+    means: torch.Tensor
+    """Of all the rows, and of those that training has touched."""
+    radius: float
+
+    @classmethod
+    def of(cls, rows: torch.Tensor, ids: torch.Tensor) -> "MeanRow":
+        """The mean of the finite rows among `ids`, with the distance within which a row counts as that mean."""
+        norms = torch.cat([rows[block].float().norm(dim=1) for block in id_blocks(ids, rows)])
+        ids, norms = ids[norms.isfinite()], norms[norms.isfinite()]
+        trained = ids[norms >= _NEGLIGIBLE_NORM * norms.median()]
+        means = torch.stack([_mean(rows, ids), _mean(rows, trained)])
+        distances = torch.cat([(rows[block].float() - means[1]).norm(dim=1) for block in id_blocks(trained, rows)])
+        return cls(means, _TOLERANCE * float(distances.median()))
+
+    def holds(self, rows: torch.Tensor) -> torch.Tensor:
+        """Whether each row is a mean, up to the tolerance and its dtype's rounding."""
+        rounding = torch.finfo(rows.dtype).eps
+        near = [(rows.float() - mean).norm(dim=1) <= self.radius + rounding * mean.norm() for mean in self.means]
+        return torch.stack(near).any(dim=0)
+
+
+def _mean(rows: torch.Tensor, ids: torch.Tensor) -> torch.Tensor:
+    return torch.stack([rows[block].float().sum(dim=0) for block in id_blocks(ids, rows)]).sum(dim=0) / len(ids)
