@@ -52,10 +52,8 @@ def test_the_repair_leaves_other_scripts_alone(bases, repaired, text, style):
 @pytest.mark.parametrize("style", ["specials_first", "metaspace"])
 def test_auto_leaves_a_sound_pattern_alone(bases, tmp_path, style):
     result = run_extend(bases[style], tmp_path)
-    assert (result.summary["pretokenizer"]["decision"], result.summary["pretokenizer"]["runtime_warning"]) == (
-        "kept",
-        None,
-    )
+    assert result.summary["pretokenizer"]["decision"] == "kept"
+    assert "pattern differs" not in str(result.summary["pretokenizer"]["runtime_warning"])
     assert backend(result.path).pre_tokenizer.__getstate__() == backend(bases[style]).pre_tokenizer.__getstate__()
 
 

@@ -12,6 +12,7 @@ from tokext.config.extend import ExtendConfig
 from tokext.errors import TokextError
 from tokext.languages import Language
 from tokext.stages.extend.expand import expand, usable_surfaces
+from tokext.stages.extend.llama_cpp import hash_keeping_filter
 from tokext.stages.extend.multiword import learn_phrases
 from tokext.stages.extend.prune import prune
 from tokext.stages.extend.train import train
@@ -56,7 +57,8 @@ class Candidates:
     def __init__(self, base: Bpe, words: WordCounts, language: Language, config: ExtendConfig) -> None:
         self.remap: IdRemap | None
         self.start, self.remap = prune(base, language) if config.method == "replace" else (base, None)
-        allowed = language.owns if config.target_script_only else None
+        # No token of the language is in the hashed text when that is guarded, so the first test covers the second.
+        allowed = language.owns if config.target_script_only else hash_keeping_filter(base, language, config.method)
         training = train(self.start, words, allowed, config.corpus.min_frequency)
         self.word_floor: float = training.pre_tokens / words.stats["words"]
         # These two are never advanced, so a copy of one starts at the first candidate.

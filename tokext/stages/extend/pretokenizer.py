@@ -17,10 +17,6 @@ logger = logging.getLogger(__name__)
 
 # A changed pattern costs compatibility, so `auto` wants the floor to fall by this share.
 _MIN_GAIN = 0.02
-RUNTIME_WARNING = (
-    "The split pattern differs from the base's. A runtime that picks a built-in pattern instead of reading "
-    "tokenizer.json (llama.cpp does) can miss this and give other ids: compare its ids on target-language text."
-)
 
 
 class PatternDecision(Record):

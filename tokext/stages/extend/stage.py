@@ -17,8 +17,9 @@ from tokext.corpus.words import count_words
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, write_json
 from tokext.stages.extend.build import Candidates, Extension, build_extension
+from tokext.stages.extend.llama_cpp import runtime_warning
 from tokext.stages.extend.multiword import with_phrases
-from tokext.stages.extend.pretokenizer import RUNTIME_WARNING, PatternDecision, choose_pattern
+from tokext.stages.extend.pretokenizer import PatternDecision, choose_pattern
 from tokext.storage.hub import local_folder, read_model_config
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.storage.urls import redact_values
@@ -132,17 +133,19 @@ def _summarize(
     words: WordCounts,
     retention: Documents,
 ) -> dict[str, Any]:
-    changed = extension.bpe.settings["pre_tokenizer"] != base.settings["pre_tokenizer"]
+    language = config.target_language(config.language)
+    if warning := runtime_warning(extension.bpe, language, config.method):
+        logger.warning("%s", warning)
     measured = {
         "base_floor": pattern.base_floor or extension.word_floor,
-        "runtime_warning": RUNTIME_WARNING if changed else None,
+        "runtime_warning": warning,
     }
     return {
         "format_version": FORMAT_VERSION,
         "model_id": config.model_id,
         "revision": config.revision,
         "method": config.method,
-        **config.target_language(config.language).summary_fields(),
+        **language.summary_fields(),
         "extension_size": config.extension_size,
         "corpus": config.corpus.as_configured(),
         "base_vocab_size": len(base),
