@@ -7,8 +7,12 @@ import resource, sys
 from tokext.compute.compiled import compiled
 
 @compiled
+def add(left, right):
+    return left + right
+
+@compiled
 def double(number):
-    return 2 * number
+    return add(number, number)
 
 if "full" in sys.argv:
     resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))

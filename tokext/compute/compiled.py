@@ -1,30 +1,35 @@
-"""Compiling hot loops."""
+"""Compiling hot loops with Numba."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from functools import wraps
 from typing import Any
 
 import numba
+from numba.extending import overload
 
 # Importing ZenML's integrations points NUMBA_CACHE_DIR here, where any user could plant a pickle for Numba to load.
 _SHARED_FOLDER = "/tmp"
 
 
 def compiled(function: Callable[..., Any]) -> Any:
+    """`function` as machine code, compiled at its first call and cached on disk wherever that is possible."""
+    uncached: Any = numba.njit(function)
     config: Any = numba.config
     chosen = config.CACHE_DIR
     config.CACHE_DIR = "" if chosen == _SHARED_FOLDER else chosen
     try:
-        dispatcher: Any = numba.njit(cache=True)(function)
-    except RuntimeError:  # no folder is writable, as in some containers, so each process compiles anew
-        return numba.njit(function)
+        cached: Any = numba.njit(cache=True)(function)
+    except RuntimeError:  # no folder is writable, as in some containers
+        cached = uncached
     finally:
         config.CACHE_DIR = chosen
-    save = dispatcher._cache.save_overload
 
-    def save_if_possible(*arguments: Any) -> None:
-        with suppress(OSError):  # a full disk costs the next process a compilation, and nothing else
-            save(*arguments)
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        try:
+            return cached(*arguments)
+        except OSError:  # the cache's disk is full; Numba finds that out before it runs the function
+            return uncached(*arguments)
 
-    dispatcher._cache.save_overload = save_if_possible
-    return dispatcher
+    overload(call, strict=False)(lambda *_: function)  # lets one compiled function call another
+    return call
