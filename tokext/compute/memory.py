@@ -31,6 +31,7 @@ def available_bytes(cgroup: Path = _CGROUP) -> int:
 
 
 def require_memory(needed_bytes: int, purpose: str) -> None:
+    """Raise `oom_during_training` unless `needed_bytes` and a reserve are free."""
     needed, available = needed_bytes + _RESERVE_BYTES, available_bytes()
     if needed > available:
         raise TokextError(
@@ -42,7 +43,7 @@ def require_memory(needed_bytes: int, purpose: str) -> None:
 
 @contextmanager
 def paused_gc() -> Iterator[None]:
-    """For building millions of small objects without cycles: the collector would scan them over and over."""
+    """Turn the garbage collector off. It would scan millions of new objects without cycles over and over."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -54,7 +55,7 @@ def paused_gc() -> Iterator[None]:
 
 @contextmanager
 def rare_full_gc() -> Iterator[None]:
-    """With ZenML, MLflow and torch loaded, a full collection takes half a second, and so does each of those at exit."""
+    """Make full garbage collections rare, and skip those at exit. With ZenML and torch loaded, each takes 0.5 s."""
     young, middle, old = gc.get_threshold()
     gc.set_threshold(young, middle, 100 * old)
     atexit.register(gc.freeze)

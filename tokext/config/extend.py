@@ -12,6 +12,8 @@ from tokext.languages import Language, resolve_language
 
 
 class ExtendOptions(Config):
+    """The keys of `extend` that are also the pipeline's `extend` block."""
+
     method: Literal["add", "replace", "expand"] = Field("add", description="How the new tokens enter the vocabulary.")
     extension_size: PositiveInt = Field(30_000, description="The budget: how many tokens to add.")
     script_normalizer: str | None = Field(None, description="Clean-up of the training text. Beats the profile.")
@@ -39,13 +41,17 @@ class ExtendOptions(Config):
 
     @property
     def multiword_budget(self) -> int:
+        """How many of the new tokens are to cross spaces."""
         return round(self.extension_size * self.multiword_fraction)
 
     def target_language(self, language: str | None) -> Language:
+        """The profile of `language`, with `script_normalizer` and `remove_script` overriding it."""
         return resolve_language(language, self.script_normalizer, self.remove_script)
 
 
 class ExtendConfig(ExtendOptions, LoadsModel):
+    """All keys of `tokext extend`: the options, the base, the corpora and the output folder."""
+
     model_id: str = Field(min_length=1, description="The base: a Hub id or a folder.")
     language: str | None = Field(None, description="A profile's name or ISO code. Unset: Devanagari defaults.")
     corpus: CorpusConfig = Field(description="The text to learn from.")

@@ -1,11 +1,13 @@
 """What a run's user should know about its tokenizer, although no gate judges it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from tokext.config.pipeline import PipelineConfig
 
 
-def notes_on(config: PipelineConfig, summary: dict[str, Any]) -> list[str]:
+def notes_on(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str]:
+    """The warnings of a run, as sentences, from its config and its tokenizer's summary."""
     warnings = [summary["pretokenizer"]["runtime_warning"]]
     if overlap := summary["corpus_stats"]["eval_docs_in_training"]:
         total = summary["corpus_stats"]["eval_docs"]

@@ -1,6 +1,6 @@
 """The fields of `summary.json` and `init_summary.json`. They are plain dicts at run time, as users' scripts expect."""
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, TypedDict
 
 
 class RetentionSummary(TypedDict):
@@ -11,19 +11,41 @@ class RetentionSummary(TypedDict):
     lines_changed: int
 
 
-class ExtendSummary(TypedDict):
-    """`summary.json`: what `extend` was asked for, and what it delivered."""
+class LanguageSummary(TypedDict):
+    """The language settings that were applied, and where they came from."""
 
-    format_version: int
-    model_id: str
-    revision: str | None
-    method: str
     language: str | None
     language_source: str
     script_normalizer: str
     remove_script: str
     language_overrides: dict[str, bool]
     language_profile_defaults: dict[str, Any] | None
+
+
+class PatternSummary(TypedDict):
+    """Whether the split pattern was repaired, and why. A floor is the pre-tokens per word, a bound on fertility."""
+
+    requested: str
+    decision: Literal["kept", "repaired"]
+    reason: str
+    base_floor: float | None
+    repaired_floor: float | None
+    runtime_warning: str | None
+
+
+class RemovalSummary(TypedDict, total=False):
+    """How many base tokens were pruned. Only `replace` has it."""
+
+    removed: int
+
+
+class ExtendSummary(LanguageSummary, RemovalSummary):
+    """`summary.json`: what `extend` was asked for, and what it delivered."""
+
+    format_version: int
+    model_id: str
+    revision: str | None
+    method: str
     extension_size: int
     corpus: dict[str, Any]
     base_vocab_size: int
@@ -31,11 +53,10 @@ class ExtendSummary(TypedDict):
     new_candidates: int
     tokens_requested: int
     tokens_spliced: int
-    removed: NotRequired[int]
     target_script_only: bool
     multiword_fraction: float
     multiword_tokens: int
-    pretokenizer: dict[str, Any]
+    pretokenizer: PatternSummary
     retention: RetentionSummary
     corpus_stats: dict[str, Any]
     fix_mistral_regex: bool

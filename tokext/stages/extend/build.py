@@ -24,12 +24,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class Extension:
+    """An extended tokenizer in memory, with the counts for its summary."""
+
     bpe: Bpe
     remap: IdRemap | None
+    fertility_floor: float
     first_new_id: int = field(init=False)
     new_candidates: int = 0
     multiword_tokens: int = 0
-    word_floor: float = 0
     splice_sec: float = 0
 
     def __post_init__(self) -> None:
@@ -37,10 +39,11 @@ class Extension:
 
     @property
     def tokens_spliced(self) -> int:
+        """How many tokens are new."""
         return len(self.bpe) - self.first_new_id
 
     def grow(self, stream: Iterator[str], total: int, literal: bool = False) -> int:
-        """Add candidates until `total` tokens are new, and return how many that took."""
+        """Add candidates until `total` tokens are new, and return how many this call added."""
         before = len(self.bpe)
         candidates = list(islice(stream, total - self.tokens_spliced))
         started = time.perf_counter()
@@ -52,7 +55,7 @@ class Extension:
 
 
 class Candidates:
-    """One training, to be read any number of times. It never learns the budget, so a smaller one reads a prefix."""
+    """The tokens that one BPE training learns, best first. Any budget reads a prefix, so all budgets share it."""
 
     def __init__(self, base: Bpe, words: WordCounts, language: Language, config: ExtendConfig) -> None:
         self.remap: IdRemap | None
@@ -60,30 +63,34 @@ class Candidates:
         # No token of the language is in the hashed text when that is guarded, so the first test covers the second.
         allowed = language.owns if config.target_script_only else hash_keeping_filter(base, language, config.method)
         training = train(self.start, words, allowed, config.corpus.min_frequency)
-        self.word_floor: float = training.pre_tokens / words.stats["words"]
+        self.fertility_floor: float = training.pre_tokens / words.stats["words"]
         # These two are never advanced, so a copy of one starts at the first candidate.
         self._tokens, to_decode = tee(training.candidates)
         (self._surfaces,) = tee(usable_surfaces(base, to_decode), 1)
 
     def tokens(self) -> Iterator[str]:
+        """The candidates as the vocabulary spells them."""
         return copy.copy(self._tokens)
 
     def surfaces(self) -> Iterator[str]:
+        """The candidates as literal text, for `expand`."""
         return copy.copy(self._surfaces)
 
 
 def build_extension(
-    candidates: Candidates, phrasal: Bpe | None, running_text: list[str], language: Language, config: ExtendConfig
+    candidates: Candidates, phrase_base: Bpe | None, running_text: list[str], language: Language, config: ExtendConfig
 ) -> Extension:
-    """`phrasal` is the base with the pattern for multiword tokens, if some of the budget is for them."""
+    """The base with the best candidates added, up to the budget.
+
+    `phrase_base` is the base with the pattern for multiword tokens, if some of the budget is for them.
+    """
     budget, min_frequency = config.extension_size, config.corpus.min_frequency
-    result, tokens = Extension(candidates.start, candidates.remap), candidates.tokens()
-    result.word_floor = candidates.word_floor
+    result, tokens = Extension(candidates.start, candidates.remap, candidates.fertility_floor), candidates.tokens()
     if config.method == "expand":
         result.grow(candidates.surfaces(), budget, literal=True)
-    elif phrasal:
+    elif phrase_base:
         result.grow(tokens, budget - config.multiword_budget)
-        result.bpe = result.bpe.with_settings(pre_tokenizer=phrasal.settings["pre_tokenizer"])
+        result.bpe = result.bpe.with_settings(pre_tokenizer=phrase_base.settings["pre_tokenizer"])
         phrases = learn_phrases(result.bpe, running_text, language, config.multiword_max_words, min_frequency)
         result.multiword_tokens = result.grow(phrases, budget)
         if result.multiword_tokens < config.multiword_budget:

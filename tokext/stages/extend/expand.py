@@ -31,6 +31,7 @@ def usable_surfaces(base: Bpe, candidates: Iterable[str]) -> Iterator[str]:
 
 
 def expand(base: Bpe, surfaces: Sequence[str]) -> Bpe:
+    """`base` with `surfaces` as added tokens, at the next ids."""
     added = {len(base) + offset: {"content": surface, **_LITERAL} for offset, surface in enumerate(surfaces)}
     return replace(base, tokens=[*base.tokens, *surfaces], added=base.added | added)
 

@@ -31,7 +31,7 @@ def with_phrases(bpe: Bpe, language: Language, max_words: int, survives_loading:
 
 
 def learn_phrases(bpe: Bpe, texts: list[str], language: Language, max_words: int, min_frequency: int) -> Iterator[str]:
-    """Continue BPE on running text, merging only across spaces."""
+    """Multiword tokens, best first, from continuing BPE on running text with only merges across spaces."""
 
     def allowed(token: bytes) -> bool:
         # Without the test of language, pairs of plain Latin words would be learned, and English would change ids.

@@ -24,6 +24,8 @@ _BYTES_PER_POSITION = 200
 
 
 class PairTable:
+    """A priority queue of the adjacent pairs in `words`, by weighted count."""
+
     def __init__(self, words: Segmentation, symbol_count: int) -> None:
         in_a_pair = words.joinable | np.roll(words.joinable, 1)
         joinable = words.joinable[in_a_pair]
@@ -56,6 +58,7 @@ class PairTable:
         return pair, left, right, count
 
     def merge(self, pair: int, symbol: int) -> None:
+        """Replace each occurrence of `pair` with the new `symbol`, and update the counts around it."""
         _merge(self._positions, self._pairs, self._occurrences, self._heap, self._sizes, self._neighbours, pair, symbol)
 
 

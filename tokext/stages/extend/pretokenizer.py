@@ -2,12 +2,12 @@
 
 import logging
 from collections.abc import Callable
-from typing import Literal
 
 import regex
 
-from tokext.artifacts import Record, WordCounts
+from tokext.artifacts import WordCounts
 from tokext.errors import TokextError
+from tokext.formats.summaries import PatternSummary
 from tokext.languages import Language
 from tokext.stages.extend.segment import count_pre_tokens, fertility_floor
 from tokext.tokenizer.bpe import Bpe
@@ -19,35 +19,30 @@ logger = logging.getLogger(__name__)
 _MIN_GAIN = 0.02
 
 
-class PatternDecision(Record):
-    requested: str
-    decision: Literal["kept", "repaired"]
-    reason: str
-    base_floor: float | None
-    """Unset where there is nothing to repair: training then measures it on the way."""
-    repaired_floor: float | None
-
-
 def choose_pattern(
     base: Bpe, words: WordCounts, language: Language, requested: str, survives_loading: Callable[[Bpe], bool]
-) -> tuple[Bpe, PatternDecision]:
-    """`base` with the pattern to train under and to write, and why it has that one."""
+) -> tuple[Bpe, PatternSummary]:
+    """`base` with its split pattern kept or repaired, and the record of that decision.
+
+    With nothing to repair the floor is left unset, since training measures it on the way.
+    """
     base_floor = repaired_floor = None
 
-    def decide(bpe: Bpe, reason: str, level: int = logging.INFO) -> tuple[Bpe, PatternDecision]:
-        decision: Literal["kept", "repaired"] = "kept" if bpe is base else "repaired"
-        floor = base_floor if bpe is base else repaired_floor
-        limit = f" Fertility can't go below {floor:.3f}." if floor else ""
-        logger.log(level, "Split pattern %s: %s.%s", decision, reason, limit)
-        return bpe, PatternDecision(
+    def decide(bpe: Bpe, reason: str, level: int = logging.INFO) -> tuple[Bpe, PatternSummary]:
+        summary = PatternSummary(
             requested=requested,
-            decision=decision,
+            decision="kept" if bpe is base else "repaired",
             reason=reason,
             base_floor=base_floor,
             repaired_floor=repaired_floor,
+            runtime_warning=None,
         )
+        floor = base_floor if bpe is base else repaired_floor
+        limit = f" Fertility can't go below {floor:.3f}." if floor else ""
+        logger.log(level, "Split pattern %s: %s.%s", summary["decision"], reason, limit)
+        return bpe, summary
 
-    def give_up(reason: str) -> tuple[Bpe, PatternDecision]:
+    def give_up(reason: str) -> tuple[Bpe, PatternSummary]:
         if requested == "repair":
             raise TokextError("pretokenizer_not_repairable", reason, "Use `pretokenizer=keep`.")
         return decide(base, reason, logging.WARNING)
@@ -75,5 +70,5 @@ def choose_pattern(
 def _cuts_at_marks(bpe: Bpe, language: Language) -> bool:
     # The first mark of each block, since an earlier repair may cover one script of several.
     marks = {ord(mark) // 128: mark for mark in reversed(regex.findall(r"\p{M}", language.marks_class))}
-    # No mark composes with this letter, so a normalizer leaves the probe as it is.
+    # No mark composes with this letter, so a normalizer leaves the text as it is.
     return any(count_pre_tokens(bpe, f" q{mark}q") > count_pre_tokens(bpe, " qq") for mark in marks.values())

@@ -11,7 +11,10 @@ from tokext.tokenizer.families import components
 
 
 def prune(base: Bpe, language: Language) -> tuple[Bpe, IdRemap]:
-    """A survivor holds no character of the script, so neither does any piece of it: it keeps all of its merges."""
+    """`base` without its target-script tokens, renumbered densely, and the survivors' map of old id to new id.
+
+    A survivor holds no character of the script, so neither does any piece of it: it keeps all of its merges.
+    """
     survivors = [id_ for id_ in range(len(base)) if not _is_removable(base, id_, language)]
     new_ids = {old: new for new, old in enumerate(survivors)}
     tokens = [base.tokens[id_] for id_ in survivors]

@@ -20,6 +20,8 @@ from tokext.tokenizer.pattern import split_on, splits_at_spaces
 
 @dataclass(frozen=True)
 class Segmentation:
+    """The token ids of all distinct words, end to end, with one entry of each array per position."""
+
     ids: NDArray[np.int32]
     weights: NDArray[np.int64]
     """How often the word at each position occurs."""
@@ -29,7 +31,7 @@ class Segmentation:
 
 
 def segment(bpe: Bpe, counts: Mapping[str, int], phrase: str | None = None) -> Segmentation:
-    """`phrase` is for a Metaspace base, which has no pattern of its own to say where phrases are."""
+    """The counted texts encoded with `bpe`. `phrase` is a regex for phrases, which a Metaspace base lacks."""
     backend = bpe.with_settings(**_training_settings(bpe, phrase)).backend
     mergeable = np.ones(len(bpe), np.bool_)
     mergeable[[*bpe.added, *(id_ for id_, token in enumerate(bpe.tokens) if bpe.family.is_fallback(token))]] = False
@@ -62,6 +64,7 @@ def fertility_floor(bpe: Bpe, words: WordCounts) -> float:
 
 
 def count_pre_tokens(bpe: Bpe, text: str) -> int:
+    """How many pre-tokens `bpe` splits `text` into."""
     return len(_splitter(bpe.settings).encode(text))
 
 

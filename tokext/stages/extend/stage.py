@@ -1,11 +1,11 @@
-"""Extend a base's BPE tokenizer for a language."""
+"""The `extend` stage: read the corpus, build the tokenizer, check it, and write its folder."""
 
 import heapq
 import logging
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tokext.artifacts import ID_REMAP, REMOVED_TOKENS, SUMMARY, Documents, ExtendedTokenizer, IdRemap, WordCounts
 from tokext.compute.memory import paused_gc
@@ -16,11 +16,13 @@ from tokext.corpus.reader import Corpus
 from tokext.corpus.words import count_words
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, write_json
+from tokext.formats.summaries import ExtendSummary, LanguageSummary, RemovalSummary, RetentionSummary
 from tokext.stages.extend.build import Candidates, Extension, build_extension
 from tokext.stages.extend.llama_cpp import runtime_warning
 from tokext.stages.extend.multiword import with_phrases
-from tokext.stages.extend.pretokenizer import PatternDecision, choose_pattern
+from tokext.stages.extend.pretokenizer import choose_pattern
 from tokext.storage.hub import local_folder, read_model_config
+from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.storage.urls import redact_values
 from tokext.tokenizer.as_written import as_written
@@ -33,14 +35,14 @@ from tokext.tokenizer.save import loader_keeps_settings, save_tokenizer
 logger = logging.getLogger(__name__)
 
 _KIND = "tokenizer"
-_PROBE_WORDS = 1000
+_ROUND_TRIP_WORDS = 1000
 
 
 def extend(config: ExtendConfig) -> ExtendedTokenizer:
     """Learn `extension_size` tokens from the corpus, and write the tokenizer to `output_dir/<method>`."""
     started = time.perf_counter()
     language = config.target_language(config.language)
-    folder = Path(config.output_dir).expanduser() / config.method
+    folder = expand_home(config.output_dir) / config.method
     check_replaceable(folder, _KIND)
     if (base_folder := local_folder(config.base)) and base_folder.resolve() == folder.resolve():
         raise TokextError("output_overlaps_input", f"{folder} is the base itself", "Choose another `output_dir`.")
@@ -65,7 +67,7 @@ def extend_from_counts(
     folder: Path,
     started: float,
 ) -> ExtendedTokenizer:
-    """`running_text` is needed only for multiword tokens."""
+    """The tokenizer that `words` yield, written to `folder`. `running_text` is needed only for multiword tokens."""
     Extender(config, base, words, running_text, retention).write(folder, started)
     return ExtendedTokenizer(folder)
 
@@ -94,73 +96,74 @@ class Extender:
 
     @paused_gc()
     def write(self, folder: Path, started: float, **changes: Any) -> Extension:
-        """`changes` may set `method`, `extension_size` and `multiword_fraction`."""
-        config, base, words = self._config.model_copy(update=changes), self._base, self._words
+        """Build one tokenizer, check it, and write it to `folder`. Its timings count from the clock value `started`.
+
+        `changes` may override `method`, `extension_size` and `multiword_fraction`.
+        """
+        config = self._config.model_copy(update=changes)
         extension = self._build(config)
         train_sec = time.perf_counter() - started - extension.splice_sec
         with staged_folder(folder, _KIND) as staging:
             # First, so that the checks judge the tokenizer as it comes back from its files.
-            save_tokenizer(extension.bpe, base, staging, config.trust_remote_code)
+            save_tokenizer(extension.bpe, self._base, staging, config.trust_remote_code)
             _check_ranks(extension)
-            _check_round_trip(self._written, extension.bpe, words)
+            _check_round_trip(self._written, extension.bpe, self._words)
             if extension.remap:
-                _write_removals(base.bpe, extension.remap, staging)
-            summary = _summarize(config, base.bpe, extension, self._pattern, words, self._retention)
-            summary |= {"fix_mistral_regex": base.fix_mistral_regex, "restored_settings": self._restored}
-            total = time.perf_counter() - started
-            timings = {"train": round(train_sec, 3), "build": round(total - train_sec, 3), "total": round(total, 3)}
-            write_json(staging / SUMMARY, redact_values({**summary, "output": str(folder), "timings_sec": timings}))
+                _write_removals(self._base.bpe, extension.remap, staging)
+            summary = self._summarize(config, extension, folder, started, train_sec)
+            write_json(staging / SUMMARY, redact_values(summary))
         return extension
 
     def _build(self, config: ExtendConfig) -> Extension:
-        language, phrasal = self._language, None
+        language, max_words, phrase_base = self._language, config.multiword_max_words, None
         if config.multiword_budget:
-            phrasal = with_phrases(self._patterned, language, config.multiword_max_words, self._survives_loading)
+            phrase_base = with_phrases(self._patterned, language, max_words, self._survives_loading)
         if (prunes := config.method == "replace") not in self._candidates:
             self._candidates[prunes] = Candidates(self._patterned, self._words, language, config)
-        return build_extension(self._candidates[prunes], phrasal, self._running_text, language, config)
+        return build_extension(self._candidates[prunes], phrase_base, self._running_text, language, config)
 
     def _survives_loading(self, bpe: Bpe) -> bool:
         model_config = read_model_config(self._config.base)
         return model_config is None or loader_keeps_settings(bpe, model_config, self._config.trust_remote_code)
 
-
-def _summarize(
-    config: ExtendConfig,
-    base: Bpe,
-    extension: Extension,
-    pattern: PatternDecision,
-    words: WordCounts,
-    retention: Documents,
-) -> dict[str, Any]:
-    language = config.target_language(config.language)
-    if warning := runtime_warning(extension.bpe, language, config.method):
-        logger.warning("%s", warning)
-    measured = {
-        "base_floor": pattern.base_floor or extension.word_floor,
-        "runtime_warning": warning,
-    }
-    return {
-        "format_version": FORMAT_VERSION,
-        "model_id": config.model_id,
-        "revision": config.revision,
-        "method": config.method,
-        **language.summary_fields(),
-        "extension_size": config.extension_size,
-        "corpus": config.corpus.as_configured(),
-        "base_vocab_size": len(base),
-        "final_vocab_size": len(extension.bpe),
-        "new_candidates": extension.new_candidates,
-        "tokens_requested": config.extension_size,
-        "tokens_spliced": extension.tokens_spliced,
-        **({"removed": len(base) - len(extension.remap.new_ids)} if extension.remap else {}),
-        "target_script_only": config.target_script_only,
-        "multiword_fraction": config.multiword_fraction,
-        "multiword_tokens": extension.multiword_tokens,
-        "pretokenizer": pattern.model_dump() | measured,
-        "retention": _measure_retention(base, extension, retention),
-        "corpus_stats": words.stats,
-    }
+    def _summarize(
+        self, config: ExtendConfig, extension: Extension, folder: Path, started: float, train_sec: float
+    ) -> ExtendSummary:
+        base, floor = self._base.bpe, self._pattern["base_floor"] or extension.fertility_floor
+        if warning := runtime_warning(extension.bpe, self._language, config.method):
+            logger.warning("%s", warning)
+        retention = _measure_retention(base, extension, self._retention)
+        total = time.perf_counter() - started
+        removal: RemovalSummary = {"removed": len(base) - len(extension.remap.new_ids)} if extension.remap else {}
+        return {
+            "format_version": FORMAT_VERSION,
+            "model_id": config.model_id,
+            "revision": config.revision,
+            "method": config.method,
+            **cast(LanguageSummary, self._language.summary_fields()),
+            "extension_size": config.extension_size,
+            "corpus": config.corpus.as_configured(),
+            "base_vocab_size": len(base),
+            "final_vocab_size": len(extension.bpe),
+            "new_candidates": extension.new_candidates,
+            "tokens_requested": config.extension_size,
+            "tokens_spliced": extension.tokens_spliced,
+            **removal,
+            "target_script_only": config.target_script_only,
+            "multiword_fraction": config.multiword_fraction,
+            "multiword_tokens": extension.multiword_tokens,
+            "pretokenizer": {**self._pattern, "base_floor": floor, "runtime_warning": warning},
+            "retention": retention,
+            "corpus_stats": self._words.stats,
+            "fix_mistral_regex": self._base.fix_mistral_regex,
+            "restored_settings": self._restored,
+            "output": str(folder),
+            "timings_sec": {
+                "train": round(train_sec, 3),
+                "build": round(total - train_sec, 3),
+                "total": round(total, 3),
+            },
+        }
 
 
 def _check_ranks(extension: Extension) -> None:
@@ -173,9 +176,9 @@ def _check_ranks(extension: Extension) -> None:
 
 
 def _check_round_trip(base: Bpe, extended: Bpe, words: WordCounts) -> None:
-    common = heapq.nlargest(_PROBE_WORDS, words.counts, key=words.counts.__getitem__)
-    probes = [*AWKWARD_TEXTS, *(f"{word.strip()}{word}x\n{word.strip()}." for word in common)]
-    if corrupted := corrupted_texts(base.backend, extended.backend, probes):
+    common = heapq.nlargest(_ROUND_TRIP_WORDS, words.counts, key=words.counts.__getitem__)
+    texts = [*AWKWARD_TEXTS, *(f"{word.strip()}{word}x\n{word.strip()}." for word in common)]
+    if corrupted := corrupted_texts(base.backend, extended.backend, texts):
         raise TokextError(
             "round_trip_failed",
             f"the extended tokenizer would corrupt text that the base preserves, such as {corrupted[0]!r}",
@@ -183,7 +186,7 @@ def _check_round_trip(base: Bpe, extended: Bpe, words: WordCounts) -> None:
         )
 
 
-def _measure_retention(base: Bpe, extension: Extension, retention: Documents) -> dict[str, Any]:
+def _measure_retention(base: Bpe, extension: Extension, retention: Documents) -> RetentionSummary:
     lines = lines_of(retention.texts)
     changed = len(changed_texts(base.backend, extension.bpe.backend, extension.remap, lines))
     logger.info("%s of %s lines of the retention text changed ids.", f"{changed:,}", f"{len(lines):,}")

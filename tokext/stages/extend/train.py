@@ -14,18 +14,21 @@ from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace
 
 TokenFilter = Callable[[bytes], bool]
-Scored = tuple[int, str]
+ScoredToken = tuple[int, str]
 """How many tokens of the corpus a candidate saves, and its spelling."""
 
 
 @dataclass(frozen=True)
 class Training:
+    """A lazy BPE training run, and how many pre-tokens its corpus has."""
+
     candidates: Iterator[str]
     """Novel tokens in the vocabulary's spelling, best first. Training goes only as far as the caller reads."""
     pre_tokens: int
 
 
 def train(base: Bpe, words: WordCounts, allowed: TokenFilter | None, min_frequency: int) -> Training:
+    """Continue BPE training on `words` from `base`'s merges, learning only tokens whose bytes are `allowed`."""
     characters = [c for c in _unknown_characters(base, words) if allowed is None or allowed(c.encode())]
     alphabet = base.with_tokens(characters) if characters else base
     segmentation = segment(alphabet, words.counts)
@@ -44,7 +47,9 @@ def _unknown_characters(base: Bpe, words: WordCounts) -> list[str]:
     return sorted(c for c in set(chain.from_iterable(words.counts)) if c not in base.ids and not c.isascii())
 
 
-def _score_characters(characters: list[str], first_id: int, words: Segmentation, min_frequency: int) -> list[Scored]:
+def _score_characters(
+    characters: list[str], first_id: int, words: Segmentation, min_frequency: int
+) -> list[ScoredToken]:
     counts = np.zeros(len(characters), np.int64)
     unknown = words.ids >= first_id
     np.add.at(counts, words.ids[unknown] - first_id, words.weights[unknown])
@@ -56,7 +61,10 @@ def _score_characters(characters: list[str], first_id: int, words: Segmentation,
     return sorted(scored, key=lambda candidate: -candidate[0])
 
 
-def learn_merges(bpe: Bpe, words: Segmentation, allowed: TokenFilter | None, min_frequency: int) -> Iterator[Scored]:
+def learn_merges(
+    bpe: Bpe, words: Segmentation, allowed: TokenFilter | None, min_frequency: int
+) -> Iterator[ScoredToken]:
+    """Merge the most frequent adjacent pair over and over, and yield each new token with its count."""
     table = PairTable(words, len(bpe))
     symbols = list(bpe.tokens)
     while best := table.pop():
