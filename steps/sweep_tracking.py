@@ -11,8 +11,8 @@ from tokext.corpus.reader import Corpus
 from tokext.registry.sweeps import log_sweep
 from tokext.report.output import sweep_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
-from tokext.steps.support.engine_inputs import fingerprint_engine
 from tokext.steps.support.mlflow_store import connect
+from tokext.steps.support.pinning import fingerprint_engine
 from tokext.steps.tracking import current_run, lineage_of, start_run
 from tokext.sweep.artifacts import ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport
 from tokext.sweep.conclusion import conclude

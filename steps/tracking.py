@@ -23,9 +23,8 @@ from tokext.registry.publish import Candidate, TargetText, publish
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
-from tokext.steps.inputs import fingerprint_corpus, fingerprint_model
-from tokext.steps.support.engine_inputs import fingerprint_engine
 from tokext.steps.support.mlflow_store import connect
+from tokext.steps.support.pinning import fingerprint_corpus, fingerprint_engine, fingerprint_model
 from tokext.steps.support.space import check_space
 from tokext.storage.digests import json_digest
 from tokext.storage.urls import redact
@@ -118,9 +117,12 @@ class Sources(NamedTuple):
 def start_run(config: PipelineConfig) -> tuple[str, Sources]:
     """Open the MLflow run of a pipeline or a sweep. Returns its id, and the fingerprints of the run's sources."""
     run = get_step_context().pipeline_run
+    tags = {runs.ZENML_RUN_TAG: str(run.id), runs.MODEL_NAME_TAG: config.registered_name}
+    if Client().active_stack.orchestrator.flavor == "local":
+        tags[runs.PROCESS_TAG] = runs.this_process()
     with connect() as client:
         parameters = config.model_dump(exclude={"cluster", "output_dir"})
-        run_id = runs.open_run(client, config.registry.experiment, run.name, parameters, str(run.id))
+        run_id = runs.open_run(client, config.registry.experiment, run.name, parameters, tags)
         link = {MLFLOW_RUN_KEY: run_id, "mlflow_tracking_uri": redact(client.tracking_uri)}
     log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
     expire_steps_without_files()

@@ -103,9 +103,12 @@ def test_promotion_hand_off_and_clean_up_on_a_server(project, server, tmp_path, 
     weights.write_bytes(weights.read_bytes()[:-4] + b"flip")
     with pytest.raises(TokextError, match="checkpoint_corrupt"):
         hand_off(project, "@ready", tmp_path / "other")
+    assert run_report(run(project, 100)).version == "3"  # not "already registered", though the size is the same
+    assert hand_off(project, "@ready", tmp_path / "mended")["sha256"] == manifest["sha256"]
+    assert not run_report(run(project, 100)).new_version
     shutil.rmtree(weights.parent)
     with pytest.raises(TokextError, match="checkpoint_corrupt"):
-        hand_off(project, "@ready", tmp_path / "other")
+        hand_off(project, "/2", tmp_path / "other")
 
 
 def test_ready_stays_unless_it_is_beaten_by_the_margin(project, mlflow):

@@ -1,8 +1,8 @@
 """Keys of the `extend_and_eval` pipeline."""
 
 import re
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, model_validator
@@ -14,36 +14,40 @@ from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions, calibrating_on
+from tokext.config.model_names import ModelName
 from tokext.config.reader import read_yaml
 from tokext.errors import TokextError
-from tokext.storage.urls import redact
+from tokext.storage.urls import expand_home, redact
 
 _DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400
 
 
-def _number_or_off(value: Any) -> float | str:
-    if value is False or str(value).lower() in ("off", "false", "no"):
-        return "off"
-    try:
-        if (number := float(str(value))) >= 0:
-            return number
-    except ValueError:
-        pass
-    raise ValueError("It should be a number that is not negative, or `off`")
+def _number_or_off(is_possible: Callable[[float], bool], wanted: str) -> BeforeValidator:
+    def parse(value: Any) -> float | str:
+        if str(value).lower() in ("off", "false", "no"):
+            return "off"
+        with suppress(ValueError):
+            if is_possible(number := float(str(value))):
+                return number
+        raise ValueError(f"It should be {wanted}, or `off`")
+
+    return BeforeValidator(parse)
 
 
-Limit = Annotated[float | Literal["off"], BeforeValidator(_number_or_off)]
+Limit = float | Literal["off"]
+Share = Annotated[Limit, _number_or_off(lambda share: 0 <= share < 1, "at least 0 and below 1, such as 0.05 for 5%")]
+Ratio = Annotated[Limit, _number_or_off(lambda ratio: ratio > 0, "above 0, such as 1.01 for 1% more")]
 
 
 class GatesConfig(Config):
     """The limits that a version must meet to take the alias `ready`."""
 
     budget_delivered: bool = Field(True, description="`tokens_spliced` must equal `extension_size`.")
-    min_token_reduction: Limit = Field(0.05, description="The share by which held-out tokens must fall, or `off`.")
-    max_retention_bpb_ratio: Limit = Field(1.01, description="Retention BPB over the base's, at most; or `off`.")
-    max_target_bpb_ratio: Limit = Field(2.0, description="Target BPB over the base's, at most; or `off`.")
-    min_gain_over_ready: Limit = Field(
+    min_token_reduction: Share = Field(0.05, description="The share by which held-out tokens must fall, or `off`.")
+    max_retention_bpb_ratio: Ratio = Field(1.01, description="Retention BPB over the base's, at most; or `off`.")
+    max_target_bpb_ratio: Ratio = Field(2.0, description="Target BPB over the base's, at most; or `off`.")
+    min_gain_over_ready: Share = Field(
         0.01, description="The share of tokens to save over the version that holds `ready`, or `off`."
     )
 
@@ -64,8 +68,8 @@ class EvaluateOptions(Config):
 class RegistryConfig(Config):
     """The names of the registered model and of the experiment in MLflow."""
 
-    name: str | None = Field(
-        None, pattern=r"^\w[\w.-]*$", description="The registered model. Unset: made from the base and the language."
+    name: ModelName | None = Field(
+        None, description="The registered model. Unset: made from the base and the language."
     )
     experiment: str = Field("tokext", min_length=1, description="The MLflow experiment.")
 
@@ -126,7 +130,7 @@ class PipelineConfig(LoadsModel):
         """`registry.name`, or else a name made from the base and the language."""
         if self.registry.name:
             return self.registry.name
-        folder = Path(self.model_id).expanduser()
+        folder = expand_home(self.model_id)
         base = folder.resolve().name if folder.is_dir() else self.model_id
         if "://" in base:
             base = redact(base).rstrip("/").rpartition("/")[2]
@@ -139,6 +143,8 @@ class PipelineConfig(LoadsModel):
 def read_pipeline_file(path: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """A config file's keys: ours, and ZenML's. A file without `parameters:` holds only ours."""
     data = read_yaml(path)
+    if not data or data in ({"parameters": None}, {"parameters": {}}):  # as a failed download or template leaves it
+        raise TokextError("invalid_config_file", f"{path} holds no keys", "Fill it in. For the demo, leave out `-c`.")
     if "parameters" not in data:
         return data, {}
     if not isinstance(data["parameters"] or {}, dict):

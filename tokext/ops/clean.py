@@ -1,4 +1,4 @@
-"""Freeing the space of checkpoints that nothing needs. Records and metrics stay; only files go."""
+"""Freeing the space of checkpoints that nothing needs. Records and metrics stay; files go, and dead runs are closed."""
 
 import os
 from collections import Counter
@@ -8,21 +8,28 @@ from datetime import UTC, datetime
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
 from uuid import UUID
 
 from mlflow import MlflowClient
+from mlflow.entities import Run
 from mlflow.entities.model_registry import ModelVersion
+from mlflow.store.artifact.artifact_repo import ArtifactRepository
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from zenml.client import Client
 from zenml.enums import ExecutionStatus
-from zenml.models import ArtifactVersionResponse
+from zenml.models import ArtifactVersionResponse, PipelineRunResponse
+from zenml.orchestrators.publish_utils import publish_failed_pipeline_run
 from zenml.utils import io_utils
 from zenml.utils.pagination_utils import depaginate
 
 from tokext.artifacts import Checkpoint, CleanReport, StoredCheckpoint
 from tokext.config.clean import CleanConfig
 from tokext.errors import TokextError
+from tokext.registry import runs
+from tokext.registry.promotion import may_regain_ready
+from tokext.registry.store import all_pages
 from tokext.registry.versions import (
+    CHECKPOINT_ARTIFACT,
     CLEANED_TAG,
     DIGEST_TAG,
     HANDED_OFF_TAG,
@@ -31,7 +38,7 @@ from tokext.registry.versions import (
     local_path,
     pinned_uri,
 )
-from tokext.steps.support.mlflow_store import connect
+from tokext.steps.support.mlflow_store import connect, require_zenml
 from tokext.storage.staging import list_files
 from tokext.storage.urls import redact
 
@@ -45,13 +52,20 @@ class _Found:
 
 
 def clean(config: CleanConfig) -> CleanReport:
-    """List the stored checkpoints with the reason to keep each; with `delete`, delete those that have none."""
+    """List the stored checkpoints and unfinished runs with the reason to keep each; `delete` deletes the rest."""
+    require_zenml()
     with connect() as client:
-        versions = list(_pages(client.search_model_versions))
+        versions, unfinished = list(all_pages(client.search_model_versions)), runs.unfinished_runs(client)
         ours = [version for version in versions if DIGEST_TAG in version.tags and config.name in (None, version.name)]
-        _check_names(config, ours)
-        in_use = _in_use()
-        found = [*_versions(client, config, ours, versions, in_use), *_artifacts(client, config, ours, in_use)]
+        our_runs = [run for run in unfinished if config.name in (None, run.data.tags.get(runs.MODEL_NAME_TAG))]
+        _check_names(config, [*map(pinned_uri, ours), *map(_run_uri, our_runs)])
+        dead = {run.data.tags[runs.ZENML_RUN_TAG] for run in unfinished if _died(run, config)}
+        digests = {tags.get(DIGEST_TAG) for tags in (*(v.tags for v in ours), *(run.data.tags for run in our_runs))}
+        found = [
+            *_versions(client, config, ours, versions, _in_use(dead)),
+            *_runs(client, our_runs, versions, dead),
+            *_artifacts(client, config, digests, dead),
+        ]
         unneeded = [item for item in found if not item.entry.kept_because]
         freed = _freed_bytes(unneeded)
         for item in unneeded if config.delete else ():
@@ -59,9 +73,9 @@ def clean(config: CleanConfig) -> CleanReport:
     return CleanReport(deleted=config.delete, freed_bytes=freed, checkpoints=[item.entry for item in found])
 
 
-def _check_names(config: CleanConfig, ours: list[ModelVersion]) -> None:
-    unknown = sorted(set(config.release) - set(map(pinned_uri, ours)))
-    if unknown or (config.name and not ours):
+def _check_names(config: CleanConfig, uris: list[str]) -> None:
+    unknown = sorted(set(config.release) - set(uris))
+    if unknown or (config.name and not uris):
         raise TokextError(
             "unknown_model_version",
             f"tokext registered nothing as {unknown[0] if unknown else config.name}",
@@ -69,14 +83,55 @@ def _check_names(config: CleanConfig, ours: list[ModelVersion]) -> None:
         )
 
 
-def _in_use() -> dict[UUID, str | None]:
-    """The artifacts of runs that haven't finished, with their content hashes."""
+def _run_uri(run: Run) -> str:
+    return f"runs:/{run.info.run_id}"
+
+
+def _died(run: Run, config: CleanConfig) -> bool:
+    """Whether the run is over, whatever ZenML's status says."""
+    return run.info.status == "KILLED" or _run_uri(run) in config.release or runs.was_killed(run)
+
+
+def _in_use(dead: set[str]) -> dict[UUID, str | None]:
+    """The artifacts of ZenML runs that are neither finished nor `dead`, with their content hashes."""
     unfinished = [status.value for status in ExecutionStatus if not status.is_finished]
-    runs = [run for status in unfinished for run in depaginate(Client().list_pipeline_runs, status=status)]
+    listed = [run for status in unfinished for run in depaginate(Client().list_pipeline_runs, status=status)]
     artifacts: list[ArtifactVersionResponse] = []
-    for step in (step for run in runs for step in run.steps.values()):
+    for step in (step for run in listed if str(run.id) not in dead for step in run.steps.values()):
         artifacts += chain(*step.inputs.values(), *step.outputs.values())
     return {artifact.id: artifact.content_hash for artifact in artifacts}
+
+
+def _runs(client: MlflowClient, ours: list[Run], versions: list[ModelVersion], dead: set[str]) -> Iterator[_Found]:
+    """Runs that are still open, or that stopped between storing a checkpoint and registering it."""
+
+    def close(run: Run, zenml_run: PipelineRunResponse | None, leftover: ArtifactRepository | None) -> None:
+        if leftover:
+            leftover.delete_artifacts()
+        if run.info.status == "RUNNING":
+            client.set_terminated(run.info.run_id, "KILLED")
+        if zenml_run and not zenml_run.status.is_finished:
+            publish_failed_pipeline_run(zenml_run.id)
+
+    for run in ours:
+        location, zenml_id = f"{run.info.artifact_uri}/{CHECKPOINT_ARTIFACT}", run.data.tags[runs.ZENML_RUN_TAG]
+        files = get_artifact_repository(location, tracking_uri=client.tracking_uri)
+        is_registered = any(run.info.run_id == version.run_id or location == version.source for version in versions)
+        sizes = {} if is_registered else file_sizes(files)
+        if not sizes and run.info.status != "RUNNING":
+            continue
+        zenml_run = next(iter(Client().list_pipeline_runs(id=zenml_id).items), None)
+        # A run that this ZenML doesn't know may be someone else's, on a shared MLflow server.
+        has_ended = zenml_id in dead or (zenml_run.status.is_finished if zenml_run else run.info.status != "RUNNING")
+        entry = StoredCheckpoint(
+            kind="run",
+            name=_run_uri(run),
+            location=redact(location),
+            size_bytes=sum(sizes.values()),
+            kept_because=None if has_ended else "it may still be running; if it died, name it in `release`",
+        )
+        leftover = files if sizes else None
+        yield _Found(entry, local_path(location) if sizes else None, partial(close, run, zenml_run, leftover))
 
 
 def _versions(
@@ -93,8 +148,11 @@ def _versions(
         version = client.get_model_version(listed.name, listed.version)  # a search leaves the aliases out
         if version.aliases:
             return f"has the alias {', '.join(sorted(version.aliases))}"
-        if HANDED_OFF_TAG in version.tags and pinned_uri(version) not in config.release:
-            return f"handed off on {version.tags[HANDED_OFF_TAG][:10]}, so a job may pin it"
+        if pinned_uri(version) not in config.release:
+            if HANDED_OFF_TAG in version.tags:
+                return f"handed off on {version.tags[HANDED_OFF_TAG][:10]}, so a job may pin it"
+            if may_regain_ready(client, version):
+                return "it lost `ready` to a run that has not compared the two"
         return "a running run may give it an alias" if version.tags[DIGEST_TAG] in in_use.values() else None
 
     def reason(version: ModelVersion) -> str | None:
@@ -122,21 +180,19 @@ def _versions(
             yield _Found(entry, local_path(location(version)), partial(delete, version))
 
 
-def _artifacts(
-    client: MlflowClient, config: CleanConfig, ours: list[ModelVersion], in_use: dict[UUID, str | None]
-) -> Iterator[_Found]:
-    zenml = Client()
+def _artifacts(client: MlflowClient, config: CleanConfig, digests: set[str | None], dead: set[str]) -> Iterator[_Found]:
+    """The checkpoints in the active artifact store. With `config.name`, only those that have one of `digests`."""
+    zenml, in_use = Client(), _in_use(dead)
     store = zenml.active_stack.artifact_store
-    digests = {version.tags[DIGEST_TAG] for version in ours}
     # Without its artifact, a run on unchanged data would build the checkpoint again.
     latest = {
         client.get_model_version(model.name, str(model.aliases["candidate"])).tags.get(DIGEST_TAG): model.name
-        for model in _pages(client.search_registered_models)
+        for model in all_pages(client.search_registered_models)
         if "candidate" in model.aliases
     }
 
     def delete(artifact: ArtifactVersionResponse) -> None:
-        if artifact.id in _in_use():
+        if artifact.id in _in_use(dead):
             raise TokextError("registry_changed", f"a run has begun to use the artifact {artifact.id}", "Run again.")
         if artifact.producer_step_run_id:
             zenml.update_step_run(artifact.producer_step_run_id, cache_expires_at=artifact.created)
@@ -171,11 +227,3 @@ def _freed_bytes(items: list[_Found]) -> int:
             stats[stat.st_dev, stat.st_ino] = stat
     local = sum(stat.st_size for inode, stat in stats.items() if links[inode] == stat.st_nlink)
     return local + sum(item.entry.size_bytes for item in items if not item.folder)
-
-
-def _pages(search: Callable[..., Any]) -> Iterator[Any]:
-    page = search()
-    yield from page
-    while page.token:
-        page = search(page_token=page.token)
-        yield from page

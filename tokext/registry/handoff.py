@@ -1,7 +1,7 @@
 """From a registered version to a plain folder that a pretraining job can read."""
 
 import logging
-import re
+import os
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from tokext.config.handoff import HandoffConfig
 from tokext.errors import TokextError
 from tokext.formats import check_format, read_json, write_json
 from tokext.registry.manifest import build_manifest
-from tokext.registry.store import connect, home, is_missing
+from tokext.registry.store import connect, home
 from tokext.registry.versions import (
     CLEANED_TAG,
     DIGEST_TAG,
@@ -24,91 +24,85 @@ from tokext.registry.versions import (
     file_sizes,
     files_of,
     pinned_uri,
+    resolve,
 )
-from tokext.storage.digests import file_digests, folder_digest, json_digest
+from tokext.storage.digests import file_digests, json_digest
 from tokext.storage.disk import require_space
-from tokext.storage.staging import staged_folder
-from tokext.storage.urls import redact
+from tokext.storage.staging import staged_folder, write_report
+from tokext.storage.urls import expand_home, redact
 
 logger = logging.getLogger(__name__)
 
-_MODEL_URI = re.compile(r"models:/(?P<name>\w[\w.-]*)(?:@(?P<alias>[\w-]+)|/(?P<version>\d+))")
 _CHECKPOINT = "checkpoint"
-_MANIFEST = "handoff.json"
+_SETTINGS = "handoff.json"
 
 
 def handoff(config: HandoffConfig, tracking_uri: str | None = None) -> dict[str, Any]:
-    """Copy the version's files to `output_dir/checkpoint` and check them. Returns `handoff.json`, written beside it."""
+    """Copy a version to `output_dir/checkpoint` and check it. Returns `handoff.json`, which is written beside it."""
     with connect(tracking_uri) as client:
-        version = _resolve(client, config.model)
+        version = resolve(client, config.model)
         if DIGEST_TAG not in version.tags:
             raise TokextError(
                 "unknown_model_version", f"tokext didn't register {config.model}", "Fetch it with MLflow."
             )
         check_format({"format_version": int(version.tags[FORMAT_TAG])}, config.model)
-        default = home() / "handoff" / version.name / str(version.version)
-        folder = Path(config.output_dir or default).expanduser().resolve()
+        folder = expand_home(config.output_dir or home() / "handoff" / version.name / str(version.version)).resolve()
+        # Looked at before its manifest is, so that a hand-off which appears in between is refused and not replaced.
+        was_filled = any(folder.glob("*"))
+        digests = _digests_if_held(folder, version)
         _mark_handed_off(client, version)
-        if not _holds(folder, version):
-            if CLEANED_TAG in version.tags:
-                raise TokextError(
-                    "version_cleaned",
-                    f"`tokext clean` deleted the files of {pinned_uri(version)}",
-                    f"Run the pipeline again with the parameters of MLflow run {version.run_id}.",
-                )
-            with staged_folder(folder, "handoff") as staging:
-                digests = _download(client, version, staging / _CHECKPOINT)
-                manifest = build_manifest(version, Checkpoint(staging / _CHECKPOINT), digests, folder / _CHECKPOINT)
-                write_json(staging / _MANIFEST, manifest)
-    manifest = read_json(folder / _MANIFEST)
+        try:
+            if not digests:
+                _fetch(client, version, folder, replace=was_filled)
+        except TokextError as error:
+            # Each node of a job may ask for the same version in a shared folder.
+            if error.name != "output_dir_not_empty" or not (digests := _digests_if_held(folder, version)):
+                raise
+    manifest = read_json(folder / _SETTINGS)
+    if digests:  # an earlier release may have written other settings
+        current = build_manifest(version, Checkpoint(folder / _CHECKPOINT), digests, folder / _CHECKPOINT)
+        if current != manifest and os.access(folder, os.W_OK):
+            write_report(str(folder / _SETTINGS), current)
+        manifest = current
     logger.info(
         "%s: %s tokens; store token ids as %s. More in %s.",
         manifest["model_uri"],
         f"{manifest['vocab_size']:,}",
         manifest["token_dtype"],
-        folder / _MANIFEST,
+        folder / _SETTINGS,
     )
     return dict(manifest)
 
 
-def _resolve(client: MlflowClient, uri: str) -> ModelVersion:
-    parts = _MODEL_URI.fullmatch(uri)
-    if not parts:
-        raise TokextError(
-            "invalid_model_uri", f"can't read `{uri}`", "Write models:/NAME@ALIAS or models:/NAME/VERSION."
-        )
-    try:
-        if parts["alias"]:
-            return client.get_model_version_by_alias(parts["name"], parts["alias"])
-        return client.get_model_version(parts["name"], parts["version"])
-    except MlflowException as error:
-        if not is_missing(error):
-            raise
-    known = [f"models:/{model.name}@{alias}" for model in client.search_registered_models() for alias in model.aliases]
-    raise TokextError(
-        "unknown_model_version",
-        f"{uri} is not in the registry at {redact(client.tracking_uri)}",
-        f"It has {', '.join(known[:20]) or 'no version with an alias'}. Only a run that passes its gates sets `ready`.",
-    )
-
-
-def _holds(folder: Path, version: ModelVersion) -> bool:
-    """Whether the folder has this version, whole. Another version is refused: a job may be reading it."""
-    manifest = read_json(folder / _MANIFEST) if (folder / _MANIFEST).exists() else None
+def _digests_if_held(folder: Path, version: ModelVersion) -> dict[str, str] | None:
+    """The digest of each file, if the folder has this version whole. Another is refused: a job may be reading it."""
+    manifest = read_json(folder / _SETTINGS) if (folder / _SETTINGS).exists() else None
     if not isinstance(manifest, dict) or "model_uri" not in manifest:
-        return False
-    if manifest["model_uri"] != pinned_uri(version):
+        return None
+    held = manifest["model_uri"]
+    if held != pinned_uri(version) or json_digest(manifest.get("sha256")) != version.tags[DIGEST_TAG]:
+        other = f"{held}, not {pinned_uri(version)}" if held != pinned_uri(version) else f"another registry's {held}"
+        remedy = "Ask for that version to go on with it, or choose another `output_dir`."
+        raise TokextError("output_dir_not_empty", f"{folder} holds {other}", remedy)
+    digests = file_digests(folder / _CHECKPOINT)
+    return digests if digests == manifest["sha256"] else None
+
+
+def _fetch(client: MlflowClient, version: ModelVersion, folder: Path, *, replace: bool) -> None:
+    if CLEANED_TAG in version.tags:
         raise TokextError(
-            "output_dir_not_empty",
-            f"{folder} holds {manifest['model_uri']}, not {pinned_uri(version)}",
-            f"Ask for {manifest['model_uri']} to go on with it, or choose another `output_dir`.",
+            "version_cleaned",
+            f"`tokext clean` deleted the files of {pinned_uri(version)}",
+            f"Run the pipeline again with the parameters of MLflow run {version.run_id}.",
         )
-    in_place = manifest.get("hf_model_path") == str(folder / _CHECKPOINT)
-    return bool(in_place and folder_digest(folder / _CHECKPOINT) == version.tags[DIGEST_TAG])
+    with staged_folder(folder, "handoff", replace=replace) as staging:
+        digests = _download(client, version, staging / _CHECKPOINT)
+        manifest = build_manifest(version, Checkpoint(staging / _CHECKPOINT), digests, folder / _CHECKPOINT)
+        write_json(staging / _SETTINGS, manifest)
 
 
 def _download(client: MlflowClient, version: ModelVersion, destination: Path) -> dict[str, str]:
-    """Returns the digest of each file."""
+    """Copy the version's files and check them. Returns the digest of each."""
     files = files_of(client, version)
     sizes = file_sizes(files)
     require_space([(destination, sum(sizes.values()), "the checkpoint")])
@@ -121,7 +115,7 @@ def _download(client: MlflowClient, version: ModelVersion, destination: Path) ->
         raise TokextError(
             "checkpoint_corrupt",
             f"the files of {pinned_uri(version)} at {redact(files.artifact_uri)} are not the ones that were registered",
-            "Restore them, or delete the version and run the pipeline again.",
+            "Restore them, or run the pipeline again to register the checkpoint anew.",
         )
     return digests
 

@@ -14,8 +14,9 @@ from tokext.decision.cost import price_of
 from tokext.decision.warnings import notes_on
 from tokext.formats.summaries import ExtendSummary
 from tokext.registry import runs
-from tokext.registry.promotion import challenge_ready
-from tokext.registry.versions import local_path, pinned_uri, register
+from tokext.registry.comparison import Contender, EvaluationText, store_texts
+from tokext.registry.promotion import Promotion, set_alias
+from tokext.registry.versions import DIGEST_TAG, local_path, pinned_uri, register
 from tokext.report import REPORT
 from tokext.report.pages import run_page
 from tokext.storage.urls import redact
@@ -55,20 +56,19 @@ def publish(
     name, summary, headline = config.registered_name, candidate.summary, next(iter(candidate.targets.values()))
     lineage = {**lineage, "tokext.pretokenizer": summary["pretokenizer"]["decision"]}
     metrics, reports = _metrics_and_reports(candidate)
-    against_ready, gain = challenge_ready(
-        client,
-        name,
-        digest=candidate.digest,
-        tokens=headline.fertility[1].totals.tokens,
-        text=headline.documents,
-        margin=config.gates.min_gain_over_ready,
-        trust_remote_code=config.trust_remote_code,
-    )
-    verdict = gates.check_gates(config.gates, metrics, against_ready)
-    runs.log_results(client, run_id, metrics, lineage)
+    runs.log_results(client, run_id, metrics, {**lineage, DIGEST_TAG: candidate.digest})
     version, is_new = register(client, name, run_id, candidate.digest, candidate.fetch, {**lineage, **candidate.tags})
-    for alias in ("candidate", "ready") if verdict.passed else ("candidate",):
-        client.set_registered_model_alias(name, alias, version.version)
+    texts = {
+        key: EvaluationText(target.language, target.documents.texts, target.fertility[1].totals.tokens)
+        for key, target in candidate.targets.items()
+    }
+    store_texts(client, version, texts)
+    set_alias(client, name, "candidate", version.version)
+    promotion = Promotion(Contender(client, version, config.trust_remote_code, texts), config.gates.min_gain_over_ready)
+    ruling = promotion.ruling
+    if gates.check_gates(config.gates, metrics, ruling.check).passed:
+        ruling = promotion.complete()
+    verdict, gain = gates.check_gates(config.gates, metrics, ruling.check), ruling.metrics
     model_uri = pinned_uri(version)
     runs.log_results(client, run_id, gain | {"gates_passed": verdict.passed}, {"tokext.model_uri": model_uri})
     for report_name, report in (reports | {"gates": verdict.model_dump()}).items():

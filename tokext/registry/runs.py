@@ -1,28 +1,37 @@
 """One MLflow run for each pipeline run."""
 
 import json
+import os
+import socket
 import time
 from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
+import psutil
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, RunTag
+from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.exceptions import MlflowException
 
 from tokext.formats import flatten
-from tokext.registry.store import artifact_location
+from tokext.registry.store import all_pages, artifact_location
 from tokext.storage.urls import redact, redact_values
 
 ZENML_RUN_TAG = "zenml.run_id"
+MODEL_NAME_TAG = "tokext.model_name"
+PROCESS_TAG = "tokext.process"
 _MAX_PARAM_CHARS = 6000
 
 
-def open_run(client: MlflowClient, experiment: str, name: str, parameters: Mapping[str, Any], zenml_run_id: str) -> str:
-    """The id of the MLflow run for a ZenML run, which is created with its parameters if there is none."""
+def open_run(
+    client: MlflowClient, experiment: str, name: str, parameters: Mapping[str, Any], tags: Mapping[str, str]
+) -> str:
+    """The id of the MLflow run for the ZenML run that `tags` names. It is created if there is none."""
     experiment_id = _experiment_id(client, experiment)
     # A retried step finds the run that its first attempt opened.
-    found = client.search_runs([experiment_id], f"tags.`{ZENML_RUN_TAG}` = '{zenml_run_id}'")
-    run = found[0] if found else client.create_run(experiment_id, run_name=name, tags={ZENML_RUN_TAG: zenml_run_id})
+    found = client.search_runs([experiment_id], f"tags.`{ZENML_RUN_TAG}` = '{tags[ZENML_RUN_TAG]}'")
+    run = found[0] if found else client.create_run(experiment_id, run_name=name, tags=dict(tags))
     log_parameters(client, run.info.run_id, parameters)
     return str(run.info.run_id)
 
@@ -37,6 +46,32 @@ def has_finished(client: MlflowClient, run_id: str, tag: str, value: str) -> boo
     """Whether a run with that tag has finished in the same experiment."""
     query = f"tags.`{tag}` = '{value}' and attributes.status = 'FINISHED'"
     return bool(client.search_runs([client.get_run(run_id).info.experiment_id], query, max_results=1))
+
+
+def unfinished_runs(client: MlflowClient) -> list[Run]:
+    """The runs of tokext, in any experiment, that are still open or that failed."""
+    experiments = [each.experiment_id for each in all_pages(client.search_experiments)]
+    query = f"tags.`{ZENML_RUN_TAG}` LIKE '%' and params.`registry.experiment` LIKE '%' and status != 'FINISHED'"
+    return list(all_pages(client.search_runs, experiments, query))
+
+
+def this_process() -> str:
+    """The value of `PROCESS_TAG` for a run whose steps all happen in this process."""
+    return f"{_machine()} {os.getpid()}"
+
+
+def was_killed(run: Run) -> bool:
+    """Whether the run's process was on this machine, and is gone. Nothing shows that of a run elsewhere."""
+    machine, _, pid = run.data.tags.get(PROCESS_TAG, "").rpartition(" ")
+    with suppress(psutil.NoSuchProcess):
+        return machine == _machine() and psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def _machine() -> str:
+    """Containers may share a host's name and not its process ids."""
+    namespace = Path("/proc/self/ns/pid")
+    return f"{socket.gethostname()} {namespace.readlink()}" if namespace.exists() else socket.gethostname()
 
 
 def log_results(client: MlflowClient, run_id: str, metrics: Mapping[str, float], tags: Mapping[str, str]) -> None:

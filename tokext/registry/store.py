@@ -1,32 +1,44 @@
-"""Which MLflow store to use."""
+"""Which MLflow store to use, and named errors for one that doesn't answer."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request
+from requests import RequestException
+from sqlalchemy import NullPool, create_engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from tokext.errors import TokextError, first_line
-from tokext.storage.urls import redact
+from tokext.storage.urls import expand_home, redact
 
 _SQLITE = "sqlite:///"
+_WAIT_SECONDS = 6
 
 
 def home() -> Path:
     """The folder of the local MLflow store and of hand-offs: `TOKEXT_HOME`, by default in the user's data folder."""
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    return Path(os.environ.get("TOKEXT_HOME") or f"{data}/tokext").expanduser().resolve()
+    return expand_home(os.environ.get("TOKEXT_HOME") or f"{data}/tokext").resolve()
 
 
 def tracking_uri() -> str:
     """`MLFLOW_TRACKING_URI`, or else the address of the local store."""
     if uri := os.environ.get("MLFLOW_TRACKING_URI"):
         return uri
-    home().mkdir(parents=True, exist_ok=True)
-    return f"{_SQLITE}{home() / 'mlflow.db'}"
+    folder, remedy = home(), "Set TOKEXT_HOME to another folder."
+    if "?" in str(folder):  # SQLAlchemy would cut the path there, and has no escape for it
+        raise TokextError("invalid_value", f"the local store can't be in {folder}, which has a `?` in it", remedy)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise TokextError("output_not_writable", f"can't create {folder}: {error.strerror}", remedy) from None
+    return f"{_SQLITE}{folder / 'mlflow.db'}"
 
 
 def artifact_location(uri: str) -> str | None:
@@ -38,19 +50,44 @@ def artifact_location(uri: str) -> str | None:
 
 @contextmanager
 def connect(uri: str | None = None) -> Iterator[MlflowClient]:
-    """A client of `uri`, else of `MLFLOW_TRACKING_URI`, else of the local store."""
+    """A client of `uri`, else of `MLFLOW_TRACKING_URI`, else of the local store. Its failures become `mlflow_error`."""
     uri = uri or tracking_uri()
+    registry_uri = os.environ.get("MLFLOW_REGISTRY_URI") or uri
     try:
-        yield MlflowClient(uri, os.environ.get("MLFLOW_REGISTRY_URI") or uri)
-    except (MlflowException, SQLAlchemyError) as error:
+        for each in {uri, registry_uri}:
+            _ping(each)
+        yield MlflowClient(uri, registry_uri)
+    except (MlflowException, RequestException, SQLAlchemyError) as error:
         raise TokextError(
             "mlflow_error",
             redact(f"MLflow at {uri} failed: {first_line(error)}"),
-            "Check MLFLOW_TRACKING_URI, or the stack's experiment tracker.",
+            "Check that it is running, and MLFLOW_TRACKING_URI or the stack's experiment tracker.",
         ) from None
 
 
-def is_missing(error: MlflowException) -> bool:
-    """Whether MLflow's error says that a model, version, alias or file doesn't exist."""
-    # An unknown alias is reported as an invalid parameter.
-    return error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE")
+def _ping(uri: str) -> None:
+    """Fail soon if a server is down. MLflow's own calls retry for minutes, which suits only work that has begun."""
+    if uri.startswith(("http://", "https://")):
+        http_request(get_default_host_creds(uri), "/health", "GET", max_retries=1, timeout=_WAIT_SECONDS)
+    elif uri.startswith(("postgresql", "mysql")):
+        create_engine(uri, poolclass=NullPool, connect_args={"connect_timeout": _WAIT_SECONDS}).connect().close()
+
+
+@contextmanager
+def unless_missing() -> Iterator[None]:
+    """Suppress MLflow's error for a model, version, alias, run or file that doesn't exist."""
+    try:
+        yield
+    except MlflowException as error:
+        # An unknown alias is reported as an invalid parameter.
+        if error.error_code not in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            raise
+
+
+def all_pages(search: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+    """Every result of one of MLflow's searches."""
+    page = search(*arguments)
+    yield from page
+    while page.token:
+        page = search(*arguments, page_token=page.token)
+        yield from page

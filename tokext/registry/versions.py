@@ -1,7 +1,9 @@
-"""Registering checkpoints, each once."""
+"""Registered versions: adding a checkpoint once, and finding and checking its files."""
 
+import logging
 import os
 import shutil
+import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from urllib.parse import urlparse
@@ -13,10 +15,16 @@ from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.utils.file_utils import local_file_uri_to_path
 
+from tokext.config.model_names import parse_model_uri
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION
-from tokext.registry.store import is_missing
-from tokext.storage.digests import file_digests, folder_digest, json_digest
+from tokext.registry.store import unless_missing
+from tokext.storage.digests import file_digest, file_digests, folder_digest, json_digest
+from tokext.storage.disk import require_space
+from tokext.storage.urls import redact
+from tokext.storage.weight_files import is_weight_file
+
+logger = logging.getLogger(__name__)
 
 DIGEST_TAG = "tokext.checkpoint_digest"
 FORMAT_TAG = "tokext.format_version"
@@ -25,9 +33,7 @@ HANDED_OFF_TAG = "tokext.handed_off"
 SCORE_TAG = "tokext.last_score"
 CLEANED_TAG = "tokext.cleaned"
 BASE_TAG = "base.model_id"
-_SIZES_TAG = "tokext.sizes_digest"
-_ARTIFACT = "checkpoint"
-_WEIGHTS = ".safetensors"
+CHECKPOINT_ARTIFACT = "checkpoint"
 
 
 def local_path(uri: str) -> Path | None:
@@ -38,6 +44,19 @@ def local_path(uri: str) -> Path | None:
 def pinned_uri(version: ModelVersion) -> str:
     """The URI `models:/NAME/VERSION`, which keeps its meaning when aliases move."""
     return f"models:/{version.name}/{version.version}"
+
+
+def resolve(client: MlflowClient, uri: str) -> ModelVersion:
+    """The version that a `models:/` URI names."""
+    name, alias, number = parse_model_uri(uri)
+    with unless_missing():
+        return client.get_model_version_by_alias(name, alias) if alias else client.get_model_version(name, str(number))
+    known = [f"models:/{model.name}@{alias}" for model in client.search_registered_models() for alias in model.aliases]
+    raise TokextError(
+        "unknown_model_version",
+        f"{uri} is not in the registry at {redact(client.tracking_uri)}",
+        f"It has {', '.join(known[:20]) or 'no version with an alias'}. Only a run that passes its gates sets `ready`.",
+    )
 
 
 def files_of(client: MlflowClient, version: ModelVersion) -> ArtifactRepository:
@@ -60,7 +79,7 @@ def fetch_tokenizer(client: MlflowClient, version: ModelVersion, folder: Path) -
         return False
     files = files_of(client, version)
     for name in file_sizes(files):
-        if not name.endswith(_WEIGHTS):
+        if not is_weight_file(name):
             files.download_artifacts(name, str(folder))
     return bool(folder_digest(folder) == version.tags[TOKENIZER_TAG])
 
@@ -85,9 +104,12 @@ def register(
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    for version in client.search_model_versions(f"name = '{name}' and tags.`{DIGEST_TAG}` = '{digest}'"):
-        if CLEANED_TAG not in version.tags and _still_stored(client, version):
-            return version, False
+    query = f"name = '{name}' and tags.`{DIGEST_TAG}` = '{digest}'"
+    for version in client.search_model_versions(query, order_by=["version_number DESC"]):
+        if CLEANED_TAG not in version.tags:
+            if _stored_digest(client, version) == digest:
+                return version, False
+            logger.warning("The files of %s are missing or damaged, so it is not used again.", pinned_uri(version))
     folder = fetch()
     digests = file_digests(folder)
     if json_digest(digests) != digest:
@@ -97,31 +119,34 @@ def register(
             "Delete that folder and run the pipeline again.",
         )
     # MLflow keeps files of its own, so that the version outlives the pruning of ZenML's artifacts.
-    source = f"{client.get_run(run_id).info.artifact_uri}/{_ARTIFACT}"
+    source = f"{client.get_run(run_id).info.artifact_uri}/{CHECKPOINT_ARTIFACT}"
     if destination := local_path(source):
         shutil.rmtree(destination, ignore_errors=True)  # left by an earlier attempt of this run
         shutil.copytree(folder, destination, copy_function=_link_weights)
     else:
-        client.log_artifacts(run_id, str(folder), _ARTIFACT)
-    small_files = {file: value for file, value in digests.items() if not file.endswith(_WEIGHTS)}
+        client.log_artifacts(run_id, str(folder), CHECKPOINT_ARTIFACT)
+    small_files = {file: value for file, value in digests.items() if not is_weight_file(file)}
     tags = {**lineage, DIGEST_TAG: digest, TOKENIZER_TAG: json_digest(small_files), FORMAT_TAG: str(FORMAT_VERSION)}
-    tags[_SIZES_TAG] = json_digest({file: (folder / file).stat().st_size for file in digests})
     return client.create_model_version(name, source, run_id=run_id, tags=tags), True
 
 
-def _still_stored(client: MlflowClient, version: ModelVersion) -> bool:
-    """Judged by names and sizes, which cost no download. `handoff` checks the contents."""
-    try:
-        return bool(json_digest(file_sizes(files_of(client, version))) == version.tags.get(_SIZES_TAG))
-    except MlflowException as error:
-        if is_missing(error):
-            return False
-        raise
+def _stored_digest(client: MlflowClient, version: ModelVersion) -> str | None:
+    """The digest of the files as they are now. MLflow keeps no checksums, so remote files are fetched one by one."""
+    with unless_missing():
+        files, digests = files_of(client, version), {}
+        if folder := local_path(files.artifact_uri):
+            return folder_digest(folder)
+        for name, size in file_sizes(files).items():
+            with tempfile.TemporaryDirectory(prefix="tokext-") as scratch:
+                require_space([(Path(scratch), size, f"checking {pinned_uri(version)}")])
+                digests[name] = file_digest(Path(files.download_artifacts(name, scratch)))
+        return json_digest(digests)
+    return None
 
 
 def _link_weights(source: str, destination: str) -> None:
     """A hard link saves a second copy of the weights. The small files, which people edit, are copied."""
-    if source.endswith(_WEIGHTS):
+    if is_weight_file(source):
         try:
             os.link(source, destination)
         except OSError:  # another file system

@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format, read_json, write_json
-from tokext.storage.urls import redact_values
+from tokext.storage.urls import expand_home, redact_values
 
 MANIFEST = "tokext.json"
 _MAX_REPORT_BYTES = 2**24
@@ -31,10 +31,10 @@ def check_report_path(path: str | None, telltale: str) -> None:
     """Refuse a path that holds anything but an empty file or an earlier report, known by the field `telltale`."""
     if path is None:
         return
-    target = Path(path).expanduser().resolve()
+    target = expand_home(path).resolve()
+    _check_parent(target)
     if target.is_dir():
         raise TokextError("output_not_writable", f"{path} is a folder", "Name a file, such as `report.json`.")
-    _check_parent(target)
     if target.exists() and not (target.is_file() and _is_empty_or_report(target, telltale)):
         raise TokextError("output_exists", f"{path} exists, and is not such a report", "Choose another name.")
 
@@ -49,7 +49,7 @@ def _is_empty_or_report(path: Path, telltale: str) -> bool:
 
 def write_report(path: str, report: Any) -> None:
     """Write JSON without its credentials, replacing the file in one step."""
-    target = Path(path).expanduser().resolve()
+    target = expand_home(path).resolve()
     with staging_beside(target) as staging:
         write_json(staging / target.name, redact_values(report))
         (staging / target.name).replace(target)
@@ -76,9 +76,12 @@ def check_replaceable(folder: Path, kind: str) -> None:
 
 
 @contextmanager
-def staged_folder(folder: Path, kind: str) -> Iterator[Path]:
-    """Yield an empty folder to fill, which takes `folder`'s place if the block succeeds."""
-    folder = folder.expanduser().resolve()
+def staged_folder(folder: Path, kind: str, *, replace: bool = True) -> Iterator[Path]:
+    """Yield an empty folder to fill, which takes `folder`'s place if the block succeeds.
+
+    Without `replace`, `folder` must be absent or empty at that moment, so that of two writers only one succeeds.
+    """
+    folder = expand_home(folder).resolve()
     check_replaceable(folder, kind)
     with staging_beside(folder) as staging:
         new = staging / folder.name
@@ -86,7 +89,7 @@ def staged_folder(folder: Path, kind: str) -> Iterator[Path]:
         yield new
         write_manifest(new, kind)
         check_replaceable(folder, kind)
-        _move_into_place(new, folder)
+        _move_into_place(new, folder, replace)
 
 
 def write_manifest(folder: Path, kind: str) -> None:
@@ -102,8 +105,8 @@ def is_disk_full(error: Exception) -> bool:
 
 
 def _check_parent(target: Path) -> None:
-    nearest = next((parent for parent in target.resolve().parents if parent.exists()), target)
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+    nearest = next(filter(os.path.exists, target.resolve().parents), target)  # pathlib's raises in a closed folder
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise TokextError("output_not_writable", f"can't create {target} in {nearest}", "Choose another output path.")
 
 
@@ -135,10 +138,18 @@ def staging_beside(target: Path) -> Iterator[Path]:
                 parent.rmdir()
 
 
-def _move_into_place(new: Path, folder: Path) -> None:
-    if not folder.exists():
-        new.rename(folder)
-    elif not _exchange(new, folder):
+def _move_into_place(new: Path, folder: Path, replace: bool) -> None:
+    try:
+        new.rename(folder)  # fails if `folder` holds anything
+        return
+    except OSError as error:
+        if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+            raise
+    if not replace:
+        raise TokextError(
+            "output_dir_not_empty", f"another process has filled {folder}", "Choose another `output_dir`."
+        )
+    if not _exchange(new, folder):
         # Outside the staging folder, so that no clean-up removes it if we are killed between the renames.
         previous = folder.with_name(f"{folder.name}.previous-{uuid.uuid4().hex[:8]}")
         folder.rename(previous)

@@ -1,0 +1,170 @@
+"""Comparing two registered versions by the tokens that they spend on each other's evaluation texts."""
+
+import json
+import tempfile
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Literal
+
+from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
+
+from tokext.artifacts import Check, Checkpoint, Documents, ModelRef
+from tokext.formats.summaries import InitSummary
+from tokext.languages import resolve_language
+from tokext.languages.scripts import script_name
+from tokext.registry.store import unless_missing
+from tokext.registry.versions import SCORE_TAG, fetch_tokenizer
+from tokext.storage.digests import json_digest
+from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+
+TEXTS_TAG = "tokext.evaluation_texts"
+_TEXTS_FOLDER = "evaluation_texts"
+# Two tokenizers that learned from nearly the same text differ by a fraction of this, either way.
+_MAX_LOSS = 0.01
+_SAMPLE_CHARS = 100_000
+_MIN_SCRIPT_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class EvaluationText:
+    """Documents that a version was measured on, their language, and the tokens that it spent on them."""
+
+    language: str
+    documents: list[str]
+    tokens: int
+
+
+@dataclass(frozen=True)
+class Ruling:
+    """The outcome of the gate `min_gain_over_ready`, and its metrics."""
+
+    status: Literal["pass", "fail", "skip"]
+    detail: str
+    metrics: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def check(self) -> Check:
+        """The gate's line in the run's report."""
+        return Check(name="min_gain_over_ready", status=self.status, detail=self.detail)
+
+
+class _Unreadable(Exception):
+    """A stored part of a version is missing or altered."""
+
+
+@dataclass
+class Contender:
+    """A registered version, whose tokenizer and evaluation texts are fetched when they are first needed."""
+
+    client: MlflowClient
+    version: ModelVersion
+    trust_remote_code: bool
+    measured_on: Mapping[str, EvaluationText] | None = None
+    """The texts of the present run, which stand in for the stored ones."""
+
+    @property
+    def number(self) -> str:
+        """The version's number."""
+        return str(self.version.version)
+
+    @cached_property
+    def texts(self) -> Mapping[str, EvaluationText]:
+        """Its evaluation texts by name. Empty for a version that was registered without them."""
+        return self.measured_on or _load_texts(self.client, self.version)
+
+    def tokens_on(self, documents: list[str]) -> int:
+        """How many tokens its tokenizer makes of the documents."""
+        # A losing candidate comes back on every scheduled run, which shouldn't load transformers each time.
+        key = json_digest(documents)
+        scored_on, _, known = self.version.tags.get(SCORE_TAG, "").partition(":")
+        if scored_on == key:
+            return int(known)
+        from tokext.stages.evaluate import measure_fertility
+
+        report = measure_fertility(self._files[0], Documents(documents, {}), name=self.version.name, label=self.number)
+        self.client.set_model_version_tag(self.version.name, self.number, SCORE_TAG, f"{key}:{report.totals.tokens}")
+        return report.totals.tokens
+
+    def was_extended_for(self, text: EvaluationText) -> bool:
+        """Whether its summary names the text's language, and its new tokens are in the text's script.
+
+        The script is needed too, since a run that leaves `language` unset records the default for any corpus.
+        """
+        tokenizer, summary = self._files
+        if len({summary["language"], text.language} - {resolve_language(None).name}) > 1:
+            return False
+        learned = _letters_by_script(tokenizer.hf.decode(list(range(*summary["new_rows"]))))
+        main = _letters_by_script("".join(text.documents)[:_SAMPLE_CHARS]).most_common(1)
+        return all(learned[script] > _MIN_SCRIPT_SHARE * learned.total() for script, _ in main)
+
+    @cached_property
+    def _files(self) -> tuple[LoadedTokenizer, InitSummary]:
+        with tempfile.TemporaryDirectory(prefix="tokext-") as folder:
+            if not fetch_tokenizer(self.client, self.version, Path(folder)):
+                raise _Unreadable(f"the tokenizer of version {self.number} is gone, altered or not from tokext")
+            return load_tokenizer(ModelRef(folder, None, self.trust_remote_code)), Checkpoint(Path(folder)).summary
+
+
+def challenge(challenger: Contender, holder: Contender, margin: float) -> Ruling:
+    """Whether the challenger saves `margin` of the holder's tokens on its own texts, and holds up on the holder's."""
+    try:
+        if not (own := list(challenger.texts.values())):
+            return Ruling("fail", f"version {challenger.number} has no evaluation text")
+        counts = [holder.tokens_on(text.documents) for text in own]
+        gain = fmean((tokens - text.tokens) / tokens for text, tokens in zip(own, counts, strict=True))
+        metrics = {"ready_version": int(holder.number), "ready_tokens": sum(counts), "gain_over_ready": gain}
+        detail = f"{abs(gain):.2%} {'more' if gain < 0 else 'fewer'} tokens than version {holder.number}"
+        if gain >= margin and (objection := _objection(challenger, holder)):
+            return Ruling("fail", f"{objection}; give this model a `registry.name` of its own", metrics)
+        return Ruling("pass" if gain >= margin else "fail", f"{detail}; needs {margin:.2%} fewer", metrics)
+    except _Unreadable as error:
+        return Ruling("fail", f"{error}; restore it, remove its alias, or turn this gate off")
+
+
+def _objection(challenger: Contender, holder: Contender) -> str | None:
+    """Why the challenger can't serve the holder's users, if it can't."""
+    own = challenger.texts.values()
+    if not holder.texts and not any(map(holder.was_extended_for, own)):
+        return f"version {holder.number} was extended for another language"
+    for text in holder.texts.values():
+        known = next((each.tokens for each in own if each.documents == text.documents), None)
+        if (loss := (known or challenger.tokens_on(text.documents)) / text.tokens - 1) > _MAX_LOSS:
+            where = f"on that version's own {text.language} text"
+            return f"{loss:.2%} more tokens than version {holder.number} {where}, and {_MAX_LOSS:.0%} is allowed"
+    return None
+
+
+def store_texts(client: MlflowClient, version: ModelVersion, texts: Mapping[str, EvaluationText]) -> None:
+    """Keep the texts with the version's run, outside the checkpoint, unless the version has whole ones already."""
+    with suppress(_Unreadable):
+        if _load_texts(client, version):
+            return
+    stored = {name: asdict(text) for name, text in texts.items()}
+    digest = json_digest(stored)
+    client.log_text(str(version.run_id), json.dumps(stored, ensure_ascii=False), f"{_TEXTS_FOLDER}/{digest}.json")
+    client.set_model_version_tag(version.name, version.version, TEXTS_TAG, digest)
+
+
+def _load_texts(client: MlflowClient, version: ModelVersion) -> dict[str, EvaluationText]:
+    if not (digest := version.tags.get(TEXTS_TAG)):
+        return {}
+    run_id, name = str(version.run_id), f"{_TEXTS_FOLDER}/{digest}.json"
+    with unless_missing(), suppress(ValueError), tempfile.TemporaryDirectory(prefix="tokext-") as folder:
+        if name in (file.path for file in client.list_artifacts(run_id, _TEXTS_FOLDER)):
+            stored = json.loads(Path(client.download_artifacts(run_id, name, folder)).read_bytes())
+            if json_digest(stored) == digest:
+                return {key: EvaluationText(**text) for key, text in stored.items()}
+    raise _Unreadable(f"the evaluation text of version {version.version} is gone or altered")
+
+
+def _letters_by_script(text: str) -> Counter[str]:
+    letters = Counter[str]()
+    for letter, count in Counter(filter(str.isalpha, text)).items():
+        letters[script_name(letter)] += count
+    return letters
