@@ -14,8 +14,6 @@ from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.steps.definition import Keys, cached_step
 from tokext.steps.support.pinning import check_corpus_unchanged
-from tokext.steps.support.pinning import fingerprint_corpus as fingerprint_corpus
-from tokext.steps.support.pinning import fingerprint_model as fingerprint_model
 
 
 @cached_step

@@ -48,6 +48,7 @@ def test_the_stages_chain_from_a_file_and_overrides(tmp_path, monkeypatch, capsy
         ("extend corpus.path=c", "missing_key: `model_id` is not set."),
         ("extend model_id=m corpus=c", "invalid_value: `corpus` can't be 'c'. It should be a block of keys."),
         ("extend model_id=m corpus.path=c extension_size=0", "invalid_value: `extension_size` can't be '0'."),
+        ("extend model_id=m corpus.path=c extension_size=99999999999999999999", "invalid_value: `extension_size`"),
         ("extend -c nowhere.yaml", "missing_config_file: "),
         ("extend model_id", "invalid_override: "),
         ("eval_init models=[] data_file=sample:hindi", "empty_models: "),

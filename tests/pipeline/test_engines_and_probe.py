@@ -7,7 +7,7 @@ from tokext import TokextError
 from tokext.config.init_embeddings import InitOptions
 from tokext.languages import resolve_language
 from tokext.pipelines.runtime.launch import run_report
-from tokext.stages.init_embeddings.task import Task
+from tokext.stages.init_embeddings.context import InitContext
 from tokext.steps.support import pinning
 from tokext.steps.support.pinning import check_engine_unchanged, fingerprint_engine, with_pinned_inputs
 
@@ -17,9 +17,9 @@ def fingerprint(keys):
 
 
 def test_a_run_learns_from_no_scored_text_and_follows_the_engines_corpus(project, mlflow, monkeypatch):
-    read, documents = [], Task.documents
+    read, documents = [], InitContext.documents
     monkeypatch.setattr(
-        Task, "documents", lambda *arguments: (read.append(text) or text for text in documents(*arguments))
+        InitContext, "documents", lambda *arguments: (read.append(text) or text for text in documents(*arguments))
     )
     lines, retained, own = (
         project.corpus.read_text().splitlines(),

@@ -12,7 +12,8 @@ from tokext.corpus.holdout import Holdout, Overlap
 from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.reader import Corpus
 from tokext.pipelines.runtime.launch import run_report
-from tokext.steps.inputs import count_shard, fingerprint_corpus
+from tokext.steps.inputs import count_shard
+from tokext.steps.support.pinning import fingerprint_corpus
 
 # Few enough that copies of a document land in several files, some differing only in whitespace.
 DOCUMENTS = st.sampled_from([f"word{n}{gap}and {n % 3}" for n in range(12) for gap in (" ", "  ")] + ["", "x" * 2500])

@@ -16,6 +16,7 @@ from tokext.decision.gates import check_gates
 from tokext.pipelines.runtime.launch import run_report
 from tokext.registry.handoff import handoff
 from tokext.steps import inputs
+from tokext.steps.support import pinning
 
 AT_THE_LIMITS = {
     "tokens_requested": 100,
@@ -78,7 +79,7 @@ def test_the_demo_on_another_base_has_a_name_of_its_own():
 
 
 def test_counting_refuses_a_corpus_that_changed_or_holds_nothing_out(project):
-    source = inputs.fingerprint_corpus(tokext.CorpusConfig(path=str(project.corpus)))
+    source = pinning.fingerprint_corpus(tokext.CorpusConfig(path=str(project.corpus)))
     with pytest.raises(TokextError, match="empty_holdout"):
         inputs.count_words.entrypoint(source, "hindi", {}, {"fraction": 1e-12})
     project.corpus.write_text("नया पाठ\n")
@@ -96,7 +97,7 @@ def test_the_fingerprint_follows_the_commit_that_a_hub_branch_names(tmp_path, mo
         (repository / "snapshots" / commit).mkdir(parents=True, exist_ok=True)
         (repository / "snapshots" / commit / "tokenizer_config.json").write_text("{}")
         (repository / "refs" / "main").write_text(commit)
-        return inputs.fingerprint_model(PipelineConfig.parse({"model_id": "org/base"}))
+        return pinning.fingerprint_model(PipelineConfig.parse({"model_id": "org/base"}))
 
     old, new, same = at("a" * 40), at("b" * 40), at("b" * 40)
     assert old.digest != new.digest == same.digest

@@ -7,7 +7,7 @@ from tests.tiny_tokenizers import write_tokenizer
 from tokext.artifacts import ModelRef, ModelSize
 from tokext.checkpoint.size import model_size
 from tokext.config.init_embeddings import InitOptions
-from tokext.decision.cost import price_of
+from tokext.decision.cost import estimate_price
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def test_the_price_is_what_the_checkpoint_grows_by(tokenizers, tmp_path, archite
     before, after = stored(base), stored(tokext.init_embeddings(tokext.InitEmbeddingsConfig.parse(keys)).path)
     (base / "model.safetensors").unlink()
     size = model_size(ModelRef(str(base)))
-    price = price_of(size, extended.summary["final_vocab_size"], 0.5, InitOptions.parse(options))
+    price = estimate_price(size, extended.summary["final_vocab_size"], 0.5, InitOptions.parse(options))
     assert size.parameters == sum(tensor.numel() for tensor in before.values())
     assert size.parameters + price.added_parameters == sum(tensor.numel() for tensor in after.values())
     assert price.added_bytes == sum(t.nbytes for t in after.values()) - sum(t.nbytes for t in before.values())
@@ -51,6 +51,6 @@ def test_speed_weighs_shorter_text_against_a_larger_head(tokenizers):
     size = ModelSize(
         parameters=1, rows=128, width=10, row_parameters=20, tied=False, body_parameters=2560, bytes_per_parameter=2
     )
-    price = price_of(size, 256, 0.5, InitOptions())
+    price = estimate_price(size, 256, 0.5, InitOptions())
     assert (price.estimated_speedup, price.estimated_other_speedup) == (1.5, 0.75)
     assert model_size(ModelRef(str(tokenizers[0]))) is None

@@ -19,6 +19,7 @@ Generated from the config models by `make docs`.
 Commands take `-c FILE.yaml`, then `key=value` overrides with dotted keys: `corpus.path=data/`, `models=[a,b]`.
 `null` leaves a key unset, and an unknown key is an error. `--json` prints the result as JSON.
 In a file, `${oc.env:NAME,default}` stands for an environment variable and `${key}` for another key, as in OmegaConf.
+A file may hold 1 MiB, nest 50 deep, and have 100,000 keys and values once its aliases are expanded.
 """
 _LEADS: dict[type[Config], str] = {SweepConfig: "The keys of `tokext run`, and these:"}
 

@@ -11,7 +11,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.config.device import Device
 from tokext.errors import TokextError
 from tokext.languages import Language
-from tokext.storage.disk import expand_user
+from tokext.storage.paths import expand_home
 from tokext.storage.urls import redact
 
 
@@ -159,7 +159,7 @@ class FocusOptions(EngineOptions):
     def files(self) -> dict[str, Path]:
         if self.corpus or not self.fasttext_model:
             return {}
-        if (path := expand_user(self.fasttext_model)).is_file():
+        if (path := expand_home(self.fasttext_model)).is_file():
             return {"fasttext_model": path.absolute()}
         if self.fasttext_url:
             return {}

@@ -1,6 +1,6 @@
 """Keys of `tokext extend`."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -10,12 +10,15 @@ from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.errors import TokextError
 from tokext.languages import Language, resolve_language
 
+# Ten times the largest vocabularies in use.
+Budget = Annotated[int, Field(gt=0, le=10_000_000)]
+
 
 class ExtendOptions(Config):
     """The keys of `extend` that are also the pipeline's `extend` block."""
 
     method: Literal["add", "replace", "expand"] = Field("add", description="How the new tokens enter the vocabulary.")
-    extension_size: PositiveInt = Field(30_000, description="The budget: how many tokens to add.")
+    extension_size: Budget = Field(30_000, description="The budget: how many tokens to add.")
     script_normalizer: str | None = Field(None, description="Clean-up of the training text. Beats the profile.")
     remove_script: str | None = Field(None, description="The target scripts, as a comma list. Beats the profile.")
     pretokenizer: Literal["auto", "keep", "repair"] = Field(

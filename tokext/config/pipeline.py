@@ -17,7 +17,8 @@ from tokext.config.init_embeddings import InitOptions, calibrating_on
 from tokext.config.model_names import ModelName
 from tokext.config.reader import read_yaml
 from tokext.errors import TokextError
-from tokext.storage.urls import expand_home, redact
+from tokext.storage.paths import expand_home
+from tokext.storage.urls import redact
 
 _DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400

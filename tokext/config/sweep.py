@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from tokext.config.base import Config
 from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
-from tokext.config.extend import ExtendOptions
+from tokext.config.extend import Budget, ExtendOptions
 from tokext.config.init_embeddings import InitOptions, calibrating_on
 from tokext.config.pipeline import PipelineConfig
 from tokext.errors import TokextError
@@ -53,7 +53,7 @@ class SweepConfig(PipelineConfig):
     methods: list[Method] = Field(
         list(METHODS), min_length=1, description="The methods. Unset: `extend.method`, if set."
     )
-    extension_sizes: list[PositiveInt] = Field(
+    extension_sizes: list[Budget] = Field(
         [15_000, 30_000, 45_000], min_length=1, description="The budgets. Unset: `extend.extension_size`, if set."
     )
     multiword_fractions: list[Annotated[float, Field(ge=0, lt=1)]] = Field(

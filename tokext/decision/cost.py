@@ -10,7 +10,9 @@ from tokext.checkpoint.row_plan import padded
 from tokext.config.init_embeddings import InitOptions
 
 
-def price_of(size: ModelSize | None, vocab_size: int, token_reduction: float, options: InitOptions) -> Price | None:
+def estimate_price(
+    size: ModelSize | None, vocab_size: int, token_reduction: float, options: InitOptions
+) -> Price | None:
     """The added parameters, bytes and estimated decoding speed of a vocabulary. None if the size is unknown."""
     if size is None:
         return None

@@ -6,7 +6,7 @@ from typing import Any
 from tokext.config.pipeline import PipelineConfig
 
 
-def notes_on(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str]:
+def run_warnings(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str]:
     """The warnings of a run, as sentences, from its config and its tokenizer's summary."""
     warnings = [summary["pretokenizer"]["runtime_warning"]]
     if overlap := summary["corpus_stats"]["eval_docs_in_training"]:

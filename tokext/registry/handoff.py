@@ -28,8 +28,9 @@ from tokext.registry.versions import (
 )
 from tokext.storage.digests import file_digests, json_digest
 from tokext.storage.disk import require_space
+from tokext.storage.paths import output_path
 from tokext.storage.staging import staged_folder, write_report
-from tokext.storage.urls import expand_home, redact
+from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ def handoff(config: HandoffConfig, tracking_uri: str | None = None) -> dict[str,
                 "unknown_model_version", f"tokext didn't register {config.model}", "Fetch it with MLflow."
             )
         check_format({"format_version": int(version.tags[FORMAT_TAG])}, config.model)
-        folder = expand_home(config.output_dir or home() / "handoff" / version.name / str(version.version)).resolve()
+        folder = output_path(config.output_dir or home() / "handoff" / version.name / str(version.version))
         # Looked at before its manifest is, so that a hand-off which appears in between is refused and not replaced.
         was_filled = any(folder.glob("*"))
         digests = _digests_if_held(folder, version)

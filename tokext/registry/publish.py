@@ -10,8 +10,8 @@ from mlflow import MlflowClient
 from tokext.artifacts import BpbReport, CheckReport, Documents, FertilityReport, RunDetails, RunReport, TokenStudy
 from tokext.config.pipeline import PipelineConfig
 from tokext.decision import gates
-from tokext.decision.cost import price_of
-from tokext.decision.warnings import notes_on
+from tokext.decision.cost import estimate_price
+from tokext.decision.warnings import run_warnings
 from tokext.formats.summaries import ExtendSummary
 from tokext.registry import runs
 from tokext.registry.comparison import Contender, EvaluationText, store_texts
@@ -86,7 +86,7 @@ def publish(
         headline_metric=headline.fertility[1].headline_metric,
         metrics=metrics | gain,
         gates=verdict,
-        warnings=notes_on(config, summary),
+        warnings=run_warnings(config, summary),
         report_uri=_shown(f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"),
         details=RunDetails(
             model_id=redact(config.model_id),
@@ -94,7 +94,7 @@ def publish(
             method=summary["method"],
             engine=config.init_embeddings.method,
             study=candidate.study,
-            price=price_of(model_size, summary["final_vocab_size"], reduction, config.init_embeddings),
+            price=estimate_price(model_size, summary["final_vocab_size"], reduction, config.init_embeddings),
             verification=candidate.verification,
             lineage=lineage | {"mlflow_run_id": run_id, "mlflow_model_uri": model_uri},
         ),

@@ -15,7 +15,8 @@ from sqlalchemy import NullPool, create_engine
 from sqlalchemy.exc import SQLAlchemyError
 
 from tokext.errors import TokextError, first_line
-from tokext.storage.urls import expand_home, redact
+from tokext.storage.paths import output_path
+from tokext.storage.urls import redact
 
 _SQLITE = "sqlite:///"
 _WAIT_SECONDS = 6
@@ -24,7 +25,7 @@ _WAIT_SECONDS = 6
 def home() -> Path:
     """The folder of the local MLflow store and of hand-offs: `TOKEXT_HOME`, by default in the user's data folder."""
     data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    return expand_home(os.environ.get("TOKEXT_HOME") or f"{data}/tokext").resolve()
+    return output_path(os.environ.get("TOKEXT_HOME") or f"{data}/tokext")
 
 
 def tracking_uri() -> str:

@@ -14,7 +14,7 @@ from tokext.config.sweep import SweepConfig
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, read_json, write_json
 from tokext.report import RECOMMENDED, REPORT
-from tokext.storage.paths import expand_home
+from tokext.storage.paths import expand_home, output_path
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.sweep.artifacts import ArmFolders, SweepReport
 
@@ -47,7 +47,7 @@ def without_interpolation(value: Any) -> Any:
 
 def check_output(config: SweepConfig) -> Path:
     """The sweep's output folder, once it is found safe to replace."""
-    folder = expand_home(config.output_dir).resolve()
+    folder = output_path(config.output_dir)
     check_replaceable(folder, _KIND)
     if expand_home(config.model_id).resolve().is_relative_to(folder):
         raise TokextError("output_overlaps_input", f"{folder} holds the base", "Choose another `output_dir`.")

@@ -1,20 +1,15 @@
 """Refusing work that the disk has no room for."""
 
-import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from tokext.errors import TokextError
+from tokext.storage.paths import expand_home
 
 Need = tuple[Path, int, str]
 """A folder, which needn't exist yet; the bytes to be written there; and what they are."""
-
-
-def expand_user(path: str | Path) -> Path:
-    """The path with `~` expanded as a shell does it: an unknown user's `~name` stays, where pathlib would raise."""
-    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 def device_of(folder: Path) -> int:
@@ -40,5 +35,5 @@ def require_space(needs: Iterable[Need]) -> None:
 
 
 def _nearest(folder: Path) -> Path:
-    folder = expand_user(folder).resolve()
+    folder = expand_home(folder).resolve()
     return next(path for path in (folder, *folder.parents) if path.exists())

@@ -13,7 +13,7 @@ from huggingface_hub.utils import disable_progress_bars, httpx
 from tokext.artifacts import ModelRef
 from tokext.errors import TokextError, first_line
 from tokext.formats import read_json
-from tokext.storage.disk import expand_user
+from tokext.storage.paths import expand_home
 from tokext.storage.remote_model import TEMPLATES, RemoteModel
 from tokext.storage.retries import ATTEMPTS, TRANSIENT_STATUSES, retrying
 from tokext.storage.staging import is_disk_full
@@ -42,7 +42,7 @@ def local_folder(model: ModelRef) -> Path | None:
     """The folder that `model` names, or None if it can only be a Hub id. A URL's is fetched, without weights."""
     if is_url(model_id := model.model_id):
         return _fetch_small_files(RemoteModel(model_id, model.revision))
-    path = expand_user(model_id)
+    path = expand_home(model_id)
     if path.is_dir():
         return path
     if path.exists() or model_id.startswith((".", "/", "~")) or model_id.endswith("/") or model_id.count("/") > 1:

@@ -16,7 +16,8 @@ from filelock import FileLock
 
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format, read_json, write_json
-from tokext.storage.urls import expand_home, redact_values
+from tokext.storage.paths import output_path
+from tokext.storage.urls import redact_values
 
 MANIFEST = "tokext.json"
 _MAX_REPORT_BYTES = 2**24
@@ -31,7 +32,7 @@ def check_report_path(path: str | None, telltale: str) -> None:
     """Refuse a path that holds anything but an empty file or an earlier report, known by the field `telltale`."""
     if path is None:
         return
-    target = expand_home(path).resolve()
+    target = output_path(path)
     _check_parent(target)
     if target.is_dir():
         raise TokextError("output_not_writable", f"{path} is a folder", "Name a file, such as `report.json`.")
@@ -49,7 +50,7 @@ def _is_empty_or_report(path: Path, telltale: str) -> bool:
 
 def write_report(path: str, report: Any) -> None:
     """Write JSON without its credentials, replacing the file in one step."""
-    target = expand_home(path).resolve()
+    target = output_path(path)
     with staging_beside(target) as staging:
         write_json(staging / target.name, redact_values(report))
         (staging / target.name).replace(target)
@@ -81,7 +82,7 @@ def staged_folder(folder: Path, kind: str, *, replace: bool = True) -> Iterator[
 
     Without `replace`, `folder` must be absent or empty at that moment, so that of two writers only one succeeds.
     """
-    folder = expand_home(folder).resolve()
+    folder = output_path(folder)
     check_replaceable(folder, kind)
     with staging_beside(folder) as staging:
         new = staging / folder.name

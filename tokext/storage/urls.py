@@ -2,10 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-from tokext.errors import TokextError
 
 _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 _QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
@@ -14,15 +11,6 @@ _QUERY = re.compile(r"(https?://[^?\s]*)\?[^\s'\"]*")
 def is_url(path: str) -> bool:
     """Whether `path` names a scheme, such as `s3://`."""
     return "://" in path
-
-
-def expand_home(path: str | Path) -> Path:
-    """`path` with a leading `~` or `~user` replaced by the home folder. An unknown user is `invalid_value`."""
-    try:
-        return Path(path).expanduser()
-    except RuntimeError:
-        cause = f"`{path}` starts in the home folder of a user that this machine doesn't have"
-        raise TokextError("invalid_value", cause, "Write `~/` for your own, or `./` before such a name.") from None
 
 
 def redact(text: str) -> str:

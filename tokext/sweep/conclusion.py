@@ -6,9 +6,9 @@ from tokext.artifacts import CheckReport
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import GatesConfig
 from tokext.config.sweep import TARGET, SweepConfig
-from tokext.decision.cost import price_of
+from tokext.decision.cost import estimate_price
 from tokext.decision.gates import tokenizer_gates, verdict
-from tokext.decision.warnings import notes_on
+from tokext.decision.warnings import run_warnings
 from tokext.storage.urls import redact, redact_values
 from tokext.sweep.artifacts import (
     ArmMeasurement,
@@ -42,7 +42,7 @@ def conclude(
         "token_reduction": -chosen.against_base[TARGET].value,
     }
     reasons = dict(choice.reasons)
-    warnings = notes_on(config, measured.summary) + _notes(base, chosen)
+    warnings = run_warnings(config, measured.summary) + _notes(base, chosen)
     engines: list[EngineResult] = []
     engine = options = None
     if config.engines:
@@ -85,7 +85,7 @@ def conclude(
 
 def _repriced(arms: Sequence[ArmResult], base: BaseMeasurement, options: InitOptions) -> list[ArmResult]:
     """An engine's keys may untie, pad or cast otherwise than the shared ones."""
-    prices = (price_of(base.model_size, arm.vocab_size, -arm.against_base[TARGET].value, options) for arm in arms)
+    prices = (estimate_price(base.model_size, arm.vocab_size, -arm.against_base[TARGET].value, options) for arm in arms)
     return [arm.model_copy(update={"price": price}) for arm, price in zip(arms, prices, strict=True)]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.sweep import TARGET
-from tokext.decision.cost import price_of
+from tokext.decision.cost import estimate_price
 from tokext.sweep.artifacts import ArmMeasurement, ArmResult, BaseMeasurement
 from tokext.sweep.bootstrap import change
 
@@ -44,5 +44,5 @@ def _result(base: BaseMeasurement, own: ArmMeasurement, peer: ArmMeasurement, op
         flag=flag,
         retention_lines_changed=summary["retention"]["lines_changed"],
         unseen_share=own.measurement.use.new_tokens.unseen_share,
-        price=price_of(base.model_size, summary["final_vocab_size"], -against_base[TARGET].value, options),
+        price=estimate_price(base.model_size, summary["final_vocab_size"], -against_base[TARGET].value, options),
     )

@@ -157,7 +157,11 @@ def _score(
     """A result for each text, with its curve if there is a probe. The model is loaded once, and then dropped."""
     download_kernels = options.download_kernels and not probe_text
     with kernel_downloads(download_kernels):  # a quantized layer may ask for one only when it first runs
-        loaded = model.load(placement, download_kernels)
+        try:
+            loaded = model.load(placement, download_kernels)
+        except TokextError as error:
+            name = "oom_during_probe" if probe_text and error.name == "offload_refused" else error.name
+            raise TokextError(name, error.cause, error.remedy) from None
         loss = SlicedLoss(loaded)
         results = [score_text(loss, text, options, label) for text in texts]
         if probe_text:

@@ -1,13 +1,11 @@
 """Removing the base's target-script tokens, for `replace`."""
 
-import copy
 from dataclasses import replace
-from typing import Any
 
 from tokext.artifacts import IdRemap
 from tokext.languages import Language
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.families import components
+from tokext.tokenizer.sibling import renumbered
 
 
 def prune(base: Bpe, language: Language) -> tuple[Bpe, IdRemap]:
@@ -25,7 +23,7 @@ def prune(base: Bpe, language: Language) -> tuple[Bpe, IdRemap]:
         merges=[(left, right) for left, right in base.merges if {left, right, left + right} <= kept],
         added={new_ids[id_]: entry for id_, entry in base.added.items() if id_ in new_ids},
         model_size=sum(id_ < base.model_size for id_ in survivors),
-        settings=_renumbered(base.settings, new_ids),
+        settings=renumbered(base.settings, new_ids),
     )
     return pruned, IdRemap(new_ids)
 
@@ -34,15 +32,3 @@ def _is_removable(base: Bpe, id_: int, language: Language) -> bool:
     text = base.token_bytes(id_)
     # Single bytes are the alphabet that everything else is built from.
     return len(text) > 1 and not base.is_special(id_) and language.is_residual(text)
-
-
-def _renumbered(settings: dict[str, Any], new_ids: dict[int, int]) -> dict[str, Any]:
-    settings = copy.deepcopy(settings)
-    if settings["padding"]:
-        settings["padding"]["pad_id"] = new_ids[settings["padding"]["pad_id"]]
-    for processor in components(settings["post_processor"]):
-        for special in processor.get("special_tokens", {}).values():
-            special["ids"] = [new_ids[id_] for id_ in special["ids"]]
-        for key in {"sep", "cls"} & processor.keys():
-            processor[key][1] = new_ids[processor[key][1]]
-    return settings

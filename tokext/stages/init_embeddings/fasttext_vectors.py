@@ -18,8 +18,8 @@ from tokext.config.engines import FocusOptions
 from tokext.errors import TokextError, first_line
 from tokext.languages import Language
 from tokext.stages.init_embeddings.context import InitContext
-from tokext.storage.disk import expand_user
 from tokext.storage.download import RemoteFile
+from tokext.storage.paths import expand_home
 from tokext.tokenizer.chunking import raw_encoder
 
 logger = logging.getLogger(__name__)
@@ -106,7 +106,7 @@ def _find_file(options: FocusOptions, language: Language) -> Path:
     if given := options.files.get("fasttext_model"):
         return given
     # By default under HF_HOME, so that one volume caches these and the models.
-    folder = expand_user(os.environ.get("FASTTEXT_CACHE_DIR") or Path(constants.HF_ASSETS_CACHE) / "fasttext")
+    folder = expand_home(os.environ.get("FASTTEXT_CACHE_DIR") or Path(constants.HF_ASSETS_CACHE) / "fasttext")
     remote = None
     if options.fasttext_url:
         remote = RemoteFile.at(options.fasttext_url)

@@ -35,8 +35,8 @@ from tokext.stages.init_embeddings.matrix import one_thread
 from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
 from tokext.stages.init_embeddings.subword import Subword
 from tokext.stages.init_embeddings.tensors import main_dtype, output_tensors, write_resized
-from tokext.storage.disk import expand_user
 from tokext.storage.hub import fetch_model, local_folder
+from tokext.storage.paths import expand_home, output_path
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.storage.urls import redact_values
 from tokext.tokenizer.bpe import Bpe
@@ -56,7 +56,7 @@ ENGINES: dict[str, Callable[[Any, InitContext], Engine]] = {
 
 def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents] = ()) -> Checkpoint:
     """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`. No engine learns from `scored`."""
-    output, trust = expand_user(config.output_dir).resolve(), config.trust_remote_code
+    output, trust = output_path(config.output_dir), config.trust_remote_code
     source = _tokenizer_folder(config.extended_tokenizer)
     _check_apart(output, {"extended_tokenizer": source, "base_model": local_folder(config.base)})
     check_replaceable(output, "checkpoint")
@@ -130,7 +130,7 @@ def _summary(
 
 
 def _tokenizer_folder(path: str) -> Path:
-    folder = expand_user(path)
+    folder = expand_home(path)
     if not folder.is_dir():
         raise TokextError("missing_tokenizer", f"{path} is not a folder", "Give the folder that `extend` wrote.")
     return folder

@@ -25,8 +25,8 @@ from tokext.stages.verify import (
 from tokext.stages.verify.findings import Finding, attempt, failed, passed, run_checks, skipped
 from tokext.stages.verify.model_pair import ModelPair, holds_weights, is_checkpoint
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
-from tokext.storage.disk import expand_user
 from tokext.storage.hub import fetch_model
+from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_report_path, write_report
 from tokext.tokenizer.comparison import lines_of
 from tokext.tokenizer.load import TOKENIZER_JSON, LoadedTokenizer, load_tokenizer
@@ -104,7 +104,7 @@ def require_weight_checks(report: CheckReport) -> None:
 
 
 def _folder(path: str) -> Path:
-    folder = expand_user(path)
+    folder = expand_home(path)
     if not folder.is_dir():
         raise TokextError("missing_folder", f"{path} is not a folder", "Give a tokenizer's or a checkpoint's folder.")
     return folder
