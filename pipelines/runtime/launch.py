@@ -38,7 +38,7 @@ class TokextPipeline(HookedPipeline):
             with _errors_as_messages():
                 parameters, zenml_keys = read_pipeline_file(config_path)
                 config_path = write_run_file(self.config_type.parse(parameters), zenml_keys)
-        return super().with_options(*args, config_path=config_path, **options)
+        return super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc,return-value]
 
     def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
         self.last_snapshot_id = None
@@ -58,9 +58,9 @@ class TokextPipeline(HookedPipeline):
                     raise
             # Remote orchestrators raise nothing themselves, and leave a run open if it could not be submitted.
             if run and not run.status.is_successful and (run.status.is_finished or orchestrator.is_synchronous):
-                error = failure_of(run)
-                close_mlflow_run(run, str(error))
-                raise error
+                failure = failure_of(run)
+                close_mlflow_run(run, str(failure))
+                raise failure
         if run is not None and under_zenml_command():
             print_result(describe(run))
         return run
