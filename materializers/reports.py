@@ -4,7 +4,17 @@ from typing import Any, ClassVar
 
 from zenml.enums import ArtifactType
 
-from tokext.artifacts import BpbReport, CheckReport, FertilityReport, Fingerprint, Report, RunReport, TokenStudy
+from tokext.artifacts import (
+    BpbReport,
+    CheckReport,
+    FertilityReport,
+    Fingerprint,
+    NamedBpb,
+    NamedFertility,
+    Report,
+    RunReport,
+    TokenStudy,
+)
 from tokext.formats import flatten
 from tokext.materializers.base import Table, TokextMaterializer
 
@@ -17,6 +27,8 @@ class ReportMaterializer(TokextMaterializer):
         CheckReport,
         FertilityReport,
         Fingerprint,
+        NamedBpb,
+        NamedFertility,
         RunReport,
         TokenStudy,
     )

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from zenml.enums import ArtifactType
 
-from tokext.artifacts import Documents, PartCounts, WordCounts
+from tokext.artifacts import Documents, NamedTexts, PartCounts, WordCounts
 from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
 from tokext.storage.digests import json_digest
 
@@ -71,3 +71,19 @@ class DocumentsMaterializer(_FieldsMaterializer):
 
     def compute_content_hash(self, data: Documents) -> str:
         return json_digest([data.texts, data.source])
+
+
+class NamedTextsMaterializer(_FieldsMaterializer):
+    """Stores evaluation texts by name, and previews the opening of each."""
+
+    ASSOCIATED_TYPES = (NamedTexts,)
+    FILE = "texts.json.gz"
+
+    def facts(self, data: NamedTexts) -> dict[str, Any]:
+        return {name: f"{data.roles[name]}, {len(texts):,} documents" for name, texts in data.texts.items()}
+
+    def previews(self, data: NamedTexts) -> list[Table]:
+        return [("First documents", [(name, texts[0][:_PREVIEW_CHARS]) for name, texts in data.texts.items()])]
+
+    def compute_content_hash(self, data: NamedTexts) -> str:
+        return json_digest(vars(data))

@@ -10,10 +10,19 @@ from zenml.models import PipelineRunResponse
 from tokext.config.sweep import Arm, SweepConfig
 from tokext.materializers.sources import pin_source
 from tokext.pipelines.runtime.launch import TokextPipeline, check_inputs
-from tokext.pipelines.wiring import build_checkpoint, count, scoring_inputs
+from tokext.pipelines.wiring import (
+    Counted,
+    build_checkpoint,
+    count,
+    count_targets,
+    extend_keys,
+    other_texts,
+    scoring_inputs,
+    training_inputs,
+)
 from tokext.report.output import write_output
 from tokext.steps.arms import build_arms, cap_corpus, choose_arm, measure_base, score_blocks
-from tokext.steps.inputs import read_documents, sample_running_text
+from tokext.steps.inputs import read_documents
 from tokext.steps.sweep_tracking import conclude_sweep, open_sweep, pin_engine, read_other_corpus
 from tokext.sweep.artifacts import SweepReport
 
@@ -28,37 +37,39 @@ def wire(**parameters: Any) -> None:
 
     base, corpus, retention_source, eval_source, probe_source = open_sweep(keys)
     retention_text = read_documents(retention_source, id="read_retention_corpus")
-    given_text = read_documents(eval_source, id="read_eval_corpus") if config.eval_corpus else None
-    other_texts = [
+    counted_texts = [
         read_other_corpus(block.as_configured(), id=f"read_other_corpus_{index}", after="open_sweep")
         for index, block in enumerate(config.other_corpora.values())
     ]
-    word_counts, eval_text = count(config, corpus, given_text)
-    texts = [eval_text, retention_text, *other_texts], list(config.other_corpora)
+    targets = count_targets(config, corpus, eval_source, "open_sweep")
+    eval_text, others = targets[0].eval_text, other_texts(config, base, targets, None, "open_sweep")
+    texts = [eval_text, retention_text, *counted_texts], list(config.other_corpora)
 
     built: list[Any] = []
     for size in dict.fromkeys(arm.corpus_size for arm in config.arms):
         arms = [arm for arm in config.arms if arm.corpus_size == size]
-        source, counts, held_out, suffix = corpus, word_counts, eval_text, f"_{size}" if size else ""
-        if size:
-            # What this part holds out includes all of `eval_text` that it has, so none of that is trained on.
-            source = cap_corpus(corpus, size, id=f"cap_corpus{suffix}")
-            counts, held_out = count(config, source, given_text, suffix)
-        running_text = None
-        if any(arm.multiword_fraction for arm in arms):
-            chars = config.extend.multiword_sample_chars
-            running_text = sample_running_text(source, held_out, chars, id=f"sample_running_text{suffix}")
+        sized = _count_capped(config, targets, size) if size else targets
+        counts, inputs = training_inputs(config, sized, multiword=any(arm.multiword_fraction for arm in arms))
         for group in _sharing_a_training(arms):
-            run_keys = config.run_keys(group[0])
-            extend = run_keys["extend"] | {"language": config.language, "corpus": run_keys["corpus"]}
-            members = [arm.model_dump() for arm in group]
-            built.append(build_arms(base, counts, *texts, extend, members, running_text, id=f"build_arms_{len(built)}"))
+            extend, members = extend_keys(config.run_keys(group[0])), [arm.model_dump() for arm in group]
+            step_id = f"build_arms_{len(built)}"
+            built.append(build_arms(base, counts, *texts, extend, members, **inputs, others=others, id=step_id))
     folders, measurements = map(list, zip(*built, strict=True))
 
-    base_measurement = measure_base(base, *texts)
+    base_measurement = measure_base(base, *texts, others)
     choice, tokenizer = choose_arm(keys, base_measurement, measurements, folders)
-    engines = _try_engines(config, base, tokenizer, probe_source, (eval_text, retention_text))
+    engines = _try_engines(config, base, tokenizer, probe_source, (eval_text, retention_text), others)
     conclude_sweep(keys, base, corpus, base_measurement, measurements, choice, *engines)
+
+
+def _count_capped(config: SweepConfig, targets: list[Counted], size: int) -> list[Counted]:
+    """What a part of a corpus holds out includes all of the evaluation text that it has, so none is trained on."""
+    capped = []
+    for target, whole in zip(config.targets, targets, strict=True):
+        suffix = f"{whole.suffix}_{size}"
+        source = cap_corpus(whole.source, size, id=f"cap_corpus{suffix}")
+        capped.append(count(config, target.language, source, whole.given_text, suffix))
+    return capped
 
 
 def _sharing_a_training(arms: list[Arm]) -> list[list[Arm]]:
@@ -68,17 +79,17 @@ def _sharing_a_training(arms: list[Arm]) -> list[list[Arm]]:
 
 
 def _try_engines(
-    config: SweepConfig, base: Any, tokenizer: Any, probe_source: Any, texts: tuple[Any, Any]
+    config: SweepConfig, base: Any, tokenizer: Any, probe_source: Any, texts: tuple[Any, Any], others: Any
 ) -> tuple[list[Any], list[Any]]:
     """The verifications, and the scores. The steps have the ids of a single run's, and so get the same pods."""
     if not config.engines:
         return [], []
-    score = partial(score_blocks, base, *texts, *scoring_inputs(config, probe_source, texts))
+    score = partial(score_blocks, base, *texts, *scoring_inputs(config, probe_source, texts, others), others=others)
     language = config.language, config.extend.as_configured()
     verifications, scores = [], []
     for index, engine in enumerate(config.engines):
         inputs = pin_engine(engine.as_configured(), *language, id=f"pin_engine_{index}", after="open_sweep")
-        checkpoint, verification = build_checkpoint(engine, base, tokenizer, inputs, texts, f"_{index}")
+        checkpoint, verification = build_checkpoint(engine, base, tokenizer, inputs, texts, others, f"_{index}")
         verifications.append(verification)
         scores.append(score(checkpoint, id=f"score_checkpoint_{index}", after=f"verify_checkpoint_{index}"))
     return verifications, [score(id="score_base", after="verify_checkpoint_0"), *scores]

@@ -6,12 +6,23 @@ from typing import Annotated
 
 from zenml import get_step_context
 
-from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint, ModelRef, WordCounts
+from tokext.artifacts import (
+    RETENTION,
+    TARGET,
+    Checkpoint,
+    Documents,
+    ExtendedTokenizer,
+    Fingerprint,
+    ModelRef,
+    NamedTexts,
+    WordCounts,
+)
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendConfig
-from tokext.config.sweep import RETENTION, TARGET, Arm, SweepConfig
+from tokext.config.sweep import Arm, SweepConfig
 from tokext.materializers.sweeps import ArmFoldersMaterializer
+from tokext.steps.build import training_texts
 from tokext.steps.definition import Keys, cached_step, uncached_step
 from tokext.steps.support.needs import SCORING
 from tokext.steps.support.pinning import fingerprint_corpus
@@ -33,14 +44,16 @@ def cap_corpus(source: Fingerprint, samples: int) -> Annotated[Fingerprint, "cor
 
 
 @cached_step
-def measure_base(base: Fingerprint, texts: list[Documents], names: list[str]) -> Annotated[BaseMeasurement, "base"]:
+def measure_base(
+    base: Fingerprint, texts: list[Documents], names: list[str], others: NamedTexts | None = None
+) -> Annotated[BaseMeasurement, "base"]:
     """Count the base's tokens in each text, and its parameters."""
     from tokext.checkpoint.size import model_size
     from tokext.sweep import arms
 
-    return arms.measure_base(
-        as_written(_load(base.digest, base.model), base.model)[0], _named(texts, names), model_size(base.model)
-    )
+    bpe, _ = as_written(_load(base.digest, base.model), base.model)
+    measured = arms.measure_base(bpe, _named(texts, names, others), model_size(base.model))
+    return measured.model_copy(update={"roles": measured.roles | (others.roles if others else {})})
 
 
 @cached_step
@@ -52,14 +65,17 @@ def build_arms(
     keys: Keys,
     group: list[Keys],
     running_text: Documents | None = None,
+    other_counts: list[WordCounts] = [],  # noqa: B006
+    other_running_texts: list[Documents] = [],  # noqa: B006
+    others: NamedTexts | None = None,
 ) -> tuple[Annotated[ArmFolders, "tokenizers"], Annotated[ArmMeasurements, "measurements"]]:
     """Write and measure the tokenizers of a group of arms that share one BPE training."""
     from tokext.stages.extend import Extender
     from tokext.sweep import arms
 
-    config, named = ExtendConfig.parse(keys | asdict(base.model)), _named(texts, names)
-    phrases_from = running_text.texts if running_text else []
-    extender = Extender(config, _load(base.digest, base.model), word_counts, phrases_from, named[RETENTION])
+    config, named = ExtendConfig.parse(keys | asdict(base.model)), _named(texts, names, others)
+    training = training_texts([word_counts, *other_counts], [running_text, *other_running_texts])
+    extender = Extender(config, _load(base.digest, base.model), training, named[RETENTION])
     folder = ArmFoldersMaterializer(get_step_context().get_output_artifact_uri("tokenizers")).local_folder()
     measurements = arms.build_arms(extender, [Arm.parse(arm) for arm in group], named, folder)
     write_manifest(folder, "arms")
@@ -84,10 +100,11 @@ def score_blocks(
     keys: Keys,
     probe_text: Documents | None = None,
     checkpoint: Checkpoint | None = None,
+    others: NamedTexts | None = None,
 ) -> Annotated[BlockScores, "scores"]:
     """Score blocks of each text with the checkpoint, or with the base if there is none."""
     model = base.model.at(checkpoint.path) if checkpoint else base.model
-    return engines.score_blocks(model, {TARGET: target, RETENTION: retention}, ScoringOptions.parse(keys), probe_text)
+    return engines.score_blocks(model, _named([target, retention], [], others), ScoringOptions.parse(keys), probe_text)
 
 
 @lru_cache(maxsize=1)
@@ -96,5 +113,5 @@ def _load(digest: str, model: ModelRef) -> LoadedTokenizer:
     return load_tokenizer(model)
 
 
-def _named(texts: list[Documents], names: list[str]) -> dict[str, Documents]:
-    return dict(zip([TARGET, RETENTION, *names], texts, strict=True))
+def _named(texts: list[Documents], names: list[str], others: NamedTexts | None) -> dict[str, Documents]:
+    return dict(zip([TARGET, RETENTION, *names], texts, strict=True)) | (others.documents if others else {})

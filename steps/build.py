@@ -1,22 +1,35 @@
 """Steps that make the tokenizer and the checkpoint."""
 
 import time
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import Annotated
 
 from zenml import get_step_context
 
 import tokext
-from tokext.artifacts import Checkpoint, CheckReport, Documents, ExtendedTokenizer, Fingerprint, IdRemap, WordCounts
+from tokext.artifacts import (
+    Checkpoint,
+    CheckReport,
+    Documents,
+    ExtendedTokenizer,
+    Fingerprint,
+    IdRemap,
+    ModelRef,
+    NamedTexts,
+    TrainingText,
+    WordCounts,
+)
 from tokext.config.extend import ExtendConfig
 from tokext.config.init_embeddings import InitEmbeddingsConfig, InitOptions
 from tokext.config.verify import VerifyConfig
 from tokext.errors import TokextError
 from tokext.materializers.folders import FolderMaterializer
-from tokext.steps.definition import Keys, cached_step
+from tokext.steps.definition import Keys, cached_step, uncached_step
 from tokext.steps.support.needs import Needs
-from tokext.steps.support.pinning import check_engine_unchanged, with_pinned_inputs
+from tokext.steps.support.pinning import check_engine_unchanged, fingerprint_model, model_unchanged, with_pinned_inputs
 from tokext.steps.support.space import check_space
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 
@@ -28,16 +41,37 @@ def extend_tokenizer(
     retention_text: Documents,
     keys: Keys,
     running_text: Documents | None = None,
+    other_counts: list[WordCounts] = [],  # noqa: B006
+    other_running_texts: list[Documents] = [],  # noqa: B006
 ) -> tuple[Annotated[ExtendedTokenizer, "tokenizer"], Annotated[IdRemap, "id_remap"]]:
-    """Learn the new tokens from word counts, and write the extended tokenizer."""
+    """Learn the new tokens from word counts, and write the tokenizer. The `other_` inputs are further languages'."""
     from tokext.stages.extend import extend_from_counts  # a run that is served from the cache needn't import the stages
 
     started = time.perf_counter()
     config = ExtendConfig.parse(keys | asdict(base.model))
     loaded = load_tokenizer(base.model)
-    texts, folder = running_text.texts if running_text else [], _output_folder("tokenizer")
-    tokenizer = extend_from_counts(config, loaded, word_counts, texts, retention_text, folder, started)
-    return tokenizer, read_id_remap(tokenizer.path) or IdRemap({id_: id_ for id_ in range(len(loaded.bpe))})
+    training = training_texts([word_counts, *other_counts], [running_text, *other_running_texts])
+    tokenizer = extend_from_counts(config, loaded, training, retention_text, _output_folder("tokenizer"), started)
+    return tokenizer, _id_remap(tokenizer)
+
+
+@uncached_step
+def pin_vocabulary(name: str) -> Annotated[Fingerprint, "vocabulary"]:
+    """Fingerprint the folder or registered version that the key `tokenizer` names."""
+    return fingerprint_model(ModelRef(name))
+
+
+@cached_step
+def adopt_tokenizer(
+    base: Fingerprint, vocabulary: Fingerprint, retention_text: Documents
+) -> tuple[Annotated[ExtendedTokenizer, "tokenizer"], Annotated[IdRemap, "id_remap"]]:
+    """Write the base's tokenizer with a vocabulary that was learned elsewhere."""
+    from tokext.stages.adopt import adopt
+
+    source = replace(vocabulary.model, trust_remote_code=base.model.trust_remote_code)
+    with model_unchanged(vocabulary):
+        tokenizer = adopt(base.model, source, retention_text, _output_folder("tokenizer"))
+    return tokenizer, _id_remap(tokenizer)
 
 
 @Needs(gpu=lambda keys: InitOptions.parse(keys).needs_gpu, checkpoint_copies=2)
@@ -49,14 +83,16 @@ def init_embeddings(
     engine_inputs: Fingerprint,
     eval_text: Documents | None = None,
     retention_text: Documents | None = None,
+    others: NamedTexts | None = None,
 ) -> Annotated[Checkpoint, "checkpoint"]:
-    """Resize the base to the tokenizer and fill the new rows. The engine learns from neither of the two texts."""
+    """Resize the base to the tokenizer and fill the new rows. The engine learns from none of the given texts."""
     folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
     config = InitEmbeddingsConfig.parse(
         with_pinned_inputs(keys, engine_inputs) | _base_keys(base, "base_model") | folders
     )
     check_space(base, config.dtype, builds_here=True)
-    checkpoint = tokext.init_embeddings(config, scored=[text for text in (eval_text, retention_text) if text])
+    scored = [eval_text, retention_text, *(others.documents.values() if others else ())]
+    checkpoint = tokext.init_embeddings(config, scored=[text for text in scored if text])
     check_engine_unchanged(engine_inputs, config)
     return checkpoint
 
@@ -79,6 +115,15 @@ def verify_checkpoint(
         )
     require_weight_checks(report)
     return report
+
+
+def training_texts(counts: list[WordCounts], running: Sequence[Documents | None]) -> list[TrainingText]:
+    """Each language's word counts, paired with its running text if multiword tokens need one."""
+    return [TrainingText(words, text.texts if text else []) for words, text in zip_longest(counts, running)]
+
+
+def _id_remap(tokenizer: ExtendedTokenizer) -> IdRemap:
+    return read_id_remap(tokenizer.path) or IdRemap({id_: id_ for id_ in range(tokenizer.summary["base_vocab_size"])})
 
 
 def _base_keys(base: Fingerprint, model_key: str) -> Keys:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from tokext.artifacts import Documents, Fingerprint, PartCounts, WordCounts
+from tokext.artifacts import Documents, Fingerprint, NamedTexts, PartCounts, WordCounts
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
@@ -84,13 +84,15 @@ def sample_running_text(
 
 @cached_step
 def read_probe_text(
-    source: Fingerprint, eval_text: Documents, retention_text: Documents, keys: Keys
+    source: Fingerprint, eval_text: Documents, retention_text: Documents, keys: Keys, others: NamedTexts | None = None
 ) -> Annotated[Documents, "probe_text"]:
     """Sample the passages that the training probe learns from, leaving out the scored texts."""
     from tokext.stages.eval_init import sample_probe_text
 
     corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)
-    text = sample_probe_text(corpus, ScoringOptions.parse(keys), [eval_text, retention_text])
+    text = sample_probe_text(
+        corpus, ScoringOptions.parse(keys), [eval_text, retention_text, *(others.documents.values() if others else ())]
+    )
     check_corpus_unchanged(source, corpus)
     return text
 

@@ -20,12 +20,13 @@ def evaluate_base(base: Fingerprint, text: Documents) -> Annotated[FertilityRepo
 
 @cached_step
 def evaluate_tokenizer(
-    tokenizer: ExtendedTokenizer, text: Documents, label: str
+    tokenizer: ExtendedTokenizer, text: Documents, label: str, trust_remote_code: bool = False
 ) -> Annotated[FertilityReport, "fertility"]:
     """Measure the extended tokenizer's fertility on the text."""
     from tokext.stages.evaluate import measure_fertility
 
-    return measure_fertility(load_tokenizer(ModelRef(str(tokenizer.path))), text, name=str(tokenizer.path), label=label)
+    model = ModelRef(str(tokenizer.path), trust_remote_code=trust_remote_code)
+    return measure_fertility(load_tokenizer(model), text, name=model.model_id, label=label)
 
 
 @SCORING

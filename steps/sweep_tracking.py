@@ -42,7 +42,7 @@ def pin_engine(keys: Keys, language: str | None, extend: Keys) -> Annotated[Fing
 @uncached_step
 def read_other_corpus(keys: Keys) -> Annotated[Documents, "documents"]:
     """Read one of `other_corpora`. Later steps are cached by the text itself."""
-    return Documents(list(Corpus(CorpusConfig.parse(keys), SCORING_DOC_CAP)), keys)
+    return Documents(Corpus(CorpusConfig.parse(keys), SCORING_DOC_CAP).read_spread(), keys)
 
 
 @uncached_step

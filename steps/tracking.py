@@ -5,29 +5,39 @@ from typing import Annotated, NamedTuple
 from zenml import get_step_context, log_metadata
 from zenml.artifacts.unmaterialized_artifact import UnmaterializedArtifact
 from zenml.client import Client
+from zenml.enums import ExecutionStatus
 from zenml.models import PipelineRunResponse
+from zenml.orchestrators.publish_utils import publish_pipeline_run_status_update
 
 from tokext.artifacts import (
+    RETENTION,
+    TARGET,
     BpbReport,
     CheckReport,
     Documents,
     ExtendedTokenizer,
     FertilityReport,
     Fingerprint,
+    ModelRef,
+    NamedBpb,
+    NamedFertility,
+    NamedTexts,
     RunReport,
     TokenStudy,
 )
 from tokext.config.pipeline import PipelineConfig
+from tokext.decision.results import Evaluation, Results
 from tokext.registry import runs
-from tokext.registry.publish import Candidate, TargetText, publish
+from tokext.registry.publish import Candidate, Extended, judge_tokens, publish
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
 from tokext.steps.support.mlflow_store import connect
+from tokext.steps.support.needs import Needs
 from tokext.steps.support.pinning import fingerprint_corpus, fingerprint_engine, fingerprint_model
 from tokext.steps.support.space import check_space
 from tokext.storage.digests import json_digest
-from tokext.storage.urls import redact
+from tokext.storage.urls import is_model_uri, redact
 
 _INPUTS_TAG = "tokext.inputs_digest"
 
@@ -46,11 +56,11 @@ def open_run(
     """Open the MLflow run and fingerprint every input: all that must be looked at afresh, in one pod."""
     config = PipelineConfig.parse(keys)
     run_id, (base, corpus, retention, evaluation, probe) = start_run(config)
-    engine = fingerprint_engine(config.init_embeddings, config.extend.target_language(config.language))
+    engine = fingerprint_engine(config.init_embeddings, config.first_language)
     sources = base, corpus, retention, evaluation, engine, probe
     inputs = json_digest([keys, code_digest(), [source.digest for source in sources]])
     with connect() as client:
-        if not config.registry.name:
+        if not config.registry.name and not is_model_uri(config.model_id):
             check_same_base(client, config.registered_name, redact(base.model.model_id))
         client.set_tag(run_id, _INPUTS_TAG, inputs)
         # A repeat comes from the cache, so a disk that the first run filled mustn't stop it.
@@ -65,6 +75,31 @@ def open_run(
 
 
 @uncached_step
+def gate_tokens(
+    keys: Keys,
+    base: Fingerprint,
+    corpus: Fingerprint,
+    tokenizer: ExtendedTokenizer,
+    study: TokenStudy,
+    eval_text: Documents,
+    fertility: list[FertilityReport],
+    other_texts: NamedTexts | None = None,
+    other_fertility: NamedFertility | None = None,
+) -> Annotated[RunReport, "run_report"]:
+    """Apply the gates that need no weights. If one fails, stop the run before the steps that read any."""
+    config, (run, run_id) = PipelineConfig.parse(keys), current_run()
+    results = _results(config, tokenizer, eval_text, fertility, other_texts, other_fertility)
+    with connect() as client:
+        report = judge_tokens(
+            client, run_id, config, Extended(tokenizer, study, results), lineage_of(run, base, corpus)
+        )
+    if not report.gates.passed:
+        publish_pipeline_run_status_update(run.id, ExecutionStatus.STOPPING, "A token gate failed.")
+    return report
+
+
+@Needs(checkpoint_copies=1)
+@uncached_step
 def gate_and_register(
     keys: Keys,
     base: Fingerprint,
@@ -77,20 +112,21 @@ def gate_and_register(
     fertility: list[FertilityReport],
     target_bpb: list[BpbReport],
     retention_bpb: list[BpbReport],
+    other_texts: NamedTexts | None = None,
+    other_fertility: NamedFertility | None = None,
+    other_bpb: list[NamedBpb] = [],  # noqa: B006
 ) -> Annotated[RunReport, "run_report"]:
     """Register the checkpoint, and move `ready` if the gates pass. Each list is the base's report and the result's."""
-    config = PipelineConfig.parse(keys)
+    config, (run, run_id) = PipelineConfig.parse(keys), current_run()
+    bpb = {name: [side.reports[name] for side in other_bpb] for name in (other_texts.roles if other_texts else ())}
+    bpb |= {TARGET: target_bpb, RETENTION: retention_bpb}
+    results = _results(config, tokenizer, eval_text, fertility, other_texts, other_fertility).with_bpb(bpb)
     candidate = Candidate(
         digest=str(checkpoint.content_hash),
         fetch=lambda: Client().get_artifact_version(checkpoint.id).load().path,
         tags={"zenml.artifact_id": str(checkpoint.id)},
-        summary=tokenizer.summary,
         verification=verification,
-        study=study,
-        targets={"target": TargetText(config.extend.target_language(config.language).name, eval_text, fertility)},
-        bpb={"target": target_bpb, "retention": retention_bpb},
     )
-    run, run_id = current_run()
     artifact_ids = {
         f"zenml.artifact.{step_name}.{output}": str(artifact.id)
         for step_name, step_run in run.steps.items()
@@ -98,10 +134,27 @@ def gate_and_register(
     }
     with connect() as client:
         runs.log_results(client, run_id, {}, artifact_ids)
-        report = publish(client, run_id, config, candidate, lineage_of(run, base, corpus))
+        extended = Extended(tokenizer, study, results)
+        report = publish(client, run_id, config, extended, candidate, lineage_of(run, base, corpus))
     model_uri = f"models:/{report.model_name}/{report.version}"
     log_metadata(metadata={"mlflow_model_uri": model_uri}, run_id_name_or_prefix=run.id)
     return report
+
+
+def _results(
+    config: PipelineConfig,
+    tokenizer: ExtendedTokenizer,
+    eval_text: Documents,
+    fertility: list[FertilityReport],
+    others: NamedTexts | None,
+    other_fertility: NamedFertility | None,
+) -> Results:
+    language = eval_text.source.get("language", config.first_language.name)
+    evaluations = {TARGET: Evaluation(language, "target", eval_text.texts, fertility)}
+    if others and other_fertility:
+        for name, role in others.roles.items():
+            evaluations[name] = Evaluation(name, role, others.texts[name], other_fertility.pairs[name])
+    return Results(tokenizer.summary, evaluations | {RETENTION: Evaluation(RETENTION, "retention", [])})
 
 
 class Sources(NamedTuple):
@@ -126,7 +179,12 @@ def start_run(config: PipelineConfig) -> tuple[str, Sources]:
         link = {MLFLOW_RUN_KEY: run_id, "mlflow_tracking_uri": redact(client.tracking_uri)}
     log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
     expire_steps_without_files()
-    base, corpus = fingerprint_model(config), fingerprint_corpus(config.corpus)
+    base = fingerprint_model(config.base)
+    corpus = (
+        fingerprint_model(ModelRef(str(config.tokenizer)))
+        if config.scores_stored_text
+        else fingerprint_corpus(config.corpus)
+    )
     retention = fingerprint_corpus(config.retention_corpus)
     evaluation = fingerprint_corpus(config.eval_corpus) if config.eval_corpus else corpus
     probe = fingerprint_corpus(own) if (own := config.eval_init.probe_corpus_in_use) else corpus

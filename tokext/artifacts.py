@@ -17,6 +17,11 @@ ID_REMAP = "id_remap.json"
 REMOVED_TOKENS = "removed_tokens.txt"
 INIT_SUMMARY = "init_summary.json"
 
+TARGET, RETENTION = "target", "retention"
+"""The names of the two evaluation texts that every run has: its first language's, and that of `retention_corpus`."""
+Role = Literal["target", "inherited", "retention"]
+"""Why a text is scored: the run extends for it, the base was extended for it earlier, or it is to be kept."""
+
 
 @dataclass(frozen=True)
 class ModelRef:
@@ -74,6 +79,14 @@ class WordCounts:
 
 
 @dataclass(frozen=True)
+class TrainingText:
+    """What one language's tokens are learned from: its word counts and, for multiword tokens, whole documents."""
+
+    words: WordCounts
+    running_text: list[str]
+
+
+@dataclass(frozen=True)
 class PartCounts:
     """The counts of one part of a corpus, with what it takes to merge them into exactly those of the whole."""
 
@@ -90,6 +103,19 @@ class Documents:
 
     texts: list[str]
     source: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class NamedTexts:
+    """Evaluation texts by name, with the role of each."""
+
+    texts: dict[str, list[str]]
+    roles: dict[str, Role]
+
+    @property
+    def documents(self) -> dict[str, Documents]:
+        """Each text in the form that the stages take."""
+        return {name: Documents(texts, {"path": name}) for name, texts in self.texts.items()}
 
 
 class Record(BaseModel):
@@ -177,6 +203,18 @@ class BpbReport(Report):
     """The longest passage that was scored alone. None if documents were scored whole."""
 
 
+class NamedFertility(Report):
+    """The base's fertility report and the result's, by the name of the evaluation text."""
+
+    pairs: dict[str, list[FertilityReport]]
+
+
+class NamedBpb(Report):
+    """One model's bits per byte, by the name of the evaluation text."""
+
+    reports: dict[str, BpbReport]
+
+
 class Check(Record):
     """The outcome of one check of `verify`, or of one gate."""
 
@@ -262,7 +300,7 @@ class RunDetails(Record):
     engine: str
     study: TokenStudy
     price: Price | None
-    verification: CheckReport
+    verification: CheckReport | None
     lineage: dict[str, str]
 
 
@@ -271,6 +309,7 @@ class RunReport(Report):
 
     model_name: str
     version: str
+    """Empty if the run stopped at its token gates, and so registered nothing."""
     new_version: bool
     aliases: list[str]
     checkpoint_uri: str
@@ -282,6 +321,10 @@ class RunReport(Report):
     warnings: list[str]
     report_uri: str | None = None
     details: RunDetails | None = None
+    texts: dict[str, Role] = {TARGET: "target", RETENTION: "retention"}
+    """The role of each evaluation text, by the name that its metrics have."""
+    parent: str | None = None
+    """The pinned URI of the registered version that was extended, if the base is one."""
 
 
 class StoredCheckpoint(Record):

@@ -12,12 +12,12 @@ import yaml
 from pydantic import ValidationError
 from zenml.client import Client
 from zenml.config.pipeline_run_configuration import PipelineRunConfiguration
-from zenml.exceptions import EntityExistsError
+from zenml.exceptions import EntityExistsError, IllegalOperationError
 from zenml.models import PipelineRunResponse
 
 from tokext.artifacts import RunReport
 from tokext.config.corpus import CorpusConfig
-from tokext.config.pipeline import PipelineConfig, read_pipeline_file
+from tokext.config.pipeline import GatesConfig, PipelineConfig, read_pipeline_file
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError, did_you_mean, first_line
 from tokext.pipelines.runtime.failures import close_mlflow_run, failure_of, service_errors
@@ -25,6 +25,9 @@ from tokext.pipelines.runtime.pods import place
 from tokext.pipelines.runtime.zenml_private import HookedPipeline, print_result, under_zenml_command
 from tokext.report.terminal import describe_run
 from tokext.storage.hub import local_folder
+from tokext.storage.urls import is_model_uri
+
+TOKEN_GATES_STEP = "gate_tokens"
 
 
 class TokextPipeline(HookedPipeline):
@@ -41,29 +44,35 @@ class TokextPipeline(HookedPipeline):
         return super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc,return-value]
 
     def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
-        self.last_snapshot_id = None
         with _errors_as_messages():
             orchestrator = Client().active_stack.orchestrator.config
             with nullcontext() if orchestrator.is_local else service_errors():
-                try:
-                    run = super().__call__(*args, **kwargs)
-                except EntityExistsError as clash:
-                    remedy = "Put `{date}_{time}` in `run_name`."
-                    raise TokextError("run_name_taken", first_line(clash), remedy) from None
-                except TokextError as error:
-                    # A step whose input can't be loaded fails before ZenML arms its failure hook.
-                    if snapshot_id := self.last_snapshot_id:
-                        for failed in Client().list_pipeline_runs(snapshot_id=snapshot_id, hydrate=True):
-                            close_mlflow_run(failed, str(error))
-                    raise
+                run = self._launch(*args, **kwargs)
             # Remote orchestrators raise nothing themselves, and leave a run open if it could not be submitted.
-            if run and not run.status.is_successful and (run.status.is_finished or orchestrator.is_synchronous):
+            ended = run is not None and (run.status.is_finished or orchestrator.is_synchronous)
+            if run and ended and not (run.status.is_successful or _stopped_at_token_gates(run)):
                 failure = failure_of(run)
                 close_mlflow_run(run, str(failure))
                 raise failure
         if run is not None and under_zenml_command():
             print_result(describe(run))
+            if code := exit_code(run):
+                raise SystemExit(code)
         return run
+
+    def _launch(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
+        self.last_snapshot_id = None
+        try:
+            return super().__call__(*args, **kwargs)
+        except EntityExistsError as clash:
+            raise TokextError("run_name_taken", first_line(clash), "Put `{date}_{time}` in `run_name`.") from None
+        except (IllegalOperationError, TokextError) as error:
+            snapshot_id = self.last_snapshot_id
+            for run in Client().list_pipeline_runs(snapshot_id=snapshot_id, hydrate=True) if snapshot_id else ():
+                if _stopped_at_token_gates(run):  # the local orchestrator goes on, and is refused the next step
+                    return run
+                close_mlflow_run(run, str(error))  # a step whose input can't be loaded fails before its hook is armed
+            raise
 
     def before_compiling(self, parameters: dict[str, Any]) -> None:
         """Give each step its pod on the active stack."""
@@ -94,11 +103,16 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 def check_inputs(config: PipelineConfig, *more: CorpusConfig) -> None:
     """Refuse a mistyped path before any step starts. On a cluster only the pods can tell."""
-    if Client().active_stack.orchestrator.config.is_local:
-        local_folder(config.base)
-        others = (config.eval_init.probe_corpus_in_use, *config.init_embeddings.engine_options.corpora.values(), *more)
-        for corpus in filter(None, (config.corpus, config.eval_corpus, config.retention_corpus, *others)):
-            Corpus(corpus)
+    if not Client().active_stack.orchestrator.config.is_local:
+        return
+    for name in filter(None, (config.model_id, config.tokenizer)):
+        if not is_model_uri(name):
+            local_folder(config.model_ref(name))
+    targets = [] if config.scores_stored_text else config.targets
+    corpora = [corpus for target in targets for corpus in (target.corpus, target.eval_corpus)]
+    corpora += [config.retention_corpus, *config.retention_corpora.values(), config.eval_init.probe_corpus_in_use]
+    for corpus in filter(None, (*corpora, *config.init_embeddings.engine_options.corpora.values(), *more)):
+        Corpus(corpus)
 
 
 def describe(run: PipelineRunResponse) -> str:
@@ -108,12 +122,23 @@ def describe(run: PipelineRunResponse) -> str:
 
 def run_report(run: PipelineRunResponse) -> RunReport:
     """The report that a finished run's last step stored."""
-    report: RunReport = run.steps["gate_and_register"].output.load()
+    report: RunReport = (run.steps.get("gate_and_register") or run.steps[TOKEN_GATES_STEP]).output.load()
     return report
 
 
+def exit_code(run: PipelineRunResponse) -> int:
+    """1 if the run failed a gate under `gates.on_failure: fail`, else 0."""
+    strict = GatesConfig.parse((run.config.parameters or {}).get("gates") or {}).on_failure == "fail"
+    return int(strict and run.status.is_finished and not run_report(run).gates.passed)
+
+
+def _stopped_at_token_gates(run: PipelineRunResponse) -> bool:
+    step = run.steps.get(TOKEN_GATES_STEP)
+    return step is not None and step.status.is_successful and not step.output.load().gates.passed
+
+
 def _is_not_a_users_error(record: logging.LogRecord) -> bool:
-    return not (record.exc_info and isinstance(record.exc_info[1], TokextError))
+    return not (record.exc_info and isinstance(record.exc_info[1], IllegalOperationError | TokextError))
 
 
 @contextmanager

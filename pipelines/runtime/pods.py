@@ -60,6 +60,9 @@ def place(pipeline: Pipeline, config: PipelineConfig) -> None:
         pipeline.configure(execution_mode=ExecutionMode.STOP_ON_FAILURE)
     elif pipeline.configuration.execution_mode not in orchestrator.supported_execution_modes:
         pipeline.configure(execution_mode=ExecutionMode.CONTINUE_ON_FAILURE)
+    if config.gates.on_failure == "stop" and orchestrator.flavor not in ("local", "kubernetes"):
+        cause = f"a run on `{orchestrator.flavor}` can't be stopped before its GPU pods start"
+        raise TokextError("unsupported_orchestrator", cause, "Leave `gates.on_failure` unset, or use Kubernetes.")
     if orchestrator.flavor not in ("kubernetes", KUBEFLOW):
         if not orchestrator.config.is_local and (cluster.as_configured() or orchestrator.flavor == "kubeflow"):
             raise TokextError(

@@ -13,7 +13,6 @@ from tokext.artifacts import Fingerprint, ModelRef
 from tokext.config.corpus import CorpusConfig
 from tokext.config.engines import revision_key
 from tokext.config.init_embeddings import InitOptions
-from tokext.config.pipeline import PipelineConfig
 from tokext.corpus.fingerprint import fingerprint
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
@@ -23,16 +22,16 @@ from tokext.storage.download import RemoteFile
 from tokext.storage.hub import local_folder, resolve_commit
 from tokext.storage.remote_model import RemoteModel
 from tokext.storage.staging import list_files
-from tokext.storage.urls import is_url
+from tokext.storage.urls import is_model_uri, is_url
 
 _REMEDY = "Run again once it is complete."
 
 
-def fingerprint_model(config: PipelineConfig) -> Fingerprint:
-    """The base's fingerprint: its commit, its store's checksums or its folder's contents."""
-    stamp = _stamp(config.base)  # first, so that a write during the hashing shows later
-    contents, pinned = _pin_model(config.base)
-    return Fingerprint(digest=json_digest([contents, config.trust_remote_code]), pinned=asdict(pinned), stamp=stamp)
+def fingerprint_model(model: ModelRef) -> Fingerprint:
+    """A model's fingerprint: its commit, its registered version, its store's checksums or its folder's contents."""
+    stamp = _stamp(model)  # first, so that a write during the hashing shows later
+    contents, pinned = _pin_model(model)
+    return Fingerprint(digest=json_digest([contents, model.trust_remote_code]), pinned=asdict(pinned), stamp=stamp)
 
 
 def fingerprint_corpus(config: CorpusConfig, known_checksums: Mapping[int, str] | None = None) -> Fingerprint:
@@ -65,7 +64,11 @@ def fingerprint_engine(config: InitOptions, language: Language | None = None) ->
 def with_pinned_inputs(keys: dict[str, Any], inputs: Fingerprint) -> dict[str, Any]:
     """The keys of `init_embeddings`, with the engine's inputs replaced by their pinned forms."""
     method = InitOptions.parse(keys).method
-    return keys | {method: keys.get(method, {}) | inputs.pinned}
+    block = dict(keys.get(method, {}))
+    for key, value in inputs.pinned.items():
+        outer, _, name = key.partition(".")  # an entry of a mapping of corpora
+        block[outer] = {**block[outer], name: value} if name else value
+    return keys | {method: block}
 
 
 def check_engine_unchanged(inputs: Fingerprint, config: InitOptions) -> None:
@@ -86,7 +89,7 @@ def check_corpus_unchanged(source: Fingerprint, corpus: Corpus, files_read: rang
 def model_unchanged(base: Fingerprint) -> Iterator[None]:
     """Raise `model_changed` unless a local base has its fingerprint's contents all through the block.
 
-    A commit can't change, and a URL's files are checked as they are fetched.
+    A commit or a version can't change, and a URL's files are checked as they are fetched.
     """
     model, stamp = base.model, _stamp(base.model)
     changed = TokextError("model_changed", f"the files in {model.model_id} changed during the run", _REMEDY)
@@ -102,6 +105,11 @@ def model_unchanged(base: Fingerprint) -> Iterator[None]:
 
 def _pin_model(model: ModelRef) -> tuple[str, ModelRef]:
     """A digest of the model's contents, and the reference that finds exactly those."""
+    if is_model_uri(model.model_id):
+        from tokext.registry.model_source import pin_version  # MLflow takes seconds to import
+
+        uri, digest = pin_version(model.model_id)
+        return f"{uri}:{digest}", replace(model, model_id=uri, revision=None)
     if is_url(model.model_id):
         revision = RemoteModel(model.model_id, model.revision).revision
     elif folder := local_folder(model):
@@ -113,7 +121,7 @@ def _pin_model(model: ModelRef) -> tuple[str, ModelRef]:
 
 def _stamp(model: ModelRef) -> str | None:
     """A digest of a local model's file sizes and change times, which any write alters. None for other models."""
-    if is_url(model.model_id) or not (folder := local_folder(model)):
+    if is_url(model.model_id) or is_model_uri(model.model_id) or not (folder := local_folder(model)):
         return None
     stats = {name: (folder / name).stat() for name in _model_files(folder)}
     return json_digest({name: (stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()})

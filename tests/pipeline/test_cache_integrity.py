@@ -52,7 +52,7 @@ def test_a_base_that_is_overwritten_during_a_run_leaves_nothing_in_the_cache(pro
 
 
 def test_each_step_that_reads_the_base_checks_it_by_contents(project):
-    base = fingerprint_model(PipelineConfig.parse(project.keys()))
+    base = fingerprint_model(PipelineConfig.parse(project.keys()).base)
     text = Documents(["नदी"], {})
     (project.base / "config.json").touch()
     assert measure.evaluate_base.entrypoint(base, text).totals.docs == 1

@@ -9,10 +9,10 @@ from huggingface_hub import constants
 import tokext
 from tests.tiny_models import edit_json
 from tokext import TokextError
-from tokext.artifacts import Check
+from tokext.artifacts import ModelRef
 from tokext.config.handoff import HandoffConfig
 from tokext.config.pipeline import GatesConfig, PipelineConfig
-from tokext.decision.gates import check_gates
+from tokext.decision.gates import model_gates, tokenizer_gates, verdict
 from tokext.pipelines.runtime.launch import run_report
 from tokext.registry.handoff import handoff
 from tokext.steps import inputs
@@ -38,7 +38,8 @@ AT_THE_LIMITS = {
 )
 def test_each_gate_fails_just_past_its_default_unless_it_is_off(gate, beyond):
     def failures(keys, metrics):
-        report = check_gates(GatesConfig.parse(keys), metrics, Check(name="ready", status="skip", detail=""))
+        arguments = GatesConfig.parse(keys), metrics, {"target": "target", "retention": "retention"}
+        report = verdict(tokenizer_gates(*arguments) + model_gates(*arguments))
         return report.passed, [check.name for check in report.checks if check.status == "fail"]
 
     assert failures({}, AT_THE_LIMITS) == failures({gate: "off"}, AT_THE_LIMITS | beyond) == (True, [])
@@ -97,7 +98,7 @@ def test_the_fingerprint_follows_the_commit_that_a_hub_branch_names(tmp_path, mo
         (repository / "snapshots" / commit).mkdir(parents=True, exist_ok=True)
         (repository / "snapshots" / commit / "tokenizer_config.json").write_text("{}")
         (repository / "refs" / "main").write_text(commit)
-        return pinning.fingerprint_model(PipelineConfig.parse({"model_id": "org/base"}))
+        return pinning.fingerprint_model(ModelRef("org/base"))
 
     old, new, same = at("a" * 40), at("b" * 40), at("b" * 40)
     assert old.digest != new.digest == same.digest

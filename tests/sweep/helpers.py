@@ -1,8 +1,7 @@
 """A sweep's library calls, without ZenML."""
 
-from tokext.artifacts import Documents
+from tokext.artifacts import RETENTION, TARGET, Documents, TrainingText
 from tokext.config.extend import ExtendConfig
-from tokext.config.sweep import RETENTION, TARGET
 from tokext.corpus.holdout import sample_training_text
 from tokext.corpus.reader import Corpus
 from tokext.corpus.words import count_words
@@ -23,5 +22,5 @@ def measure(config, eval_texts, folder):
     words.stats["eval_docs_in_training"] = 0
     texts = {TARGET: Documents(eval_texts, {}), RETENTION: Documents(list(Corpus(config.retention_corpus)), {})}
     running_text = sample_training_text(corpus, (), extend.multiword_sample_chars)
-    extender = Extender(extend, base, words, running_text, texts[RETENTION])
+    extender = Extender(extend, base, [TrainingText(words, running_text)], texts[RETENTION])
     return measure_base(base.bpe, texts, None), build_arms(extender, config.arms, texts, folder).arms

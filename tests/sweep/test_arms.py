@@ -6,8 +6,9 @@ from transformers import AutoTokenizer
 import tokext
 from tests.sweep.helpers import extend_keys, measure
 from tests.tiny_tokenizers import STYLES, write_tokenizer
+from tokext.artifacts import TARGET
 from tokext.config.corpus import CorpusConfig
-from tokext.config.sweep import TARGET, SweepConfig
+from tokext.config.sweep import SweepConfig
 from tokext.corpus.reader import Corpus
 from tokext.stages.extend import build
 from tokext.storage.staging import list_files

@@ -13,6 +13,8 @@ from tokext.sweep.recommend import choose_arm
 LENGTHS = np.random.default_rng(1).integers(1000, 9000, 200)
 USE = TokenUse(sentences=[], new_tokens=NewTokenUse(most=[], least=[], unseen=[], unseen_share=0))
 
+ROLES = {"target": "target", "retention": "retention"}
+
 
 def counts(share, noise=0):
     """Documents whose total is `share` of the base's, each off by about `noise`."""
@@ -129,7 +131,7 @@ def scores(target, retention=1, noise=0, **more):
 def test_the_engine(first, second, chosen, reason):
     config = SweepConfig.parse({"engines": ["subword", "baseline"]})
     verified = [CheckReport(subject="", passed=True, checks=[])] * 2
-    _, engine, why = choose_engine(config, scores(1), [first, second], verified)
+    _, engine, why = choose_engine(config, scores(1), [first, second], verified, ROLES)
     assert engine.name == chosen
     assert reason in why
 
@@ -138,4 +140,4 @@ def test_with_a_probe_engines_are_ranked_by_where_it_ends():
     config = SweepConfig.parse({"engines": ["subword", "baseline"], "eval_init": {"probe_steps": 5}})
     base, *engines = (scores(start, target_probe=counts(end)) for start, end in ((1, 1), (1.3, 1.2), (1.4, 1.1)))
     verified = [CheckReport(subject="", passed=True, checks=[])] * 2
-    assert choose_engine(config, base, engines, verified)[1].name == "baseline"
+    assert choose_engine(config, base, engines, verified, ROLES)[1].name == "baseline"

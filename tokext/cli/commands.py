@@ -110,7 +110,7 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
         if run is None:
             return Outcome("Scheduled.", {})
         data = launch.run_report(run).model_dump(exclude={"details"}) if run.status.is_finished else {}
-        return Outcome(launch.describe(run), data)
+        return Outcome(launch.describe(run), data, launch.exit_code(run))
 
 
 def _sweep(config: SweepConfig, zenml_keys: dict[str, Any]) -> Outcome:

@@ -7,6 +7,7 @@ from pydantic import Field, PositiveInt, model_validator
 from tokext.artifacts import ModelRef
 from tokext.config.base import Config, LoadsModel
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
+from tokext.config.targets import NamesTargets
 from tokext.errors import TokextError
 from tokext.languages import Language, resolve_language
 
@@ -52,12 +53,10 @@ class ExtendOptions(Config):
         return resolve_language(language, self.script_normalizer, self.remove_script)
 
 
-class ExtendConfig(ExtendOptions, LoadsModel):
+class ExtendConfig(NamesTargets, ExtendOptions, LoadsModel):
     """All keys of `tokext extend`: the options, the base, the corpora and the output folder."""
 
     model_id: str = Field(min_length=1, description="The base: a Hub id or a folder.")
-    language: str | None = Field(None, description="A profile's name or ISO code. Unset: Devanagari defaults.")
-    corpus: CorpusConfig = Field(description="The text to learn from.")
     retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text whose ids ought not to change.")
     output_dir: str = Field("output/tokenizer", min_length=1, description="The result goes in `output_dir/<method>`.")
 

@@ -1,7 +1,6 @@
 """The keys of `tokext init_embeddings`."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
@@ -19,14 +18,6 @@ from tokext.config.engines import (
 Dtype = Annotated[
     Literal["auto", "float32", "float16", "bfloat16"], also_spelled(fp32="float32", fp16="float16", bf16="bfloat16")
 ]
-
-
-def calibrating_on(corpus: Any, keys: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The keys of an `InitOptions`, with `corpus` for a `calibrated` block that is in use and names none."""
-    block = keys.get("calibrated") or {}
-    if keys.get("method") != "calibrated" or not isinstance(block, Mapping) or block.get("corpus"):
-        return keys
-    return {**keys, "calibrated": {**block, "corpus": corpus}}
 
 
 class InitOptions(Config):

@@ -1,24 +1,26 @@
 """Keys of the `extend_and_eval` pipeline."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, model_validator
+from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, model_validator
 
-from tokext.artifacts import ModelRef
+from tokext.artifacts import RETENTION, TARGET, ModelRef
 from tokext.config.base import Config, LoadsModel
 from tokext.config.cluster import ClusterConfig
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
-from tokext.config.init_embeddings import InitOptions, calibrating_on
-from tokext.config.model_names import ModelName
+from tokext.config.init_embeddings import InitOptions
+from tokext.config.model_names import ModelName, parse_model_uri
 from tokext.config.reader import read_yaml
+from tokext.config.targets import NamesTargets, by_profile_name
 from tokext.errors import TokextError
+from tokext.languages import Language
 from tokext.storage.paths import expand_home
-from tokext.storage.urls import redact
+from tokext.storage.urls import is_model_uri, redact
 
 _DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400
@@ -36,6 +38,10 @@ def _number_or_off(is_possible: Callable[[float], bool], wanted: str) -> BeforeV
     return BeforeValidator(parse)
 
 
+def _bool_or_auto(value: Any) -> Any:
+    return value if value == "auto" else TypeAdapter(bool).validate_python(value)
+
+
 Limit = float | Literal["off"]
 Share = Annotated[Limit, _number_or_off(lambda share: 0 <= share < 1, "at least 0 and below 1, such as 0.05 for 5%")]
 Ratio = Annotated[Limit, _number_or_off(lambda ratio: ratio > 0, "above 0, such as 1.01 for 1% more")]
@@ -50,6 +56,12 @@ class GatesConfig(Config):
     max_target_bpb_ratio: Ratio = Field(2.0, description="Target BPB over the base's, at most; or `off`.")
     min_gain_over_ready: Share = Field(
         0.01, description="The share of tokens to save over the version that holds `ready`, or `off`."
+    )
+    keep_ids: Annotated[bool | Literal["auto"], BeforeValidator(_bool_or_auto)] = Field(
+        "auto", description="Whether the ids of `ready` must keep their tokens. `auto`: once it has been trained."
+    )
+    on_failure: Literal["register", "fail", "stop"] = Field(
+        "register", description="After a failed gate: exit 0; exit 1; or, for a token gate, stop before any weights."
     )
 
 
@@ -75,14 +87,21 @@ class RegistryConfig(Config):
     experiment: str = Field("tokext", min_length=1, description="The MLflow experiment.")
 
 
-class PipelineConfig(LoadsModel):
+class PipelineConfig(NamesTargets, LoadsModel):
     """All keys of a run: the base and the corpora, a block for each stage, the gates and the registry."""
 
-    model_id: str = Field(_DEMO_BASE, min_length=1, description="The base: a Hub id, a folder or a folder's URL.")
-    language: str | None = Field(None, description="A profile's name or ISO code. Unset: Devanagari defaults.")
+    model_id: str = Field(
+        _DEMO_BASE, min_length=1, description="The base: a Hub id, a folder, its URL or a `models:/` URI."
+    )
+    tokenizer: str | None = Field(
+        None, min_length=1, description="A folder or `models:/` URI whose vocabulary the base gets. Nothing is learned."
+    )
     corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
     eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: see `holdout`.")
     retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text on which the model must stay as good.")
+    retention_corpora: dict[str, CorpusConfig] = Field(
+        {}, description="By name, a corpus block for each further text to keep. Each is gated."
+    )
     holdout: HoldoutConfig = Field(default_factory=HoldoutConfig, description="How evaluation text is held out.")
     count_shards: PositiveInt = Field(1, description="How many steps share the counting of words.")
     extend: ExtendOptions = Field(default_factory=ExtendOptions, description="The keys of `extend`.")
@@ -99,22 +118,45 @@ class PipelineConfig(LoadsModel):
         """Stands above the demo's validator so as to run after it."""
         if not isinstance(data, Mapping) or not isinstance(init := data.get("init_embeddings"), Mapping):
             return data
-        return {**data, "init_embeddings": calibrating_on(data.get("corpus"), init)}
+        return {**data, "init_embeddings": calibrating_on(data, init)}
 
     @model_validator(mode="before")
     @classmethod
     def _demo_without_a_corpus(cls, data: Any) -> Any:
         """Only for Hindi: any other language must not be trained on the sample because a key was forgotten."""
-        if not isinstance(data, Mapping) or "corpus" in data or data.get("language") not in (None, "hindi"):
+        if not isinstance(data, Mapping) or "corpus" in data or data.get("languages"):
+            return data
+        if tokenizer := data.get("tokenizer"):  # nothing is learned, so any text to score on will do
+            stored = {"corpus": {"path": tokenizer}} if is_model_uri(str(tokenizer)) else {}
+            return {**data, **({"corpus": data["eval_corpus"]} if data.get("eval_corpus") else stored)}
+        if not runs_the_demo(data):
             return data
         extend = data.get("extend") or {}
         extend = {"extension_size": _DEMO_BUDGET, **extend} if isinstance(extend, Mapping) else extend
         return {**data, "language": "hindi", "corpus": {"path": "sample:hindi"}, "extend": extend}
 
     @model_validator(mode="after")
-    def _language_is_known(self) -> Self:
-        self.extend.target_language(self.language)
+    def _check_names(self) -> Self:
+        self.check_no_overrides(self.extend.script_normalizer, self.extend.remove_script)
+        check_text_names("retention_corpora", self.retention_corpora, [self.first_language.name, *self.languages])
+        for uri in filter(is_model_uri, (self.model_id, self.tokenizer or "")):
+            parse_model_uri(uri)
         return self
+
+    @property
+    def first_language(self) -> Language:
+        """The language whose figures are the run's headline: the only one, or the first of `languages`."""
+        return self.extend.target_language(self.language)
+
+    @property
+    def language_label(self) -> str:
+        """The target languages as one word for names and titles, such as `hindi-thai`."""
+        return "-".join(self.languages) or self.first_language.name
+
+    @property
+    def scores_stored_text(self) -> bool:
+        """Whether the run has no corpus, and is measured on the text stored with its `tokenizer`'s version."""
+        return bool(self.tokenizer) and self.corpus.path == self.tokenizer
 
     @property
     def base(self) -> ModelRef:
@@ -123,22 +165,57 @@ class PipelineConfig(LoadsModel):
 
     @property
     def learns_from_a_sample(self) -> bool:
-        """Whether the corpus is one of the bundled samples."""
-        return str(self.corpus.path).startswith("sample:")
+        """Whether a corpus to learn from is one of the bundled samples."""
+        return any(str(target.corpus.path).startswith("sample:") for target in self.targets) and not self.tokenizer
 
     @property
     def registered_name(self) -> str:
-        """`registry.name`, or else a name made from the base and the language."""
+        """`registry.name`, or else that of the registered base, or else one made from the base and the language."""
         if self.registry.name:
             return self.registry.name
+        if is_model_uri(self.model_id):
+            return parse_model_uri(self.model_id).name
         folder = expand_home(self.model_id)
         base = folder.resolve().name if folder.is_dir() else self.model_id
         if "://" in base:
             base = redact(base).rstrip("/").rpartition("/")[2]
-        language = self.extend.target_language(self.language)
+        unnamed = self.scores_stored_text and not self.language
+        language = parse_model_uri(str(self.tokenizer)).name if unnamed else self.language_label
         # A forgotten `corpus` mustn't put a toy under the name that pretraining jobs ask for.
         suffix = "-demo" if self.learns_from_a_sample and self.model_id != _DEMO_BASE else ""
-        return re.sub(r"[^\w.-]+", "-", f"{base}-{language.name}{suffix}").strip("-.")
+        return re.sub(r"[^\w.-]+", "-", f"{base}-{language}{suffix}").strip("-.")
+
+
+def runs_the_demo(keys: Mapping[str, Any]) -> bool:
+    """Whether a run with these keys learns from the bundled Hindi sample. A registered model never does by default."""
+    has_text = "corpus" in keys or keys.get("languages")
+    return not has_text and keys.get("language") in (None, "hindi") and not is_model_uri(str(keys.get("model_id")))
+
+
+def calibrating_on(run_keys: Mapping[str, Any], keys: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The keys of an `InitOptions`, with the run's corpora for a `calibrated` block that is in use and names none."""
+    block = keys.get("calibrated") or {}
+    if keys.get("method") != "calibrated" or not isinstance(block, Mapping) or block.get("corpus"):
+        return keys
+    corpora = {"corpus": run_keys.get("corpus")}
+    if (languages := run_keys.get("languages")) and isinstance(languages, Mapping):
+        blocks = {
+            name: dict(each) for name, each in by_profile_name(languages).items() if isinstance(each, Mapping | Config)
+        }
+        others = {name: each.get("corpus") for name, each in blocks.items()}
+        corpora = {"corpus": others.pop(next(iter(others), ""), None), **({"other_corpora": others} if others else {})}
+    if kept := run_keys.get("retention_corpora"):
+        corpora["other_retention_corpora"] = kept
+    return {**keys, "calibrated": {**corpora, **{key: value for key, value in block.items() if value is not None}}}
+
+
+def check_text_names(key: str, names: Iterable[str], taken: Iterable[str]) -> None:
+    """Refuse a name under `key` that can't be part of a metric's or a step's name, or that another text has."""
+    reserved = [TARGET, RETENTION, "base", "corpus", *taken]
+    for name in names:
+        if name in reserved or not (name.isascii() and name.replace("-", "_").isidentifier()):
+            remedy = f"Use ASCII letters, digits, `_` and `-`, and none of: {', '.join(dict.fromkeys(reserved))}."
+            raise TokextError("invalid_value", f"`{name}` can't name one of `{key}`", remedy)
 
 
 def read_pipeline_file(path: str) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -8,8 +8,8 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 from tokext.config.base import Config
 from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.extend import Budget, ExtendOptions
-from tokext.config.init_embeddings import InitOptions, calibrating_on
-from tokext.config.pipeline import PipelineConfig
+from tokext.config.init_embeddings import InitOptions
+from tokext.config.pipeline import PipelineConfig, calibrating_on, check_text_names, runs_the_demo
 from tokext.errors import TokextError
 from tokext.formats import flatten
 from tokext.storage.urls import redact
@@ -17,7 +17,6 @@ from tokext.storage.urls import redact
 Method = Literal["add", "replace", "expand"]
 METHODS: tuple[Method, ...] = ("add", "replace", "expand")
 """From the least to the most that they ask of the model's users."""
-TARGET, RETENTION = "target", "retention"
 
 _AXES = {"methods": "method", "extension_sizes": "extension_size", "multiword_fractions": "multiword_fraction"}
 _DEMO_SIZES = [100, 200, 400]
@@ -88,13 +87,13 @@ class SweepConfig(PipelineConfig):
     def _check_lists(self) -> Self:
         for arm in self.arms:
             ExtendOptions.parse(self.extend.as_configured() | arm.extend_keys)
-        if 0 < (cap := self.corpus.doc_cap(TRAINING_DOC_CAP)) <= max(self.corpus_sizes, default=0):
+        if self.tokenizer:
+            raise TokextError("invalid_value", "a sweep learns its own tokenizers", "Give `tokenizer` to `tokext run`.")
+        caps = [cap for target in self.targets if (cap := target.corpus.doc_cap(TRAINING_DOC_CAP))]
+        if caps and (cap := min(caps)) <= max(self.corpus_sizes, default=0):
             cause = f"`corpus_sizes` reaches the {cap:,} documents that `corpus.samples` allows"
             raise TokextError("invalid_value", cause, "List only smaller sizes: the whole corpus is always tried.")
-        for name in self.other_corpora:
-            if name in (TARGET, RETENTION) or not (name.isascii() and name.replace("-", "_").isidentifier()):
-                remedy = f"Use ASCII letters, digits, `_` and `-`, and neither `{TARGET}` nor `{RETENTION}`."
-                raise TokextError("invalid_value", f"`{name}` can't name one of `other_corpora`", remedy)
+        check_text_names("other_corpora", self.other_corpora, [*self.languages, *self.retention_corpora])
         if len({engine.model_dump_json() for engine in self.engines}) < len(self.engines):
             raise TokextError("invalid_value", "two of `engines` are the same", "Remove one.")
         return self
@@ -128,12 +127,14 @@ class SweepConfig(PipelineConfig):
         keys = {key: value for key, value in self.as_configured().items() if key in PipelineConfig.model_fields}
         keys["extend"] = self.extend.as_configured() | arm.extend_keys
         if arm.corpus_size:
-            keys["corpus"] |= {"samples": arm.corpus_size, "num_docs": None}
+            for block in keys["languages"].values() if self.languages else [keys]:
+                block["corpus"] |= {"samples": arm.corpus_size, "num_docs": None}
         if engine:
             keys["init_embeddings"] = engine.as_configured()
         # Left unsaid, it follows `corpus` when the user changes that.
         if (engine or self.init_embeddings).calibrated.corpus == self.corpus and not arm.corpus_size:
-            del keys["init_embeddings"]["calibrated"]["corpus"]
+            for key in ("corpus", "other_corpora"):
+                keys["init_embeddings"]["calibrated"].pop(key, None)
         return keys
 
 
@@ -144,7 +145,7 @@ def _with_lists(data: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _with_demo(data: dict[str, Any]) -> dict[str, Any]:
-    if "corpus" in data or data.get("language") not in (None, "hindi"):
+    if not runs_the_demo(data):
         return data
     return {"extension_sizes": _DEMO_SIZES, **data, "language": "hindi", "corpus": {"path": "sample:hindi"}}
 
@@ -152,7 +153,7 @@ def _with_demo(data: dict[str, Any]) -> dict[str, Any]:
 def _with_engines(data: dict[str, Any]) -> dict[str, Any]:
     def complete(engine: Any) -> Any:
         keys = _merged(data.get("init_embeddings") or {}, {"method": engine} if isinstance(engine, str) else engine)
-        return calibrating_on(data.get("corpus"), keys) if isinstance(keys, Mapping) else keys
+        return calibrating_on(data, keys) if isinstance(keys, Mapping) else keys
 
     if not (engines := data.get("engines")):
         return data

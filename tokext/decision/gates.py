@@ -3,21 +3,27 @@
 import operator
 from collections.abc import Callable, Mapping
 
-from tokext.artifacts import BpbReport, Check, CheckReport, FertilityReport
+from tokext.artifacts import RETENTION, TARGET, BpbReport, Check, CheckReport, FertilityReport, Role
 from tokext.config.pipeline import GatesConfig
 from tokext.errors import TokextError
 
 _SCORING_SETTINGS = ("dtype", "max_length", "stride", "passage_bytes", "probe")
 
 
-def compare_fertility(base: FertilityReport, extended: FertilityReport) -> dict[str, float]:
-    """The fertility metrics of a run: the base's, the result's, and the share of tokens saved."""
+def metric_prefix(text: str) -> str:
+    """What begins the names of a text's token metrics. The first target's have no prefix."""
+    return "" if text == TARGET else f"{text}_"
+
+
+def compare_fertility(text: str, base: FertilityReport, extended: FertilityReport) -> dict[str, float]:
+    """The token metrics of the text named `text`: the base's, the result's, and the share of tokens saved."""
+    prefix = metric_prefix(text)
     return {
-        "base_fertility": base.metrics.fertility,
-        "fertility": extended.metrics.fertility,
-        "base_chars_per_token": base.metrics.chars_per_token,
-        "chars_per_token": extended.metrics.chars_per_token,
-        "token_reduction": 1 - extended.totals.tokens / base.totals.tokens,
+        f"base_{prefix}fertility": base.metrics.fertility,
+        f"{prefix}fertility": extended.metrics.fertility,
+        f"base_{prefix}chars_per_token": base.metrics.chars_per_token,
+        f"{prefix}chars_per_token": extended.metrics.chars_per_token,
+        f"{prefix}token_reduction": 1 - extended.totals.tokens / base.totals.tokens,
     }
 
 
@@ -48,40 +54,33 @@ def require_alike(text: str, settings: Mapping[str, tuple[object, object]]) -> N
             )
 
 
-def check_gates(gates: GatesConfig, metrics: Mapping[str, float], against_ready: Check) -> CheckReport:
-    """The verdict of all gates on a run's metrics. `against_ready` is the gate that the registry decided."""
-    return verdict([*tokenizer_gates(gates, metrics), *model_gates(gates, metrics), against_ready])
-
-
-def tokenizer_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> list[Check]:
-    """The gates that need no weights: the budget is delivered, and enough tokens are saved."""
+def tokenizer_gates(gates: GatesConfig, metrics: Mapping[str, float], roles: Mapping[str, Role]) -> list[Check]:
+    """The gates that need no weights: the budget is delivered, and enough tokens are saved in each target text."""
     budget = metrics["tokens_requested"] if gates.budget_delivered else "off"
-    return [
-        _gate("budget_delivered", metrics["tokens_spliced"], operator.ge, budget, "{:,.0f} of {:,.0f} tokens"),
-        _gate(
-            "min_token_reduction",
-            metrics["token_reduction"],
-            operator.ge,
-            gates.min_token_reduction,
-            "{:.1%} fewer tokens; needs {:.1%}",
-        ),
-    ]
+    checks = [_gate("budget_delivered", metrics["tokens_spliced"], operator.ge, budget, "{:,.0f} of {:,.0f} tokens")]
+    for text in (text for text, role in roles.items() if role == "target"):
+        name, saved = _gate_name("min_token_reduction", text), metrics[f"{metric_prefix(text)}token_reduction"]
+        checks.append(_gate(name, saved, operator.ge, gates.min_token_reduction, "{:.1%} fewer tokens; needs {:.1%}"))
+    return checks
 
 
-def model_gates(gates: GatesConfig, metrics: Mapping[str, float]) -> list[Check]:
-    """The gates on bits per byte, as multiples of the base's."""
-    return [
-        _gate(f"max_{ratio}", metrics[ratio], operator.le, limit, "{:.4f}× the base's; allows {:g}×")
-        for ratio, limit in (
-            ("retention_bpb_ratio", gates.max_retention_bpb_ratio),
-            ("target_bpb_ratio", gates.max_target_bpb_ratio),
-        )
-    ]
+def model_gates(gates: GatesConfig, metrics: Mapping[str, float], roles: Mapping[str, Role]) -> list[Check]:
+    """The gates on each text's bits per byte, as multiples of the base's. Inherited languages count as retention."""
+    checks = []
+    for text, role in sorted(roles.items(), key=lambda entry: entry[1] == "target"):
+        key = "max_target_bpb_ratio" if role == "target" else "max_retention_bpb_ratio"
+        ratio, detail = metrics[f"{text}_bpb_ratio"], "{:.4f}× the base's; allows {:g}×"
+        checks.append(_gate(_gate_name(key, text), ratio, operator.le, getattr(gates, key), detail))
+    return checks
 
 
 def verdict(checks: list[Check]) -> CheckReport:
     """A report of `checks`, which passes unless one of them fails."""
     return CheckReport(subject="gates", passed=all(check.status != "fail" for check in checks), checks=checks)
+
+
+def _gate_name(key: str, text: str) -> str:
+    return key if text in (TARGET, RETENTION) else f"{key}.{text}"
 
 
 def _gate(name: str, value: float, holds: Callable[[float, float], bool], limit: float | str, detail: str) -> Check:

@@ -9,10 +9,10 @@ from tokext.config.pipeline import PipelineConfig
 def run_warnings(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str]:
     """The warnings of a run, as sentences, from its config and its tokenizer's summary."""
     warnings = [summary["pretokenizer"]["runtime_warning"]]
-    if overlap := summary["corpus_stats"]["eval_docs_in_training"]:
+    if overlap := summary["corpus_stats"].get("eval_docs_in_training"):
         total = summary["corpus_stats"]["eval_docs"]
         warnings.append(f"{overlap} of {total} evaluation documents are also training text, which flatters fertility.")
-    if dropped := summary["corpus_stats"]["words_dropped_by_cap"]:
+    if dropped := summary["corpus_stats"].get("words_dropped_by_cap"):
         warnings.append(
             f"`max_distinct_words` was hit and {dropped:,} occurrences were dropped, so the tokenizer depends on "
             "`count_shards` and on the order of the documents."

@@ -15,6 +15,7 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import Check, Checkpoint, Documents, ModelRef
+from tokext.errors import TokextError
 from tokext.formats.summaries import InitSummary
 from tokext.languages import resolve_language
 from tokext.languages.scripts import script_name
@@ -149,6 +150,14 @@ def store_texts(client: MlflowClient, version: ModelVersion, texts: Mapping[str,
     digest = json_digest(stored)
     client.log_text(str(version.run_id), json.dumps(stored, ensure_ascii=False), f"{_TEXTS_FOLDER}/{digest}.json")
     client.set_model_version_tag(version.name, version.version, TEXTS_TAG, digest)
+
+
+def evaluation_texts(client: MlflowClient, version: ModelVersion) -> dict[str, list[str]]:
+    """The documents that a version was measured on, by language. Empty if it was registered without them."""
+    try:
+        return {text.language: text.documents for text in _load_texts(client, version).values()}
+    except _Unreadable as error:
+        raise TokextError("checkpoint_corrupt", str(error), "Restore the artifacts of its MLflow run.") from None
 
 
 def _load_texts(client: MlflowClient, version: ModelVersion) -> dict[str, EvaluationText]:

@@ -1,18 +1,18 @@
 """The end of a run: its figures are logged, its checkpoint is registered, and the gates decide on `ready`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
 
-from tokext.artifacts import BpbReport, CheckReport, Documents, FertilityReport, RunDetails, RunReport, TokenStudy
+from tokext.artifacts import TARGET, CheckReport, ExtendedTokenizer, RunDetails, RunReport, TokenStudy
 from tokext.config.pipeline import PipelineConfig
-from tokext.decision import gates
 from tokext.decision.cost import estimate_price
+from tokext.decision.gates import verdict
+from tokext.decision.results import Results
 from tokext.decision.warnings import run_warnings
-from tokext.formats.summaries import ExtendSummary
 from tokext.registry import runs
 from tokext.registry.comparison import Contender, EvaluationText, store_texts
 from tokext.registry.promotion import Promotion, set_alias
@@ -23,110 +23,129 @@ from tokext.storage.urls import redact
 
 
 @dataclass(frozen=True)
-class TargetText:
-    """Evaluation text in a language that the tokenizer was extended for: the base's fertility, then the result's."""
+class Extended:
+    """An extended tokenizer, and all that was measured on it and on its checkpoint."""
 
-    language: str
-    documents: Documents
-    fertility: Sequence[FertilityReport]
+    tokenizer: ExtendedTokenizer
+    study: TokenStudy
+    results: Results
+
+    @property
+    def texts(self) -> dict[str, EvaluationText]:
+        """The texts of its own languages and of those that it inherits, by name."""
+        return {
+            name: EvaluationText(each.language, each.documents, each.fertility[1].totals.tokens)
+            for name, each in self.results.evaluations.items()
+            if each.role != "retention"
+        }
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A checkpoint to register, and all that was measured on it."""
+    """A verified checkpoint to register."""
 
     digest: str
     fetch: Callable[[], Path]
     """Gives its folder. It is called only if no version holds the checkpoint yet."""
     tags: Mapping[str, str]
     """For a new version, besides the lineage."""
-    summary: ExtendSummary
     verification: CheckReport
-    study: TokenStudy
-    targets: Mapping[str, TargetText]
-    """By name. The first gives the headline figures, whose metrics have no prefix."""
-    bpb: Mapping[str, Sequence[BpbReport]]
-    """By the name of the evaluation text: the base's report, then the result's."""
+
+
+def judge_tokens(
+    client: MlflowClient, run_id: str, config: PipelineConfig, extended: Extended, lineage: Mapping[str, str]
+) -> RunReport:
+    """The report of the gates that need no weights. If one fails, the MLflow run is closed with it."""
+    report = _report(client, run_id, config, extended, verdict(extended.results.checks(config.gates)), lineage)
+    if not report.gates.passed:
+        _close(client, report, extended.results.reports, lineage)
+    return report
 
 
 def publish(
-    client: MlflowClient, run_id: str, config: PipelineConfig, candidate: Candidate, lineage: Mapping[str, str]
+    client: MlflowClient,
+    run_id: str,
+    config: PipelineConfig,
+    extended: Extended,
+    candidate: Candidate,
+    lineage: Mapping[str, str],
 ) -> RunReport:
     """Log a candidate to an open MLflow run, register it, move its aliases and close the run. Returns the report."""
-    name, summary, headline = config.registered_name, candidate.summary, next(iter(candidate.targets.values()))
-    lineage = {**lineage, "tokext.pretokenizer": summary["pretokenizer"]["decision"]}
-    metrics, reports = _metrics_and_reports(candidate)
-    runs.log_results(client, run_id, metrics, {**lineage, DIGEST_TAG: candidate.digest})
+    name, results, texts = config.registered_name, extended.results, extended.texts
+    lineage = {**lineage, "tokext.pretokenizer": results.summary["pretokenizer"]["decision"]}
+    runs.log_results(client, run_id, results.metrics, {**lineage, DIGEST_TAG: candidate.digest})
     version, is_new = register(client, name, run_id, candidate.digest, candidate.fetch, {**lineage, **candidate.tags})
-    texts = {
-        key: EvaluationText(target.language, target.documents.texts, target.fertility[1].totals.tokens)
-        for key, target in candidate.targets.items()
-    }
     store_texts(client, version, texts)
     set_alias(client, name, "candidate", version.version)
     promotion = Promotion(Contender(client, version, config.trust_remote_code, texts), config.gates.min_gain_over_ready)
-    ruling = promotion.ruling
-    if gates.check_gates(config.gates, metrics, ruling.check).passed:
+    checks, ruling = results.checks(config.gates), promotion.ruling
+    if verdict([*checks, ruling.check]).passed:
         ruling = promotion.complete()
-    verdict, gain = gates.check_gates(config.gates, metrics, ruling.check), ruling.metrics
-    model_uri = pinned_uri(version)
-    runs.log_results(client, run_id, gain | {"gates_passed": verdict.passed}, {"tokext.model_uri": model_uri})
-    for report_name, report in (reports | {"gates": verdict.model_dump()}).items():
-        runs.log_report(client, run_id, report_name, report)
 
-    model_size, reduction = candidate.study.model_size, metrics["token_reduction"]
-    outcome = RunReport(
-        model_name=name,
-        version=str(version.version),
-        new_version=is_new,
-        aliases=sorted(client.get_model_version(name, version.version).aliases),
-        checkpoint_uri=_shown(str(version.source)),
+    model_uri, gates = pinned_uri(version), verdict([*checks, ruling.check])
+    shown = {**lineage, "mlflow_model_uri": model_uri}
+    report = _report(client, run_id, config, extended, gates, shown, candidate.verification)
+    registered = {
+        "version": str(version.version),
+        "new_version": is_new,
+        "aliases": sorted(client.get_model_version(name, version.version).aliases),
+        "checkpoint_uri": _shown(str(version.source)),
+        "metrics": report.metrics | ruling.metrics,
+    }
+    report = report.model_copy(update=registered)
+    reports = results.reports | {"verification": candidate.verification.model_dump()}
+    _close(client, report, reports, {"tokext.model_uri": model_uri})
+    return report
+
+
+def _report(
+    client: MlflowClient,
+    run_id: str,
+    config: PipelineConfig,
+    extended: Extended,
+    gates: CheckReport,
+    lineage: Mapping[str, str],
+    verification: CheckReport | None = None,
+) -> RunReport:
+    """A run's report as it stands before a version is registered."""
+    results, study = extended.results, extended.study
+    summary, reduction = results.summary, results.metrics["token_reduction"]
+    return RunReport(
+        model_name=config.registered_name,
+        version="",
+        new_version=False,
+        aliases=[],
+        checkpoint_uri="",
         tracking_uri=redact(client.tracking_uri),
         mlflow_run_id=run_id,
-        headline_metric=headline.fertility[1].headline_metric,
-        metrics=metrics | gain,
-        gates=verdict,
+        headline_metric=results.evaluations[TARGET].fertility[1].headline_metric,
+        metrics=results.metrics,
+        gates=gates,
         warnings=run_warnings(config, summary),
         report_uri=_shown(f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"),
+        texts=results.roles,
         details=RunDetails(
             model_id=redact(config.model_id),
-            language=headline.language,
+            language=", ".join(each.language for each in results.evaluations.values() if each.role == "target"),
             method=summary["method"],
             engine=config.init_embeddings.method,
-            study=candidate.study,
-            price=estimate_price(model_size, summary["final_vocab_size"], reduction, config.init_embeddings),
-            verification=candidate.verification,
-            lineage=lineage | {"mlflow_run_id": run_id, "mlflow_model_uri": model_uri},
+            study=study,
+            price=estimate_price(study.model_size, summary["final_vocab_size"], reduction, config.init_embeddings),
+            verification=verification,
+            lineage={**lineage, "mlflow_run_id": run_id},
         ),
     )
-    client.log_text(run_id, run_page(outcome), REPORT)
+
+
+def _close(
+    client: MlflowClient, report: RunReport, reports: Mapping[str, Mapping[str, Any]], tags: Mapping[str, str]
+) -> None:
+    run_id = report.mlflow_run_id
+    runs.log_results(client, run_id, report.metrics | {"gates_passed": report.gates.passed}, tags)
+    for name, content in {**reports, "gates": report.gates.model_dump()}.items():
+        runs.log_report(client, run_id, name, content)
+    client.log_text(run_id, run_page(report), REPORT)
     client.set_terminated(run_id)
-    return outcome
-
-
-def _metrics_and_reports(candidate: Candidate) -> tuple[dict[str, float], dict[str, Mapping[str, Any]]]:
-    summary = candidate.summary
-    metrics: dict[str, float] = {
-        "tokens_requested": summary["tokens_requested"],
-        "tokens_spliced": summary["tokens_spliced"],
-        "base_vocab_size": summary["base_vocab_size"],
-        "final_vocab_size": summary["final_vocab_size"],
-        "retention_lines": summary["retention"]["lines"],
-        "retention_lines_changed": summary["retention"]["lines_changed"],
-        "eval_docs_in_training": summary["corpus_stats"]["eval_docs_in_training"],
-    }
-    pairs: dict[str, Sequence[FertilityReport | BpbReport]] = {}
-    for index, (name, target) in enumerate(candidate.targets.items()):
-        prefix = f"{name}_" if index else ""
-        metrics |= {prefix + key: value for key, value in gates.compare_fertility(*target.fertility).items()}
-        pairs[f"{prefix}fertility"] = target.fertility
-    for name, pair in candidate.bpb.items():
-        metrics |= gates.compare_bpb(name, *pair)
-        pairs[f"{name}_bpb"] = pair
-    reports: dict[str, Mapping[str, Any]] = {"summary": summary, "verification": candidate.verification.model_dump()}
-    for measure, (before, after) in pairs.items():
-        reports |= {f"base_{measure}": before.model_dump(), measure: after.model_dump()}
-    return metrics, reports
 
 
 def _shown(uri: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
-from tokext.config.sweep import TARGET
+from tokext.artifacts import TARGET
 from tokext.registry import runs
 from tokext.sweep.artifacts import ArmResult, SweepReport
 

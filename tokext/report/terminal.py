@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
-from tokext.artifacts import BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
-from tokext.config.sweep import TARGET
+from tokext.artifacts import TARGET, BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
 from tokext.languages import profiles
 from tokext.report import RECOMMENDED, REPORT
-from tokext.report.wording import METRIC_NAMES, RUN_FIGURES, price_facts
+from tokext.report.wording import METRIC_NAMES, figure_names, price_facts
 
 if TYPE_CHECKING:
     from tokext.sweep.artifacts import SweepReport
@@ -77,8 +76,7 @@ def describe_languages() -> str:
 
 def describe_run(report: RunReport) -> str:
     """The end of a run: its figures, gates, warnings, and where to find the result."""
-    names = {key: METRIC_NAMES[key] for key in _compression_metrics(report.headline_metric)}
-    names |= {key: name for key, name in RUN_FIGURES.items() if key in report.metrics}
+    names = figure_names(report.texts, report.metrics, report.headline_metric)
     pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
     rows = [(name, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}") for name, (old, new) in pairs.items()]
     alias = "ready" if "ready" in report.aliases else "candidate"
@@ -86,13 +84,15 @@ def describe_run(report: RunReport) -> str:
     changed = "{retention_lines_changed:,.0f} of {retention_lines:,.0f} lines changed ids".format_map(report.metrics)
     serves_itself = report.tracking_uri.startswith("http")
     mlflow_ui = f"mlflow ui --backend-store-uri {shlex.quote(report.tracking_uri)}"
+    version = f"{report.model_name} {report.version} ({age}); aliases: {', '.join(report.aliases)}"
     facts = {
         "Retention": changed,
-        "Version": f"{report.model_name} {report.version} ({age}); aliases: {', '.join(report.aliases)}",
+        "Parent": report.parent,
+        "Version": version if report.version else "none: the run stopped before any weights were read",
         "Gates": None if report.gates.passed else "failed, so `ready` did not move",
-        "Checkpoint": report.checkpoint_uri,
+        "Checkpoint": report.checkpoint_uri or None,
         "Report": report.report_uri,
-        "Hand-off": f"tokext handoff models:/{report.model_name}@{alias}",
+        "Hand-off": f"tokext handoff models:/{report.model_name}@{alias}" if report.version else None,
         "ZenML UI": "zenml login --local",
         "MLflow UI": report.tracking_uri if serves_itself else mlflow_ui,
     }

@@ -1,14 +1,21 @@
 """Phrases that the terminal and the page share."""
 
-from tokext.artifacts import Price
+from collections.abc import Container, Iterable
+
+from tokext.artifacts import TARGET, Price
+from tokext.decision.gates import metric_prefix
 
 METRIC_NAMES = {"fertility": "Tokens per word", "chars_per_token": "Characters per token"}
-RUN_FIGURES = METRIC_NAMES | {
-    "target_bpb": "Bits per byte, target",
-    "retention_bpb": "Bits per byte, retention",
-    "target_probe_bpb": "After the probe, target",
-    "retention_probe_bpb": "After the probe, retention",
-}
+
+
+def figure_names(texts: Iterable[str], metrics: Container[str], headline: str = "fertility") -> dict[str, str]:
+    """The label of each metric that a run has for the named texts, in the order of its table."""
+    texts, names = list(texts), {}
+    for metric in sorted(METRIC_NAMES, key=lambda metric: metric != headline):
+        names |= {metric_prefix(t) + metric: METRIC_NAMES[metric] + ("" if t == TARGET else f", {t}") for t in texts}
+    names |= {f"{text}_bpb": f"Bits per byte, {text}" for text in texts}
+    names |= {f"{text}_probe_bpb": f"After the probe, {text}" for text in texts}
+    return {key: name for key, name in names.items() if key in metrics}
 
 
 def price_facts(price: Price) -> dict[str, str]:

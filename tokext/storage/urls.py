@@ -13,6 +13,11 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
+def is_model_uri(name: str) -> bool:
+    """Whether `name` is a `models:/` URI, which names a version in the MLflow registry."""
+    return name.startswith("models:")
+
+
 def redact(text: str) -> str:
     """`text` without the passwords and signed queries of its URLs."""
     return _QUERY.sub(r"\1", _USER_INFO.sub("", text))

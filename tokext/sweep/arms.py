@@ -5,8 +5,8 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tokext.artifacts import Documents, ExtendedTokenizer, ModelSize
-from tokext.config.sweep import TARGET, Arm
+from tokext.artifacts import TARGET, Documents, ExtendedTokenizer, ModelSize
+from tokext.config.sweep import Arm
 from tokext.stages.evaluate import headline_metric
 from tokext.stages.extend import Extender
 from tokext.sweep.artifacts import ArmMeasurement, ArmMeasurements, BaseMeasurement, Measurement

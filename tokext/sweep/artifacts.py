@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tokext.artifacts import CheckReport, ModelSize, Price, Record, Report, TokenUse
+from pydantic import Field
+
+from tokext.artifacts import RETENTION, TARGET, CheckReport, ModelSize, Price, Record, Report, Role, TokenUse
 from tokext.config.sweep import Arm
 
 
@@ -31,6 +33,8 @@ class BaseMeasurement(Report):
     chars: int
     headline_metric: Literal["fertility", "chars_per_token"]
     model_size: ModelSize | None
+    roles: dict[str, Role] = Field({TARGET: "target", RETENTION: "retention"})
+    """Of the texts that are gated."""
 
 
 class ArmMeasurement(Record):

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tokext.artifacts import CheckReport
+from tokext.artifacts import TARGET, CheckReport
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import GatesConfig
-from tokext.config.sweep import TARGET, SweepConfig
+from tokext.config.sweep import SweepConfig
 from tokext.decision.cost import estimate_price
-from tokext.decision.gates import tokenizer_gates, verdict
+from tokext.decision.gates import metric_prefix, tokenizer_gates, verdict
 from tokext.decision.warnings import run_warnings
 from tokext.storage.urls import redact, redact_values
 from tokext.sweep.artifacts import (
@@ -39,20 +39,20 @@ def conclude(
     figures = {
         "tokens_requested": chosen.arm.extension_size,
         "tokens_spliced": chosen.tokens_spliced,
-        "token_reduction": -chosen.against_base[TARGET].value,
+        **{f"{metric_prefix(name)}token_reduction": -each.value for name, each in chosen.against_base.items()},
     }
     reasons = dict(choice.reasons)
     warnings = run_warnings(config, measured.summary) + _notes(base, chosen)
     engines: list[EngineResult] = []
     engine = options = None
     if config.engines:
-        engines, engine, reasons["engine"] = choose_engine(config, scores[0], scores[1:], verifications)
+        engines, engine, reasons["engine"] = choose_engine(config, scores[0], scores[1:], verifications, base.roles)
         options = config.engines[engines.index(engine)]
     keys = config.run_keys(chosen.arm, options)
     if chosen.tokens_spliced < chosen.arm.extension_size and config.gates.budget_delivered:
         keys["gates"] = keys.get("gates", {}) | {"budget_delivered": False}
         warnings.append("The corpus can't fill the budget, so recommended.yaml turns the gate `budget_delivered` off.")
-    checks = tokenizer_gates(GatesConfig.parse(keys.get("gates", {})), figures)
+    checks = tokenizer_gates(GatesConfig.parse(keys.get("gates", {})), figures, base.roles)
     if redact_values(keys) != keys:
         warnings.append("recommended.yaml has its URLs without their credentials.")
     tokens = sum(base.measurement.tokens[TARGET])
@@ -61,7 +61,7 @@ def conclude(
         arm=choice.arm,
         reasons=reasons,
         model_id=redact(config.model_id),
-        language=config.extend.target_language(config.language).name,
+        language=config.language_label,
         headline_metric=base.headline_metric,
         base={
             "vocab_size": measured.summary["base_vocab_size"],

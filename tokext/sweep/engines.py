@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from tokext.artifacts import CheckReport, Documents, ModelRef
+from tokext.artifacts import TARGET, CheckReport, Documents, ModelRef, Role
 from tokext.config.eval_init import ScoringOptions
-from tokext.config.sweep import TARGET, SweepConfig
+from tokext.config.sweep import SweepConfig
 from tokext.decision.gates import bpb_metrics, model_gates, require_alike, verdict
 from tokext.storage.urls import redact_values
 from tokext.sweep.artifacts import BlockScores, EngineResult
@@ -41,18 +41,29 @@ def _blocks(documents: Documents, max_docs: int) -> list[Documents]:
 
 
 def choose_engine(
-    config: SweepConfig, base: BlockScores, scores: Sequence[BlockScores], verifications: Sequence[CheckReport]
+    config: SweepConfig,
+    base: BlockScores,
+    scores: Sequence[BlockScores],
+    verifications: Sequence[CheckReport],
+    roles: Mapping[str, Role],
 ) -> tuple[list[EngineResult], EngineResult, str]:
     """Each engine's result, the chosen one, and the reason.
 
     The choice is the first listed that ties with the lowest BPB, among those that pass the gates if any does.
     """
     names, metrics = config.engine_names, [_metrics(base, each) for each in scores]
-    gates = [verdict(model_gates(config.gates, each)) for each in metrics]
+    gates = [verdict(model_gates(config.gates, each, roles)) for each in metrics]
     eligible = [index for index, report in enumerate(gates) if report.passed] or list(range(len(scores)))
     text = f"{TARGET}_probe" if config.eval_init.probe_steps else TARGET
-    best = min(eligible, key=lambda index: scores[index].bpb(text))
-    differences = [change(scores[best].bits[text], each.bits[text]) for each in scores]
+    weights = {
+        text.replace(TARGET, str(each.language)) if n else text: each.weight for n, each in enumerate(config.targets)
+    }
+    bits = [
+        [value * weight / sum(base.bits[name]) for name, weight in weights.items() for value in each.bits[name]]
+        for each in scores
+    ]
+    best = min(eligible, key=lambda index: sum(bits[index]))
+    differences = [change(bits[best], each) for each in bits]
     chosen = next(index for index in eligible if differences[index].is_tie)
     results = [
         EngineResult(

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from tokext.config.sweep import TARGET, SweepConfig
+from tokext.config.sweep import SweepConfig
 from tokext.sweep.artifacts import ArmMeasurement, ArmResult, BaseMeasurement, Change, Choice
 from tokext.sweep.bootstrap import change
-from tokext.sweep.results import arm_results
+from tokext.sweep.results import arm_results, weighted_tokens
 
 Compare = Callable[[ArmResult, ArmResult], Change]
 _BUDGET_STEP = 10_000
@@ -14,10 +14,10 @@ _BUDGET_STEP = 10_000
 def choose_arm(config: SweepConfig, base: BaseMeasurement, arms: Sequence[ArmMeasurement]) -> Choice:
     """The arm to recommend: the budget at the knee of the plainest curve, then the best method at that budget."""
     measured = {each.arm.name: each for each in arms}
-    results = arm_results(base, [measured[arm.name] for arm in config.arms], config.init_embeddings)
+    results = arm_results(config, base, [measured[arm.name] for arm in config.arms])
 
     def compare(first: ArmResult, second: ArmResult) -> Change:
-        return change(*(measured[each.name].measurement.tokens[TARGET] for each in (first, second)))
+        return change(*(weighted_tokens(config, base, measured[each.name]) for each in (first, second)))
 
     whole = [each for each in results if not each.arm.corpus_size]
     curve = [each for each in whole if each.arm.family == whole[0].arm.family]

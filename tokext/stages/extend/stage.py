@@ -3,11 +3,21 @@
 import heapq
 import logging
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from tokext.artifacts import ID_REMAP, REMOVED_TOKENS, SUMMARY, Documents, ExtendedTokenizer, IdRemap, WordCounts
+from tokext.artifacts import (
+    ID_REMAP,
+    REMOVED_TOKENS,
+    SUMMARY,
+    Documents,
+    ExtendedTokenizer,
+    IdRemap,
+    TrainingText,
+    WordCounts,
+)
 from tokext.compute.memory import paused_gc
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
 from tokext.config.extend import ExtendConfig
@@ -55,20 +65,19 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     words = count_words(corpus, language.normalize, config.max_distinct_words, config.batch_size)
     words = replace(words, stats=corpus.stats | words.stats)
     running_text = sample_training_text(corpus, (), config.multiword_sample_chars) if config.multiword_budget else []
-    return extend_from_counts(config, base, words, running_text, retention, folder, started)
+    return extend_from_counts(config, base, [TrainingText(words, running_text)], retention, folder, started)
 
 
 def extend_from_counts(
     config: ExtendConfig,
     base: LoadedTokenizer,
-    words: WordCounts,
-    running_text: list[str],
+    training: Sequence[TrainingText],
     retention: Documents,
     folder: Path,
     started: float,
 ) -> ExtendedTokenizer:
-    """The tokenizer that `words` yield, written to `folder`. `running_text` is needed only for multiword tokens."""
-    Extender(config, base, words, running_text, retention).write(folder, started)
+    """The tokenizer learned from `training`, which follows the order of `config.targets`, written to `folder`."""
+    Extender(config, base, training, retention).write(folder, started)
     return ExtendedTokenizer(folder)
 
 
@@ -80,10 +89,10 @@ class Extender:
         self,
         config: ExtendConfig,
         base: LoadedTokenizer,
-        words: WordCounts,
-        running_text: list[str],
+        training: Sequence[TrainingText],
         retention: Documents,
     ) -> None:
+        ((words, running_text),) = ((text.words, text.running_text) for text in training)
         self._config, self._base, self._words = config, base, words
         self._running_text, self._retention = running_text, retention
         self._language = config.target_language(config.language)

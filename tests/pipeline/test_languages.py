@@ -1,0 +1,102 @@
+"""Several languages to extend for, and several to keep, in one run."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.other_scripts import sample_in
+from tests.pipeline.conftest import make_project
+from tokext import TokextError
+from tokext.cli.main import main
+from tokext.config.pipeline import PipelineConfig
+from tokext.config.sweep import SweepConfig
+from tokext.pipelines.extend_and_eval import extend_and_eval
+from tokext.pipelines.runtime.launch import describe, run_report
+
+NAMES = ["bengali", "gujarati", "hindi"]
+TEXT = {"corpus": {"path": "a.txt"}}
+
+
+@pytest.fixture(scope="module")
+def keys(tmp_path_factory):
+    project = make_project(tmp_path_factory.mktemp("languages"))
+    for name in NAMES:
+        (project.root / f"{name}.txt").write_text(sample_in(name))
+    (project.root / "french.txt").write_text("La rivière coule vers le sud.\n")
+    (project.root / "unlike.txt").write_text("Nothing here is in the language.\n")
+    languages = {name: {"corpus": {"path": f"{project.root}/{name}.txt"}} for name in reversed(NAMES)}
+    languages["gujarati"]["eval_corpus"] = {"path": f"{project.root}/unlike.txt"}
+    shared = {key: value for key, value in project.keys().items() if key not in ("language", "corpus")}
+    return shared | {"languages": languages, "retention_corpora": {"french": {"path": f"{project.root}/french.txt"}}}
+
+
+def test_each_language_has_its_figures_and_one_bad_language_fails_the_run(keys, mlflow):
+    run = extend_and_eval(**keys)
+    report = run_report(run)
+    assert report.model_name.endswith("-bengali-gujarati-hindi")
+    assert [check.name for check in report.gates.checks if check.status == "fail"] == ["min_token_reduction.gujarati"]
+    assert report.aliases == ["candidate"]
+    gates = {check.name for check in report.gates.checks}
+    assert {"max_retention_bpb_ratio.french", *(f"max_target_bpb_ratio.{name}" for name in NAMES)} <= gates
+
+    metrics = mlflow.get_run(report.mlflow_run_id).data.metrics
+    assert metrics["gujarati_token_reduction"] == metrics["french_token_reduction"] == 0
+    assert metrics["token_reduction"] == metrics["bengali_token_reduction"] > 0.05 < metrics["hindi_token_reduction"]
+    assert len({metrics[f"{name}_bpb"] for name in [*NAMES, "french", "retention"]}) == 5
+    for shown in (describe(run), Path(report.report_uri).read_text()):
+        assert all(f"Bits per byte, {name}" in shown and f"Tokens per word, {name}" in shown for name in NAMES)
+
+
+def test_a_sweep_measures_each_language_and_recommends_a_config_that_runs(keys, tmp_path, capsys):
+    more = {"methods": ["add"], "extension_sizes": [60, 120], "engines": ["subword"], "output_dir": str(tmp_path / "s")}
+    (tmp_path / "sweep.yaml").write_text(yaml.safe_dump(keys | more))
+    assert main(["sweep", "-c", f"{tmp_path}/sweep.yaml", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert all(arm["against_base"]["hindi"]["value"] < 0 for arm in report["arms"])
+    assert [c["name"] for c in report["gates"]["checks"] if c["status"] == "fail"] == ["min_token_reduction.gujarati"]
+    assert "french_bpb_ratio" in report["engines"][0]["metrics"]
+    assert [target.language for target in PipelineConfig.parse(report["recommended"]).targets] == NAMES
+
+
+def test_spelling_and_order_do_not_matter_and_the_keys_survive_a_round_trip():
+    config = PipelineConfig.parse({"languages": {"th": TEXT | {"weight": 2}, "Hindi": TEXT}})
+    assert [(target.language, target.weight) for target in config.targets] == [("hindi", 1), ("thai", 2)]
+    assert list(config.as_configured()) == ["languages"]
+    assert PipelineConfig.parse(config.as_configured()) == config
+
+
+def test_calibration_follows_every_corpus_of_the_run():
+    engine = {"method": "calibrated", "calibrated": {"retention_corpus": {"path": "en.txt"}}}
+    keys = {
+        "languages": {"thai": {"corpus": {"path": "th.txt"}}, "hindi": {"corpus": {"path": "hi.txt"}}},
+        "retention_corpora": {"french": {"path": "fr.txt"}},
+    }
+    run, sweep = (
+        PipelineConfig.parse(keys | {"init_embeddings": engine}),
+        SweepConfig.parse(keys | {"engines": [engine]}),
+    )
+    for options in (run.init_embeddings, sweep.engines[0]):
+        paths = {corpus.path for corpus in options.engine_options.corpora.values()}
+        assert paths == {"en.txt", "fr.txt", "hi.txt", "th.txt"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"languages": {"hindi": TEXT}, "language": "thai"}, "invalid_value: `languages` and `language`"),
+        ({"languages": {"hindi": TEXT, "hi": TEXT}}, "invalid_value: `languages` names one language twice"),
+        ({"languages": {"klingon": TEXT}}, "unknown_language"),
+        ({"languages": {"hindi": {}}}, "corpus_source_unset: .*languages.hindi.corpus"),
+        ({"languages": {"hindi": TEXT | {"weight": 0}}}, "invalid_value: `languages.hindi.weight`"),
+        ({"languages": {"hindi": TEXT, "thai": TEXT}, "extend": {"remove_script": "thai"}}, "invalid_value: `script"),
+        ({"languages": {"hindi": TEXT}, "retention_corpora": {"hindi": TEXT["corpus"]}}, "invalid_value: `hindi`"),
+        ({"retention_corpora": {"a b": TEXT["corpus"]}}, "invalid_value: `a b`"),
+        ({"model_id": "models:/m@trained"}, "corpus_source_unset"),
+        ({"tokenizer": "./folder"}, "corpus_source_unset"),
+    ],
+)
+def test_bad_keys_are_refused(keys, message):
+    with pytest.raises(TokextError, match=f"^{message}"):
+        PipelineConfig.parse(keys)
