@@ -73,12 +73,11 @@ def test_every_way_of_saving_gives_the_same_documents(write, corpus, monkeypatch
 
 @pytest.mark.parametrize("suffix", COMPRESSORS)
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
-def test_compression_follows_the_extension_and_is_read_past_the_first_frame(write, corpus, refusal, suffix, name):
+def test_compression_follows_the_first_bytes_and_is_read_past_the_first_frame(write, corpus, refusal, suffix, name):
     data = parquet(ROWS) if "parquet" in name else jsonl(ROWS).encode()
     packed = COMPRESSORS[suffix](data[:20]) + COMPRESSORS[suffix](data[20:])
     assert list(corpus(write(f"{name}.{suffix.upper()}", packed))) == DOCS
-    assert "extension" in refusal(write(name, packed))
-    assert "extension" in refusal(write(f"{name}.{suffix}", data))
+    assert list(corpus(write(name, packed))) == list(corpus(write(f"{name}.{suffix}", data))) != []
 
 
 def test_xz_streams_may_be_padded(write, corpus):
@@ -266,3 +265,8 @@ def test_a_real_corpus_reads_as_the_standard_library_reads_it(corpora, corpus):
     path = corpora / "hindi" / "heldout.jsonl.gz"
     with gzip.open(path) as lines:
         assert list(corpus(path)) == [json.loads(line)["text"] for line in lines]
+
+
+def test_text_that_opens_like_an_array_is_text_and_joined_arrays_keep_their_marks(write, corpus):
+    assert list(corpus(write("a.txt", '["Yes", "no"] he said\nlater\n'))) == ['["Yes", "no"] he said', "later"]
+    assert list(corpus(write("a.json", '\ufeff[{"text": "a"}]\n\ufeff[{"text": "b"}]\n'))) == ["a", "b"]

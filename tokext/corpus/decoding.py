@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, TextIO
 
+import filetype
 import xz
 from charset_normalizer.utils import identify_sig_or_bom
 
@@ -44,28 +45,29 @@ def _open_zstd(stream: Any) -> Any:
 
 # Each raises on a damaged file. `bz2`, `lzma` and `zstandard` can end early without a word.
 _DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
-    **dict.fromkeys([".gz", ".gzip"], gzip.open),
-    **dict.fromkeys([".zst", ".zstd"], _open_zstd),
-    ".bz2": _open_bzip2,
-    ".xz": _XzFile,
+    "gz": gzip.open,
+    "zst": _open_zstd,
+    "bz2": _open_bzip2,
+    "xz": _XzFile,
 }
+_COMPRESSION_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 
 
 def without_compression(name: str) -> str:
     """A file's name without the extension of its compression, if it has one."""
     suffix = PurePosixPath(name).suffix
-    return name.removesuffix(suffix) if suffix.lower() in _DECOMPRESSORS else name
+    return name.removesuffix(suffix) if suffix.lower() in _COMPRESSION_SUFFIXES else name
 
 
 @contextmanager
 def open_bytes(file: DataFile) -> Iterator[io.BufferedReader]:
-    """The file's bytes, decompressed as its last extension says."""
-    decompress = _DECOMPRESSORS.get(PurePosixPath(file.name).suffix.lower())
+    """The file's bytes, decompressed as its first bytes say: downloads are often misnamed."""
     with storage_errors(file.name), file.fs.open(file.path, "rb") as raw:
         source = io.BufferedReader(raw, _BUFFER_BYTES)
         if source.peek().startswith(_LFS_POINTER):
             cause = f"{file.name} is a Git LFS pointer, not the data"
             raise TokextError("corrupt_data_file", cause, "Run `git lfs pull`, or download the file itself.")
+        decompress = _DECOMPRESSORS.get(filetype.guess_extension(source.peek()))
         try:
             with io.BufferedReader(decompress(source), _BUFFER_BYTES) if decompress else source as stream:
                 yield stream
@@ -119,5 +121,5 @@ def _not_text(where: str, problem: str) -> TokextError:
         "invalid_encoding",
         f"{where}: {problem}",
         "Set `encoding` to the file's own, such as `cp1252`, `utf-16-le`, or `utf-8` if the text really has NULs. "
-        "Give a compressed file its extension, and unpack or export a zip archive or a spreadsheet.",
+        "Unpack or export a zip archive or a spreadsheet.",
     )

@@ -55,10 +55,11 @@ def _streamed_values(source: TextFile) -> Iterator[tuple[int, Any]]:
     def pieces() -> Iterator[str]:
         nonlocal line, record_chars, failure
         try:
-            for index, (line, piece) in enumerate(source.lines(_PIECE_CHARS)):
+            for number, piece in source.lines(_PIECE_CHARS):
+                starts_line, line = number != line, number
                 if (record_chars := record_chars + len(piece)) > records.MAX_DOCUMENT_SIZE:
                     raise records.too_large(f"{source.name}, line {line}")
-                yield piece if index else piece.removeprefix(BOM)
+                yield piece.removeprefix(BOM) if starts_line else piece
         except BaseException as error:  # the parser would turn it into a string
             failure = error
 

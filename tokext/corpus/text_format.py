@@ -10,7 +10,9 @@ from tokext.corpus.records import Tally
 from tokext.errors import TokextError
 
 # The start of an object, of an array of objects or strings, or of an array of those arrays.
-_JSON = re.compile(r'\s*(?:(?:\[\s*)*\{\s*"[^"\n]*"\s*:|(?:\[\s*)+"(?:[^"\\\n]|\\.)*"\s*,\s*["\d\[{])')
+_JSON = re.compile(
+    r'\s*(?:(?:\[\s*)*\{\s*"[^"\n]*"\s*:|(?:\[\s*)+"(?:[^"\\\n]|\\.)*"\s*,\s*(?=["\d\[{]).*[\],\[{"]\s*$)', re.MULTILINE
+)
 
 
 def read_text(file: DataFile, config: CorpusConfig, tally: Tally) -> Iterator[str]:
