@@ -50,10 +50,9 @@ class FolderMaterializer(TokextMaterializer):
             if io_utils.is_remote(self.uri):
                 self._download(folder, name)
         if self.artifact_store.exists(f"{self.uri}/{DIGESTS}"):  # the first release stored none
-            saved = self.read_json(DIGESTS)["sha256"]
-            for name, digest in file_digests(folder, saved).items():
-                if digest != saved[name]:
-                    raise self.damaged(name)
+            changed = file_digests(folder).items() ^ self.read_json(DIGESTS)["sha256"].items()
+            if changed:
+                raise self.damaged(min(changed)[0])
         return data_type(folder)
 
     # In blocks, since ZenML's own copy holds a whole file in memory.
