@@ -18,7 +18,7 @@ from tokext.steps.support.pinning import check_corpus_unchanged
 
 @cached_step
 def read_documents(source: Fingerprint) -> Annotated[Documents, "documents"]:
-    """Read a corpus into memory, in an order whose every prefix is spread over its files."""
+    """Read a corpus into memory, in an order that spreads a later cap over its files if `diversify` is on."""
     corpus = Corpus(CorpusConfig.parse(source.pinned), SCORING_DOC_CAP)
     texts = corpus.read_spread()
     check_corpus_unchanged(source, corpus)

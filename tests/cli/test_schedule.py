@@ -91,3 +91,12 @@ def test_the_example_files_are_valid():
     assert StackConfig.parse(read_yaml(DEPLOY / "stack.yaml")).cache_claim == "tokext-cache"
     config = ScheduleConfig.parse({"action": "apply", **read_yaml(DEPLOY / "schedules.yaml")}).relative_to(DEPLOY)
     assert [entry.read()[0].language for entry in config.schedules] == ["hindi", "malayalam"]
+
+
+def test_a_named_schedule_runs_a_config_with_several_languages(tmp_path, capsys):
+    languages = {name: {"corpus": {"path": "sample:hindi"}} for name in ("hindi", "marathi")}
+    (tmp_path / "both.yaml").write_text(yaml.safe_dump({"languages": languages}))
+    entry = {"name": "indic", "cron": "0 3 * * 0", "config": "both.yaml"}
+    (tmp_path / "s.yaml").write_text(yaml.safe_dump({"schedules": [entry]}))
+    assert main(["schedule", "apply", "-c", f"{tmp_path}/s.yaml"]) == 0
+    assert f"run -c {tmp_path}/both.yaml >>" in capsys.readouterr().out

@@ -31,19 +31,28 @@ def _check_cron(expression: str) -> str:
 class ScheduleEntry(Config):
     """One retraining schedule: a language, a cron expression and a pipeline file."""
 
-    language: str = Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")
+    language: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")
     cron: Annotated[str, AfterValidator(_check_cron)]
     config: str = Field(min_length=1)
     name: str | None = Field(None, pattern=r"^[A-Za-z][A-Za-z0-9_-]*$")
 
+    @model_validator(mode="after")
+    def _has_a_label(self) -> Self:
+        if not (self.language or self.name):
+            remedy = "Set `language`; or, for a config with `languages`, set `name`."
+            raise TokextError("missing_key", f"the schedule for {self.config} has no `language`", remedy)
+        return self
+
     @property
     def label(self) -> str:
         """The schedule's name, which is its language unless one is given."""
-        return self.name or self.language
+        return self.name or str(self.language)
 
     def read(self) -> tuple[PipelineConfig, dict[str, Any]]:
         """The pipeline's config for this language, and ZenML's keys."""
         keys, zenml_keys = read_pipeline_file(self.config)
+        if not self.language:
+            return PipelineConfig.parse(keys), zenml_keys
         config = PipelineConfig.parse(keys | {"language": self.language})
         find = config.extend.target_language
         if keys.get("language") and find(keys["language"]).name != find(self.language).name:
@@ -57,7 +66,7 @@ class ScheduleConfig(Config):
 
     action: Literal["apply", "list", "remove"] = Field(description="The command's first argument.")
     schedules: list[ScheduleEntry] | None = Field(
-        None, description="Each has `language`, `cron`, `config` (a pipeline file) and `name` (unset: the language)."
+        None, description="Each has `cron`, `config` (a pipeline file), and a `language` or a `name`, or both."
     )
     name: str | None = Field(None, description="The one schedule to `remove`. Unset: those in `schedules`.")
     force: bool = Field(False, description="Replace or remove a schedule although that ends its running tick.")

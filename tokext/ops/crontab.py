@@ -28,7 +28,8 @@ def crontab_line(entry: ScheduleEntry, stack_id: str) -> str:
     words = [
         *("flock", "-n", str(folder / f"{entry.label}.lock")),
         *("env", *(f"{name}={value}" for name, value in variables.items())),
-        *(sys.executable, "-m", "tokext", "run", "-c", entry.config, f"language={entry.language}"),
+        *(sys.executable, "-m", "tokext", "run", "-c", entry.config),
+        *([f"language={entry.language}"] if entry.language else []),
     ]
     prepare = f"mkdir -p {_quote(str(folder))} && cd {_quote(str(Path.cwd()))}"
     log = _quote(str(folder / f"{entry.label}.log"))
