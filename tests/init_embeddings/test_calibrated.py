@@ -125,7 +125,7 @@ def test_it_stops_once_its_own_held_out_text_gets_worse(model, init, tmp_path, c
 def test_borrowed_labels_follow_the_longest_context_that_is_common():
     random = np.random.default_rng(0)
     stream = TokenStream(
-        [[1, 2, 3, 7]] * 3000 + [[1, 2, 3, 8]] * 1000 + [[5, 6, 3, 9]] * 4000 + [[4, 3, 9]], 0, 8, random
+        [[[1, 2, 3, 7]] * 3000 + [[1, 2, 3, 8]] * 1000 + [[5, 6, 3, 9]] * 4000 + [[4, 3, 9]]], 0, 8, random
     )
     continuations = Continuations(stream, 0.75, random)
 
@@ -140,6 +140,12 @@ def test_borrowed_labels_follow_the_longest_context_that_is_common():
     assert shares(2) == pytest.approx([0.75, 0.25, 0], abs=0.02)
     # Seen once, so the last token alone decides.
     assert shares(4) == pytest.approx([0.375, 0.125, 0.5], abs=0.02)
+
+
+def test_a_large_corpus_gets_no_more_of_the_budget_than_a_small_one():
+    stream = TokenStream([[[1, 1, 1]] * 900, [[2, 2, 2]] * 10], 0, 4, np.random.default_rng(0))
+    assert np.bincount(stream.ids[stream.draw(400)].ravel()).tolist() == [100, 150, 150]
+    assert stream.counts(3) / len(stream.ids) == pytest.approx([0.25, 0.375, 0.375])
 
 
 def test_a_half_precision_model_keeps_the_differences_between_large_logits(model):
@@ -162,6 +168,8 @@ def test_refusals(model, refused, tmp_path):
     (tmp_path / "one.txt").write_text("एक ही पंक्ति है\n")
     base = model()
     assert "calibrated.corpus" in refused("no_new_tokens", base, **calibrated(corpus={"path": "sample:english"}))
+    others = {"other_corpora": {"welsh": {"path": "sample:english"}}}
+    assert "calibrated.other_corpora.welsh" in refused("no_new_tokens", base, **calibrated(**others))
     refused("empty_holdout", base, **calibrated(corpus={"path": tmp_path / "one.txt"}))
     refused("missing_data_file", base, **calibrated(retention_corpus={"path": tmp_path / "none.txt"}))
 

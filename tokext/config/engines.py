@@ -36,7 +36,10 @@ class EngineOptions(Config):
     @property
     def corpora(self) -> dict[str, CorpusConfig]:
         """The corpora in use, by key. The pipeline fingerprints and pins these, and the other inputs below."""
-        return {key: value for key, value in self if isinstance(value, CorpusConfig)}
+        named = {
+            f"{key}.{name}": each for key, value in self if isinstance(value, dict) for name, each in value.items()
+        }
+        return {key: value for key, value in (dict(self) | named).items() if isinstance(value, CorpusConfig)}
 
     def models(self, language: Language | None) -> dict[str, str]:
         """The auxiliary models in use. Each has a `revision_key` beside its own."""
@@ -180,6 +183,12 @@ class CalibratedOptions(EngineOptions):
     corpus: CorpusConfig | None = Field(None, description="Target text to fit on. Unset: in the pipeline, `corpus`.")
     retention_corpus: CorpusConfig | None = Field(
         None, description="Text in the languages to keep, where the new tokens must stay unlikely. Required."
+    )
+    other_corpora: dict[str, CorpusConfig] = Field(
+        default_factory=dict, description="By name, text of further target languages. Each gets an equal share."
+    )
+    other_retention_corpora: dict[str, CorpusConfig] = Field(
+        default_factory=dict, description="By name, text of further languages to keep. Each is checked on its own."
     )
     tokens: PositiveInt | None = Field(
         None, description="Target tokens to run through the model. Unset: 10 for each new token, and at least 16,000."

@@ -14,7 +14,7 @@ from tokext.inference.loading import check_model
 from tokext.inference.placement import choose_placement
 from tokext.stages.init_embeddings.calibrated.fit import FitTexts, RowFit
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel, cannot_calibrate
-from tokext.stages.init_embeddings.calibrated.text import TokenStream
+from tokext.stages.init_embeddings.calibrated.text import Encoded, TokenStream
 from tokext.stages.init_embeddings.context import InitContext
 from tokext.stages.init_embeddings.matrix import TokenMatrix
 from tokext.tokenizer.chunking import raw_encoder
@@ -44,20 +44,20 @@ class Calibrated:
         )
         tokens = options.budget(len(context.plan.new_ids))
 
-        def stream(documents: Sequence[list[int]], window: int) -> TokenStream:
+        def stream(corpora: Sequence[Encoded], window: int) -> TokenStream:
             start_id = context.plan.survivors[checked.start_id]
-            return TokenStream(documents, start_id, min(window, checked.context or window), random)
+            return TokenStream(corpora, start_id, min(window, checked.context or window), random)
 
-        target, held_out = _split(_encoded(context, options.corpus, "corpus", tokens * _TARGET_CHARS))
-        retention = _encoded(context, options.retention_corpus, "retention_corpus", tokens * _RETENTION_CHARS)
+        kept = {key: corpus for key, corpus in options.corpora.items() if "retention" in key.partition(".")[0]}
+        targets = {key: corpus for key, corpus in options.corpora.items() if key not in kept}
+        chars = min(tokens * _TARGET_CHARS, _MOST_CHARS) // len(targets)
+        target, held_out = zip(*(_target_text(context, *each, chars) for each in targets.items()), strict=True)
+        chars = min(tokens * _RETENTION_CHARS, _MOST_CHARS // len(kept))
+        retention = [_encoded(context, *each, chars) for each in kept.items()]
         texts = FitTexts(
             stream(target, _TARGET_WINDOW), stream(held_out, _TARGET_WINDOW), stream(retention, _RETENTION_WINDOW)
         )
-        counts = np.bincount(texts.target.ids, minlength=context.plan.vocab_size)[context.plan.new_ids]
-        if not counts.any():
-            raise TokextError(
-                "no_new_tokens", "no new token occurs in `calibrated.corpus`", "Give text in the target language."
-            )
+        counts = texts.target.counts(context.plan.vocab_size)[context.plan.new_ids]
 
         inputs, outputs = context.matrix(layout.input, "input"), context.matrix(layout.output, "output")
         test_ids = context.trained[-_TEST_IDS:]
@@ -93,10 +93,9 @@ def _new_bias(context: InitContext) -> float:
     return bias
 
 
-def _encoded(context: InitContext, corpus: CorpusConfig, key: str, chars: int) -> list[list[int]]:
-    chars = min(chars, _MOST_CHARS)
+def _encoded(context: InitContext, key: str, corpus: CorpusConfig, chars: int) -> list[list[int]]:
     # One book must not fill the sample.
-    longest = chars // _FEWEST_DOCS
+    longest = max(chars // _FEWEST_DOCS, 1)
     parts = (text[at : at + longest] for text in context.documents(corpus) for at in range(0, len(text), longest))
     texts = sample_training_text(parts, (), chars)
     encode = raw_encoder(context.extended_tokenizer)
@@ -106,11 +105,16 @@ def _encoded(context: InitContext, corpus: CorpusConfig, key: str, chars: int) -
     return documents
 
 
-def _split(documents: list[list[int]]) -> tuple[list[list[int]], list[list[int]]]:
-    """Whole documents are held out, so that none lends its labels to itself. They come in the order of a hash."""
+def _target_text(context: InitContext, key: str, corpus: CorpusConfig, chars: int) -> tuple[Encoded, Encoded]:
+    """Documents to learn from, and others to stop by. Whole ones are held out, so none lends its labels to itself."""
+    documents = _encoded(context, key, corpus, chars)  # in the order of a hash
     if len(documents) < 2:
         raise TokextError(
-            "empty_holdout", "`calibrated.corpus` has too few documents to hold one out", "Give two or more."
+            "empty_holdout", f"`calibrated.{key}` has too few documents to hold one out", "Give two or more."
         )
     held = min(max(len(documents) // _HELD_OUT_EVERY, 1), _HELD_OUT_DOCS)
+    if all(map(set(context.plan.new_ids).isdisjoint, documents[held:])):
+        raise TokextError(
+            "no_new_tokens", f"no new token occurs in `calibrated.{key}`", "Give text in a target language."
+        )
     return documents[held:], documents[:held]

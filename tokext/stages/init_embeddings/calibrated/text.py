@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 Ints = NDArray[np.int64]
+Encoded = Sequence[Sequence[int]]
+"""The documents of one corpus, as ids."""
 
 _CONTEXT_TOKENS = 3
 _BORROWED_LABELS = 32
@@ -31,16 +33,26 @@ class Labels:
 
 
 class TokenStream:
-    """Passages in a random order, end to end, each after the start token. The end joins the beginning."""
+    """Each corpus's passages in a random order, end to end, each after the start token. The end joins the beginning."""
 
-    def __init__(
-        self, documents: Sequence[Sequence[int]], start_id: int, window: int, random: np.random.Generator
-    ) -> None:
-        passages = [ids[at : at + window] for ids in documents for at in range(0, len(ids), window)]
-        shuffled = [np.array([start_id, *passages[index]], np.int64) for index in random.permutation(len(passages))]
-        self.ids: Ints = np.concatenate(shuffled)
+    def __init__(self, corpora: Sequence[Encoded], start_id: int, window: int, random: np.random.Generator) -> None:
         self.start_id, self.window, self._random = start_id, window, random
-        self._openings = self._without_repeats(np.cumsum([0, *map(len, shuffled[:-1])]))
+        self._parts: list[Ints] = []
+        openings = []
+        for documents in corpora:
+            passages = [ids[at : at + window] for ids in documents for at in range(0, len(ids), window)]
+            shuffled = [np.array([start_id, *passages[index]], np.int64) for index in random.permutation(len(passages))]
+            openings.append(np.cumsum([sum(map(len, self._parts)), *map(len, shuffled[:-1])]))
+            self._parts.append(np.concatenate(shuffled))
+        self.ids: Ints = np.concatenate(self._parts)
+        # The corpora take turns, so a large one gets no more of the budget than a small one.
+        self._openings = chain.from_iterable(zip(*map(self._without_repeats, openings), strict=True))
+
+    def counts(self, vocab_size: int) -> NDArray[np.float64]:
+        """How often each id would occur in the stream, if its corpora had equal shares of it."""
+        share = len(self.ids) / len(self._parts)
+        counts = [np.bincount(part, minlength=vocab_size) * (share / len(part)) for part in self._parts]
+        return np.array(counts).sum(0)  # type: ignore[no-any-return]
 
     def _without_repeats(self, openings: Ints) -> Iterator[int]:
         while True:
