@@ -2,7 +2,8 @@
 
 import logging
 import os
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from uuid import UUID
 
@@ -18,6 +19,7 @@ from zenml.zen_stores.base_zen_store import BaseZenStore
 
 from tokext.errors import TokextError, first_line
 from tokext.registry import store
+from tokext.registry.model_source import CachedVersion
 from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
@@ -30,6 +32,13 @@ _RESTART = "Start it (`zenml login --local --restart`), or log in again"
 def connect() -> AbstractContextManager[MlflowClient]:
     """A client of `MLFLOW_TRACKING_URI`, else of the active stack's server, else of the local store."""
     return store.connect(stack_tracking_uri())
+
+
+@contextmanager
+def open_version(uri: str) -> Iterator[CachedVersion]:
+    """The version that a `models:/` URI names: the plug-in that `tokext.storage.hub` looks up."""
+    with connect() as client:
+        yield CachedVersion(client, uri)
 
 
 def stack_tracking_uri() -> str | None:

@@ -26,6 +26,7 @@ def store(tmp_path_factory):
 def add_version(store, tmp_path, monkeypatch):
     """Registers a stored checkpoint, under a name of the test's own unless it is given one."""
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.tracking_uri)
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
 
     own_name = f"model-{uuid.uuid4().hex}"
 

@@ -17,7 +17,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 
 from tokext.config.model_names import parse_model_uri
 from tokext.errors import TokextError
-from tokext.formats import FORMAT_VERSION
+from tokext.formats import FORMAT_VERSION, check_format
 from tokext.registry.store import unless_missing
 from tokext.storage.digests import file_digest, file_digests, folder_digest, json_digest
 from tokext.storage.disk import require_space
@@ -34,6 +34,8 @@ SCORE_TAG = "tokext.last_score"
 CLEANED_TAG = "tokext.cleaned"
 BASE_TAG = "base.model_id"
 CHECKPOINT_ARTIFACT = "checkpoint"
+# What lies beside a checkpoint for MLflow's loaders, and what they leave there. No digest or hand-off includes it.
+_MLFLOW_FILES = ("MLmodel", "components", "registered_model_meta")
 
 
 def local_path(uri: str) -> Path | None:
@@ -73,12 +75,45 @@ def file_sizes(files: ArtifactRepository, folder: str | None = None) -> dict[str
     return sizes
 
 
+def checkpoint_sizes(files: ArtifactRepository) -> dict[str, int]:
+    """`file_sizes` of a version's checkpoint alone, without the files that are there for MLflow."""
+    return {name: size for name, size in file_sizes(files).items() if name.split("/")[0] not in _MLFLOW_FILES}
+
+
+def require_ours(version: ModelVersion) -> None:
+    """Refuse a version that tokext didn't register, or whose format is newer than this release's."""
+    if DIGEST_TAG not in version.tags:
+        cause = f"tokext didn't register {pinned_uri(version)}"
+        raise TokextError("unknown_model_version", cause, "Fetch it with MLflow.")
+    check_format({"format_version": int(version.tags[FORMAT_TAG])}, pinned_uri(version))
+
+
+def require_files(version: ModelVersion) -> None:
+    """Refuse a version that isn't tokext's, or that has been cleaned."""
+    require_ours(version)
+    if CLEANED_TAG in version.tags:
+        raise TokextError(
+            "version_cleaned",
+            f"`tokext clean` deleted the files of {pinned_uri(version)}",
+            f"Run the pipeline again with the parameters of MLflow run {version.run_id}.",
+        )
+
+
+def damaged(version: ModelVersion, files: ArtifactRepository) -> TokextError:
+    """The error for a version whose files don't have its digest."""
+    return TokextError(
+        "checkpoint_corrupt",
+        f"the files of {pinned_uri(version)} at {redact(files.artifact_uri)} are not the ones that were registered",
+        "Restore them, or run the pipeline again to register the checkpoint anew.",
+    )
+
+
 def fetch_tokenizer(client: MlflowClient, version: ModelVersion, folder: Path) -> bool:
     """Copy all but the weights, since `config.json` bears on how a tokenizer loads. False if it isn't as registered."""
     if TOKENIZER_TAG not in version.tags:
         return False
     files = files_of(client, version)
-    for name in file_sizes(files):
+    for name in checkpoint_sizes(files):
         if not is_weight_file(name):
             files.download_artifacts(name, str(folder))
     return bool(folder_digest(folder) == version.tags[TOKENIZER_TAG])
@@ -135,8 +170,8 @@ def _stored_digest(client: MlflowClient, version: ModelVersion) -> str | None:
     with unless_missing():
         files, digests = files_of(client, version), {}
         if folder := local_path(files.artifact_uri):
-            return folder_digest(folder)
-        for name, size in file_sizes(files).items():
+            return folder_digest(folder, checkpoint_sizes(files))
+        for name, size in checkpoint_sizes(files).items():
             with tempfile.TemporaryDirectory(prefix="tokext-") as scratch:
                 require_space([(Path(scratch), size, f"checking {pinned_uri(version)}")])
                 digests[name] = file_digest(Path(files.download_artifacts(name, scratch)))

@@ -1,10 +1,13 @@
-"""Finding a model's files, given a Hub id, a folder or a folder's URL."""
+"""Finding a model's files, given a Hub id, a folder, a folder's URL or a `models:/` URI."""
 
+import pkgutil
+import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url, snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
@@ -17,7 +20,7 @@ from tokext.storage.paths import expand_home
 from tokext.storage.remote_model import TEMPLATES, RemoteModel
 from tokext.storage.retries import ATTEMPTS, TRANSIENT_STATUSES, retrying
 from tokext.storage.staging import is_disk_full
-from tokext.storage.urls import is_url, redact
+from tokext.storage.urls import is_model_uri, is_url, redact
 from tokext.storage.weight_files import WEIGHT_PATTERNS, is_weight_file, weight_files
 
 # Those that `AutoTokenizer` fetches for every class, so that a cache which it filled is enough offline.
@@ -26,6 +29,26 @@ _TOKENIZER_FILES = [
     *("chat_template.jinja", f"{TEMPLATES}*"),
 ]
 _Result = TypeVar("_Result")
+_VERSION_PLUGIN = "tokext.steps.support.mlflow_store:open_version"
+"""The one call upward. It is looked up only for a `models:/` URI, so that nothing else loads MLflow or ZenML."""
+
+
+class VersionSource(Protocol):
+    """A registered version's files, as the registry's plug-in gives them."""
+
+    uri: str
+    digest: str
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each file."""
+
+    @property
+    def is_local(self) -> bool:
+        """Whether fetching the weights takes no space."""
+
+    def fetch(self, *, weights: bool) -> Path:
+        """A local folder with the small files and, if asked for, the weights."""
 
 
 @dataclass(frozen=True)
@@ -38,8 +61,22 @@ class WeightSizes:
     missing_bytes: int
 
 
+def open_version(uri: str) -> AbstractContextManager[VersionSource]:
+    """The version that a `models:/` URI names, in the registry that `tokext handoff` reads."""
+    with redirect_stdout(sys.stderr):  # ZenML's log goes to what is stdout when it is imported
+        return cast(AbstractContextManager[VersionSource], pkgutil.resolve_name(_VERSION_PLUGIN)(uri))
+
+
+def folder_of(name: str) -> Path:
+    """The path that a key for a folder names. A `models:/` URI's is a local copy, which may lack the weights."""
+    return cast(Path, local_folder(ModelRef(name))) if is_model_uri(name) else expand_home(name)
+
+
 def local_folder(model: ModelRef) -> Path | None:
-    """The folder that `model` names, or None if it can only be a Hub id. A URL's is fetched, without weights."""
+    """The folder that `model` names, or None if it can only be a Hub id. A remote one is fetched, without weights."""
+    if is_model_uri(model.model_id):
+        with open_version(model.model_id) as version:
+            return version.fetch(weights=False)
     if is_url(model_id := model.model_id):
         return _fetch_small_files(RemoteModel(model_id, model.revision))
     path = expand_home(model_id)
@@ -65,6 +102,9 @@ def read_model_config(model: ModelRef) -> dict[str, Any] | None:
 
 def fetch_model(model: ModelRef) -> Path:
     """A local folder with the model's weights (in one format) and the small files beside them."""
+    if is_model_uri(model.model_id):
+        with open_version(model.model_id) as version:
+            return version.fetch(weights=True)
     if is_url(model.model_id):
         remote = RemoteModel(model.model_id, model.revision)
         return remote.fetch(weight_files(_fetch_small_files(remote), remote.sizes.__contains__))
@@ -76,6 +116,10 @@ def fetch_model(model: ModelRef) -> Path:
 
 def weight_sizes(model: ModelRef) -> WeightSizes:
     """The size of the weights that `fetch_model` gives, without fetching them."""
+    if is_model_uri(model.model_id):
+        with open_version(model.model_id) as version:
+            folder, sizes = version.fetch(weights=version.is_local), version.sizes
+        return _sum_sizes(folder, weight_files(folder, sizes.__contains__), lambda name: sizes.get(name, 0))
     if is_url(model.model_id):
         remote = RemoteModel(model.model_id, model.revision)
         folder = _fetch_small_files(remote)

@@ -35,8 +35,8 @@ from tokext.stages.init_embeddings.matrix import one_thread
 from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
 from tokext.stages.init_embeddings.subword import Subword
 from tokext.stages.init_embeddings.tensors import main_dtype, output_tensors, write_resized
-from tokext.storage.hub import fetch_model, local_folder
-from tokext.storage.paths import expand_home, output_path
+from tokext.storage.hub import fetch_model, folder_of, local_folder
+from tokext.storage.paths import output_path
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.storage.urls import redact_values
 from tokext.tokenizer.bpe import Bpe
@@ -130,7 +130,7 @@ def _summary(
 
 
 def _tokenizer_folder(path: str) -> Path:
-    folder = expand_home(path)
+    folder = folder_of(path)
     if not folder.is_dir():
         raise TokextError("missing_tokenizer", f"{path} is not a folder", "Give the folder that `extend` wrote.")
     return folder

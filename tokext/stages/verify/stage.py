@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from tokext.artifacts import Check, CheckReport, Documents
+from tokext.artifacts import Check, CheckReport, Documents, ModelRef
 from tokext.checkpoint.configs import CONFIG
 from tokext.checkpoint.model import StoredModel, open_model
 from tokext.config.corpus import SCORING_DOC_CAP
@@ -28,6 +28,7 @@ from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.storage.hub import fetch_model
 from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_report_path, write_report
+from tokext.storage.urls import is_model_uri
 from tokext.tokenizer.comparison import lines_of
 from tokext.tokenizer.load import TOKENIZER_JSON, LoadedTokenizer, load_tokenizer
 
@@ -104,7 +105,7 @@ def require_weight_checks(report: CheckReport) -> None:
 
 
 def _folder(path: str) -> Path:
-    folder = expand_home(path)
+    folder = fetch_model(ModelRef(path)) if is_model_uri(path) else expand_home(path)
     if not folder.is_dir():
         raise TokextError("missing_folder", f"{path} is not a folder", "Give a tokenizer's or a checkpoint's folder.")
     return folder
