@@ -3,6 +3,7 @@
 import logging
 import os
 import uuid
+from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
@@ -30,13 +31,18 @@ _LIBRARIES = ("tokenizers", "torch", "transformers")
 @pin_source
 def code_digest() -> str:
     """A digest of tokext's source, the language profiles and key library versions, for cache keys."""
+    profiles = os.environ.get("TOKEXT_LANGUAGES")
+    return json_digest([_source_digest(), profiles and file_digest(expand_home(profiles))])
+
+
+@cache
+def _source_digest() -> str:
+    """Taken once, since a process goes on running the code that it has imported."""
     files = {}
     for package in _PACKAGES:
         root = Path(import_module(package).__path__[0])
         for path in [*root.rglob("*.py"), *root.rglob("*.toml")]:
             files[f"{package.replace('.', '/')}/{path.relative_to(root)}"] = file_digest(path)
-    if profiles := os.environ.get("TOKEXT_LANGUAGES"):
-        files["profiles"] = file_digest(expand_home(profiles))
     return json_digest([files, [version(library) for library in _LIBRARIES]])
 
 
