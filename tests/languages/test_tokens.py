@@ -65,10 +65,10 @@ def test_residual_counts_on_tekken(real_base):
     assert {name: sum(map(resolve_language(name).is_residual, tokens)) for name in expected} == expected
 
 
-def test_ascii_belongs_to_no_language():
+def test_ascii_belongs_only_to_plain_latin_languages():
     for language in [*map(resolve_language, profiles()), resolve_language("swahili", "none", "latin")]:
         assert not language.is_residual(bytes(range(128))), language.name
-        assert not language.owns(bytes(range(128))), language.name
+        assert language.owns(bytes(range(128))) == (language.remove_script == "ascii"), language.name
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BaseModel, Field, StrictBool, ValidationErr
 
 from tokext.errors import TokextError, did_you_mean
 from tokext.languages.normalizers import normalizer_name
-from tokext.languages.scripts import Script, unicode_script
+from tokext.languages.scripts import ASCII, Script, unicode_script
 from tokext.storage.paths import expand_home
 
 USER_FILE_VARIABLE = "TOKEXT_LANGUAGES"
@@ -91,7 +91,7 @@ def load_catalogue() -> Catalogue:
 def _catalogue(path: str | None, text: str) -> Catalogue:
     """Cached by the file's text, so that a long-lived process sees edits."""
     if path is None:
-        return _lay_over(Catalogue({}, {}), str(_BUILT_IN), _BUILT_IN.read_text(encoding="utf-8"))
+        return _lay_over(Catalogue({}, {ASCII.name: ASCII}), str(_BUILT_IN), _BUILT_IN.read_text(encoding="utf-8"))
     return _lay_over(_catalogue(None, ""), path, text)
 
 

@@ -3,8 +3,8 @@
 import codecs
 import logging
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
 
@@ -42,6 +42,13 @@ class Language:
     scripts: tuple[Script, ...]
     overrides_normalizer: bool
     overrides_script: bool
+    members: tuple["Language", ...] = ()
+    """The languages that `combine` made it from."""
+
+    @property
+    def has_own_script(self) -> bool:
+        """Whether some character tells its text from English. Swahili, written in ASCII letters, has none."""
+        return any(script.characters for script in self.scripts)
 
     @property
     def remove_script(self) -> str:
@@ -66,7 +73,7 @@ class Language:
 
     @cached_property
     def letters_class(self) -> str:
-        """The alphabet's letters and marks that ASCII lacks, as the body of a character class."""
+        """The alphabet's letters and marks, as the body of a character class. Only `ascii` has ASCII ones."""
         return as_ranges("".join(self._letter.findall(letters_in(self._alphabet))))
 
     def normalize(self, text: str) -> str:
@@ -75,14 +82,26 @@ class Language:
 
     def is_residual(self, token: bytes) -> bool:
         """Whether `replace` prunes the token: it holds a whole character of the script."""
-        return self._residual.search(token.decode(errors="ignore")) is not None
+        return self.has_own_script and self._residual.search(token.decode(errors="ignore")) is not None
 
     def owns(self, token: bytes) -> bool:
-        """Whether the token holds a non-ASCII letter of the alphabet, or ends in the certain start of one."""
+        """Whether the token holds a letter of `letters_class`, or ends in the certain start of one."""
         text, consumed = codecs.utf_8_decode(token, "ignore", False)
         if self._letter.search(text):
             return True
         return consumed < len(token) and _only_starts(self._alphabet, token[consumed:])
+
+    def check_options(self, method: str, target_script_only: bool) -> None:
+        """Raise `needs_own_script` for options of `extend` that tell the language's tokens by their characters."""
+        plain = next((each for each in self.members or (self,) if not each.has_own_script), None)
+        if plain and method == "replace" and not self.has_own_script:
+            cause, remedy = "`replace` has no tokens of its own to remove", "Use `method=add`."
+        elif plain and target_script_only:
+            cause = "`target_script_only` can't tell its tokens from English ones"
+            remedy = "Leave it off, and watch `retention` in the summary."
+        else:
+            return
+        raise TokextError("needs_own_script", f"{plain.name} is written in ASCII letters, so {cause}", remedy)
 
     def summary_fields(self) -> dict[str, Any]:
         """The language's fields of `summary.json`."""
@@ -176,6 +195,24 @@ def resolve_language(
         scripts=catalogue.find_scripts(defaults.remove_script if remove_script is None else remove_script),
         overrides_normalizer=script_normalizer is not None,
         overrides_script=remove_script is not None,
+    )
+
+
+def combine(languages: Sequence[Language]) -> Language:
+    """The union of `languages`: all their scripts, with the first one's profile and the normalizer that they share.
+
+    Its summary names the first language and every script, from which `resolve_language` gives the same union.
+    """
+    first = languages[0]
+    if len(languages) == 1:
+        return first
+    shares_normalizer = all(each.script_normalizer == first.script_normalizer for each in languages)
+    return replace(
+        first,
+        name="-".join(each.name for each in languages),
+        script_normalizer=first.script_normalizer if shares_normalizer else "none",
+        scripts=tuple(dict.fromkeys(script for each in languages for script in each.scripts)),
+        members=tuple(languages),
     )
 
 

@@ -37,6 +37,10 @@ class Script:
         return self.characters + self.also
 
 
+ASCII = Script("ascii", "", also="A-Za-z")
+"""The script of English and Swahili. No token is residual in it."""
+
+
 @cache
 def pattern(expression: str) -> regex.Pattern[str]:
     """`expression` compiled with set operations (`&&`, `--`) on."""
@@ -74,7 +78,7 @@ def letters_in(body: str) -> str:
 
 
 def as_ranges(characters: str) -> str:
-    """The body of a character class for non-ASCII `characters`, in the syntax that all regex engines share."""
+    """The body of a character class for letters and marks, in the syntax that all regex engines share."""
     ordered = enumerate(sorted(set(characters)))
     runs = ([char for _, char in run] for _, run in groupby(ordered, lambda item: ord(item[1]) - item[0]))
     return "".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else "".join(run) for run in runs)

@@ -28,7 +28,8 @@ def hash_keeping_filter(base: Bpe, language: Language, method: str) -> Callable[
     One token inside it, such as a lone U+200D, is enough for the converter to refuse the model. Only byte-level
     tokenizers are hashed. `replace` renumbers the ids anyway, and a language that occurs in the text needs its tokens.
     """
-    if not isinstance(base.family, ByteLevel) or method == "replace" or language.owns(_HASHED_TEXT):
+    occurs = language.owns(bytes(byte for byte in _HASHED_TEXT if byte > 0x7F))  # a few ASCII words are no loss
+    if not isinstance(base.family, ByteLevel) or method == "replace" or occurs:
         return None
     return lambda token: token not in _HASHED_TEXT
 

@@ -55,7 +55,8 @@ def choose_pattern(
     if pre_tokenizer is None or _cuts_at_marks(repaired, language):
         return give_up("the pre-tokenizer cuts words at combining marks, but has no pattern that can be edited")
     repaired_floor = fertility_floor(repaired, words)
-    if requested != "repair" and repaired_floor > (1 - _MIN_GAIN) * base_floor:
+    gains = repaired_floor <= (1 - _MIN_GAIN) * base_floor
+    if requested != "repair" and not gains and not any(_gains(base, repaired, words, one) for one in language.members):
         return decide(base, "it cuts few of this corpus's words")
     if requested == "keep":
         reason = f"it cuts words at combining marks; `pretokenizer=auto` would lower the floor to {repaired_floor:.3f}"
@@ -65,6 +66,13 @@ def choose_pattern(
             "the pattern cuts words at combining marks, but AutoTokenizer drops a repair for this model type"
         )
     return decide(repaired, f"the base's cut words at combining marks, for a floor of {base_floor:.3f}")
+
+
+def _gains(base: Bpe, repaired: Bpe, words: WordCounts, language: Language) -> bool:
+    """Whether the repair pays on one language's words alone, which the other languages' may outnumber."""
+    has_letter = regex.compile(f"[{language.letters_class}]").search
+    own = WordCounts({word: count for word, count in words.counts.items() if has_letter(word)}, words.stats)
+    return bool(own.counts) and fertility_floor(repaired, own) <= (1 - _MIN_GAIN) * fertility_floor(base, own)
 
 
 def _cuts_at_marks(bpe: Bpe, language: Language) -> bool:
