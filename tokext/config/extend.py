@@ -60,6 +60,16 @@ class ExtendConfig(NamesTargets, ExtendOptions, LoadsModel):
     retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text whose ids ought not to change.")
     output_dir: str = Field("output/tokenizer", min_length=1, description="The result goes in `output_dir/<method>`.")
 
+    @model_validator(mode="after")
+    def _each_language_keeps_its_profile(self) -> Self:
+        self.check_no_overrides(self.script_normalizer, self.remove_script)
+        return self
+
+    @property
+    def target_languages(self) -> list[Language]:
+        """The language of each of `targets`."""
+        return [self.target_language(target.language) for target in self.targets]
+
     @property
     def base(self) -> ModelRef:
         """The model whose tokenizer is extended."""

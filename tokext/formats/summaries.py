@@ -33,6 +33,18 @@ class PatternSummary(TypedDict):
     runtime_warning: str | None
 
 
+class TargetSummary(TypedDict):
+    """One of several languages: the new tokens that are in it, and the tokens of its training words before and after."""
+
+    weight: float
+    script_normalizer: str
+    corpus: dict[str, Any]
+    corpus_stats: dict[str, Any]
+    new_tokens: int
+    base_tokens: int
+    tokens: int
+
+
 class RemovalSummary(TypedDict, total=False):
     """How many base tokens were pruned. Only `replace` has it."""
 
@@ -48,6 +60,7 @@ class ExtendSummary(LanguageSummary, RemovalSummary):
     method: str
     extension_size: int
     corpus: dict[str, Any]
+    languages: dict[str, TargetSummary]
     base_vocab_size: int
     final_vocab_size: int
     new_candidates: int

@@ -7,15 +7,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice, tee
 
-from tokext.artifacts import IdRemap, WordCounts
+from tokext.artifacts import IdRemap
 from tokext.config.extend import ExtendConfig
 from tokext.errors import TokextError
-from tokext.languages import Language
 from tokext.stages.extend.expand import expand, usable_surfaces
 from tokext.stages.extend.llama_cpp import hash_keeping_filter
-from tokext.stages.extend.multiword import learn_phrases
+from tokext.stages.extend.mixture import Mixture
 from tokext.stages.extend.prune import prune
-from tokext.stages.extend.train import train
+from tokext.stages.extend.train import learn_phrases, train
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.continued_bpe import splice
 
@@ -57,12 +56,13 @@ class Extension:
 class Candidates:
     """The tokens that one BPE training learns, best first. Any budget reads a prefix, so all budgets share it."""
 
-    def __init__(self, base: Bpe, words: WordCounts, language: Language, config: ExtendConfig) -> None:
+    def __init__(self, base: Bpe, mixture: Mixture, config: ExtendConfig) -> None:
+        words, language = mixture.words, mixture.language
         self.remap: IdRemap | None
         self.start, self.remap = prune(base, language) if config.method == "replace" else (base, None)
         # No token of the language is in the hashed text when that is guarded, so the first test covers the second.
         allowed = language.owns if config.target_script_only else hash_keeping_filter(base, language, config.method)
-        training = train(self.start, words, allowed, config.corpus.min_frequency)
+        training = train(self.start, words, allowed, mixture.min_frequency)
         self.fertility_floor: float = training.pre_tokens / words.stats["words"]
         # These two are never advanced, so a copy of one starts at the first candidate.
         self._tokens, to_decode = tee(training.candidates)
@@ -78,20 +78,21 @@ class Candidates:
 
 
 def build_extension(
-    candidates: Candidates, phrase_base: Bpe | None, running_text: list[str], language: Language, config: ExtendConfig
+    candidates: Candidates, phrase_base: Bpe | None, mixture: Mixture, config: ExtendConfig
 ) -> Extension:
     """The base with the best candidates added, up to the budget.
 
     `phrase_base` is the base with the pattern for multiword tokens, if some of the budget is for them.
     """
-    budget, min_frequency = config.extension_size, config.corpus.min_frequency
+    budget = config.extension_size
     result, tokens = Extension(candidates.start, candidates.remap, candidates.fertility_floor), candidates.tokens()
     if config.method == "expand":
         result.grow(candidates.surfaces(), budget, literal=True)
     elif phrase_base:
         result.grow(tokens, budget - config.multiword_budget)
         result.bpe = result.bpe.with_settings(pre_tokenizer=phrase_base.settings["pre_tokenizer"])
-        phrases = learn_phrases(result.bpe, running_text, language, config.multiword_max_words, min_frequency)
+        texts, min_frequency = mixture.running_text
+        phrases = learn_phrases(result.bpe, texts, mixture.language, config.multiword_max_words, min_frequency)
         result.multiword_tokens = result.grow(phrases, budget)
         if result.multiword_tokens < config.multiword_budget:
             logger.warning("The corpus supplies only %s multiword tokens.", f"{result.multiword_tokens:,}")

@@ -27,8 +27,10 @@ from tokext.corpus.words import count_words
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, write_json
 from tokext.formats.summaries import ExtendSummary, LanguageSummary, RemovalSummary, RetentionSummary
+from tokext.languages import Language, combine
 from tokext.stages.extend.build import Candidates, Extension, build_extension
 from tokext.stages.extend.llama_cpp import runtime_warning
+from tokext.stages.extend.mixture import Mixture
 from tokext.stages.extend.multiword import with_phrases
 from tokext.stages.extend.pretokenizer import choose_pattern
 from tokext.storage.hub import local_folder, read_model_config
@@ -51,21 +53,27 @@ _ROUND_TRIP_WORDS = 1000
 def extend(config: ExtendConfig) -> ExtendedTokenizer:
     """Learn `extension_size` tokens from the corpus, and write the tokenizer to `output_dir/<method>`."""
     started = time.perf_counter()
-    language = config.target_language(config.language)
+    languages = config.target_languages
+    combine(languages).check_options(config.method, config.target_script_only)
     folder = expand_home(config.output_dir) / config.method
     check_replaceable(folder, _KIND)
     if (base_folder := local_folder(config.base)) and base_folder.resolve() == folder.resolve():
         raise TokextError("output_overlaps_input", f"{folder} is the base itself", "Choose another `output_dir`.")
-    corpus = Corpus(config.corpus, TRAINING_DOC_CAP)
+    corpora = [Corpus(target.corpus, TRAINING_DOC_CAP) for target in config.targets]
     retention = Documents(
         list(Corpus(config.retention_corpus, SCORING_DOC_CAP)), config.retention_corpus.as_configured()
     )
     base = load_tokenizer(config.base)
     logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base fails here, before the long read
+    training = [_read(config, corpus, language) for corpus, language in zip(corpora, languages, strict=True)]
+    return extend_from_counts(config, base, training, retention, folder, started)
+
+
+def _read(config: ExtendConfig, corpus: Corpus, language: Language) -> TrainingText:
     words = count_words(corpus, language.normalize, config.max_distinct_words, config.batch_size)
     words = replace(words, stats=corpus.stats | words.stats)
-    running_text = sample_training_text(corpus, (), config.multiword_sample_chars) if config.multiword_budget else []
-    return extend_from_counts(config, base, [TrainingText(words, running_text)], retention, folder, started)
+    chars = config.multiword_sample_chars // len(config.targets)
+    return TrainingText(words, sample_training_text(corpus, (), chars) if config.multiword_budget else [])
 
 
 def extend_from_counts(
@@ -92,14 +100,14 @@ class Extender:
         training: Sequence[TrainingText],
         retention: Documents,
     ) -> None:
-        ((words, running_text),) = ((text.words, text.running_text) for text in training)
-        self._config, self._base, self._words = config, base, words
-        self._running_text, self._retention = running_text, retention
-        self._language = config.target_language(config.language)
-        self._language.warn_if_foreign(words.counts)
+        self._config, self._base, self._retention = config, base, retention
+        for language, text in zip(config.target_languages, training, strict=True):
+            language.warn_if_foreign(text.words.counts)
         self._written, self._restored = as_written(base, config.base)
+        self._mixture = Mixture(config, self._written, training)
+        self._language, self._words = self._mixture.language, self._mixture.words
         self._patterned, self._pattern = choose_pattern(
-            self._written, words, self._language, config.pretokenizer, self._survives_loading
+            self._written, self._words, self._language, config.pretokenizer, self._survives_loading
         )
         self._candidates: dict[bool, Candidates] = {}
 
@@ -125,11 +133,12 @@ class Extender:
 
     def _build(self, config: ExtendConfig) -> Extension:
         language, max_words, phrase_base = self._language, config.multiword_max_words, None
+        language.check_options(config.method, config.target_script_only)
         if config.multiword_budget:
             phrase_base = with_phrases(self._patterned, language, max_words, self._survives_loading)
         if (prunes := config.method == "replace") not in self._candidates:
-            self._candidates[prunes] = Candidates(self._patterned, self._words, language, config)
-        return build_extension(self._candidates[prunes], phrase_base, self._running_text, language, config)
+            self._candidates[prunes] = Candidates(self._patterned, self._mixture, config)
+        return build_extension(self._candidates[prunes], phrase_base, self._mixture, config)
 
     def _survives_loading(self, bpe: Bpe) -> bool:
         model_config = read_model_config(self._config.base)
@@ -152,6 +161,7 @@ class Extender:
             **cast(LanguageSummary, self._language.summary_fields()),
             "extension_size": config.extension_size,
             "corpus": config.corpus.as_configured(),
+            "languages": self._mixture.describe(extension.bpe, extension.first_new_id),
             "base_vocab_size": len(base),
             "final_vocab_size": len(extension.bpe),
             "new_candidates": extension.new_candidates,
@@ -163,7 +173,7 @@ class Extender:
             "multiword_tokens": extension.multiword_tokens,
             "pretokenizer": {**self._pattern, "base_floor": floor, "runtime_warning": warning},
             "retention": retention,
-            "corpus_stats": self._words.stats,
+            "corpus_stats": self._mixture.corpus_stats,
             "fix_mistral_regex": self._base.fix_mistral_regex,
             "restored_settings": self._restored,
             "output": str(folder),

@@ -1,17 +1,19 @@
 """Continuing BPE training from where the base left off."""
 
 import heapq
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
 from tokext.artifacts import WordCounts
+from tokext.languages import Language
 from tokext.stages.extend.pair_table import PairTable
 from tokext.stages.extend.segment import Segmentation, segment
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace
+from tokext.tokenizer.pattern import phrase_pattern
 
 TokenFilter = Callable[[bytes], bool]
 ScoredToken = tuple[int, str]
@@ -39,6 +41,22 @@ def train(base: Bpe, words: WordCounts, allowed: TokenFilter | None, min_frequen
         key=lambda candidate: -candidate[0],
     )
     return Training((token for _, token in scored), segmentation.pre_tokens)
+
+
+def learn_phrases(
+    bpe: Bpe, texts: Mapping[str, int], language: Language, max_words: int, min_frequency: int
+) -> Iterator[str]:
+    """Multiword tokens, best first, from continuing BPE on counted running text with only merges across spaces."""
+
+    def is_phrase(token: bytes) -> bool:
+        # Without the test of language, pairs of plain Latin words would be learned, and English would change ids.
+        return 2 <= len(token.split()) <= max_words and not token.endswith(b" ") and language.owns(token)
+
+    if not texts:
+        return iter(())
+    space = bpe.family.marker if isinstance(bpe.family, Metaspace) else " "
+    segmentation = segment(bpe, texts, phrase_pattern(language.letters_class, max_words, space))
+    return (token for _, token in learn_merges(bpe, segmentation, is_phrase, min_frequency))
 
 
 def _unknown_characters(base: Bpe, words: WordCounts) -> list[str]:
