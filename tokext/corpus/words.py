@@ -12,6 +12,7 @@ from tokext.artifacts import PartCounts, WordCounts
 from tokext.compute.memory import require_memory
 from tokext.corpus.chunks import ChunkTable, batches
 from tokext.errors import TokextError
+from tokext.languages.normalizers import CUT
 
 logger = logging.getLogger(__name__)
 
@@ -96,5 +97,6 @@ def _cut_long_words(counter: Counter[str]) -> int:
     for word, count in long_words.items():
         del counter[word]
         for start in range(0, len(word), MAX_WORD_CHARS):
-            counter[word[start : start + MAX_WORD_CHARS]] += count
+            # Unmarked, a later piece would pass for the start of a document, where some bases put a space.
+            counter[(CUT if start else "") + word[start : start + MAX_WORD_CHARS]] += count
     return sum(long_words.values())

@@ -7,21 +7,21 @@ from functools import partial
 
 from tokext.errors import TokextError, did_you_mean
 
+CUT = "\0"
+"""Marks a place in training text that no new token may hold or cross."""
+
 # Soft hyphen, zero-width space, direction controls, invisible operators and BOM.
 # ZWNJ and ZWJ (U+200C, U+200D) are spelling: they choose how a conjunct is drawn.
 _INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff]")
-
-
-def _devanagari(text: str) -> str:
-    # In this order, since junk between a letter and its mark blocks composition.
-    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text))
 
 
 NORMALIZERS: dict[str, Callable[[str], str]] = {
     "none": str,
     "nfc": partial(unicodedata.normalize, "NFC"),
     "nfkc": partial(unicodedata.normalize, "NFKC"),
-    "devanagari": _devanagari,
+    # The tokenizer will meet these characters, and letters in whichever form they were typed. Deleting the former or
+    # composing the latter would teach it words that it never sees.
+    "devanagari": partial(_INVISIBLE.sub, CUT),
 }
 
 

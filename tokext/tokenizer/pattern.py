@@ -8,6 +8,7 @@ Multiword tokens get their room in the same way.
 
 import copy
 import re
+from collections.abc import Callable
 from typing import Any
 
 from tokext.tokenizer.families import components
@@ -42,6 +43,10 @@ _REPAIR = re.compile(
     rf"^(?:(?:{re.escape(_WIDE_PREFIX)}|{re.escape(_SPACE_PREFIX)})"
     rf"\\p\{{L\}}\*\[([^\]\s\\^]+)\]\[\\p\{{L\}}\1{_JOINERS}\]\*\|)+"
 )
+_LETTER = rf"[\p{{L}}\p{{M}}{_JOINERS}]"
+_PHRASE_END = r"(?:\p{P}(?![^ ]))?"
+# Text in another script fails a phrase's alternative at every start. Unbounded, each try scans its whole unspaced run.
+_MAX_LETTERS = 32
 
 
 def unrepaired(pattern: str) -> str:
@@ -66,22 +71,40 @@ def _splits_at_cuts(part: dict[str, Any]) -> bool:
 
 def repair_pre_tokenizer(pre_tokenizer: dict[str, Any] | None, marks_class: str) -> dict[str, Any] | None:
     """The pre-tokenizer with words kept whole across `marks_class`, or None if it has no pattern to edit."""
-    return with_alternative(pre_tokenizer, rf"\p{{L}}*[{marks_class}][\p{{L}}{marks_class}{_JOINERS}]*")
+    word = rf"\p{{L}}*[{marks_class}][\p{{L}}{marks_class}{_JOINERS}]*"
+
+    def edit(pattern: str, prefix: str) -> str:
+        # In front of an earlier run's phrases, it would match their first words and so break them all up.
+        phrases, end, rest = pattern.rpartition(f"{_PHRASE_END}|")
+        return f"{phrases}{end}{prefix}{word}|{rest}"
+
+    return _with_edited_pattern(pre_tokenizer, edit)
 
 
-def phrase_pattern(letters_class: str, max_words: int, space: str = " ") -> str:
-    """Matches a run of words that holds one of `letters_class`, from at most `max_words - 1` words before the first.
+def phrase_pre_tokenizer(
+    pre_tokenizer: dict[str, Any] | None, letters_class: str, max_words: int
+) -> dict[str, Any] | None:
+    """The pre-tokenizer with runs of words that hold one of `letters_class` kept whole, or None if it has no pattern.
 
-    No token of `max_words` words that holds such a letter starts earlier, and the bound keeps the search linear.
-    A lone punctuation mark after the run goes with it, since the commonest phrases end sentences.
+    A run starts at most `max_words - 1` words before the first such letter, since no token of `max_words` words that
+    holds one starts earlier. A lone punctuation mark after it goes with it: the commonest phrases end sentences.
     """
-    letter = rf"[\p{{L}}\p{{M}}{_JOINERS}]"
-    words = rf"(?:{letter}+{space}){{0,{max_words - 1}}}{letter}*[{letters_class}]{letter}*(?:{space}{letter}+)*"
-    return rf"{words}(?:\p{{P}}(?![^{space}]))?"
+    word, start = f"(?:{_LETTER}{{1,{_MAX_LETTERS}}} )", f"{_LETTER}{{0,{_MAX_LETTERS}}}["
+    phrase = f"{word}{{0,{max_words - 1}}}{start}{letters_class}]{_LETTER}*(?: {_LETTER}+)*{_PHRASE_END}"
+
+    def edit(pattern: str, prefix: str) -> str:
+        # A base from an earlier release has the two runs unbounded.
+        pattern = pattern.replace(f"(?:{_LETTER}+ )", word).replace(f"{_LETTER}*[", start)
+        alternative = f"{prefix}{phrase}|"
+        return alternative + pattern.replace(alternative, "")
+
+    return _with_edited_pattern(pre_tokenizer, edit)
 
 
-def with_alternative(pre_tokenizer: dict[str, Any] | None, alternative: str) -> dict[str, Any] | None:
-    """The pre-tokenizer with `alternative` tried before its pattern for words, or None if it has no such pattern."""
+def _with_edited_pattern(
+    pre_tokenizer: dict[str, Any] | None, edit: Callable[[str, str], str]
+) -> dict[str, Any] | None:
+    """`edit` gets each pattern for words, and what that lets stand before a word. None if there is no such pattern."""
     parts = [part for original in components(copy.deepcopy(pre_tokenizer)) for part in _with_explicit_pattern(original)]
     word_splits = [
         part
@@ -93,7 +116,7 @@ def with_alternative(pre_tokenizer: dict[str, Any] | None, alternative: str) -> 
     for split in word_splits:
         pattern = split["pattern"]["Regex"]
         prefix = _WIDE_PREFIX if _WIDE_PREFIX in pattern else _SPACE_PREFIX
-        split["pattern"]["Regex"] = f"{prefix}{alternative}|{pattern}"
+        split["pattern"]["Regex"] = edit(pattern, prefix)
     return {"type": "Sequence", "pretokenizers": parts}
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.families import components
 
-# A literal, leading space included. `lstrip` would swallow whitespace, and normalizing would respell the space.
-_LITERAL = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": False}
+# A literal, leading space included. `lstrip` would swallow whitespace.
+_LITERAL = {"single_word": False, "lstrip": False, "rstrip": False, "special": False}
 
 
 def usable_surfaces(base: Bpe, candidates: Iterable[str]) -> Iterator[str]:
@@ -32,7 +33,10 @@ def usable_surfaces(base: Bpe, candidates: Iterable[str]) -> Iterator[str]:
 
 def expand(base: Bpe, surfaces: Sequence[str]) -> Bpe:
     """`base` with `surfaces` as added tokens, at the next ids."""
-    added = {len(base) + offset: {"content": surface, **_LITERAL} for offset, surface in enumerate(surfaces)}
+    # Matched before a base's NFC, a literal would part a letter from its accent. The other two only respell spaces.
+    normalized = any(part["type"] not in ("Replace", "Prepend") for part in components(base.settings["normalizer"]))
+    flags = {**_LITERAL, "normalized": normalized}
+    added = {len(base) + offset: {"content": surface, **flags} for offset, surface in enumerate(surfaces)}
     return replace(base, tokens=[*base.tokens, *surfaces], added=base.added | added)
 
 

@@ -9,17 +9,15 @@ from tokext.stages.extend.segment import count_pre_tokens, segment
 from tokext.stages.extend.train import learn_merges
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace
-from tokext.tokenizer.pattern import phrase_pattern, with_alternative
+from tokext.tokenizer.pattern import phrase_pre_tokenizer
 
 
 def with_phrases(bpe: Bpe, language: Language, max_words: int, survives_loading: Callable[[Bpe], bool]) -> Bpe:
     """`bpe` with a pattern that keeps runs of the language's words whole. A Metaspace base may need none."""
     edited = bpe
     if not isinstance(bpe.family, Metaspace):
-        phrase = phrase_pattern(language.letters_class, max_words)
-        edited = bpe.with_settings(
-            pre_tokenizer=with_alternative(bpe.settings["pre_tokenizer"], phrase) or bpe.settings["pre_tokenizer"]
-        )
+        pre_tokenizer = phrase_pre_tokenizer(bpe.settings["pre_tokenizer"], language.letters_class, max_words)
+        edited = bpe.with_settings(pre_tokenizer=pre_tokenizer or bpe.settings["pre_tokenizer"])
     letter = language.letters_class[0]
     if count_pre_tokens(edited, f" {letter} {letter}") > 1:
         cause = "the base splits at spaces in a way that can't be edited"
@@ -37,8 +35,7 @@ def learn_phrases(bpe: Bpe, texts: list[str], language: Language, max_words: int
         # Without the test of language, pairs of plain Latin words would be learned, and English would change ids.
         return 2 <= len(token.split()) <= max_words and not token.endswith(b" ") and language.owns(token)
 
-    space = bpe.family.marker if isinstance(bpe.family, Metaspace) else " "
     if not (counts := Counter(filter(None, map(language.normalize, texts)))):
         return iter(())
-    segmentation = segment(bpe, counts, phrase_pattern(language.letters_class, max_words, space))
+    segmentation = segment(bpe, counts, phrases=True)
     return (token for _, token in learn_merges(bpe, segmentation, allowed, min_frequency))

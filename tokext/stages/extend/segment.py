@@ -1,28 +1,38 @@
 """The base's own segmentation of the counted words, as flat arrays."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
+import regex
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from tokext.artifacts import WordCounts
 from tokext.compute.memory import require_memory
-from tokext.corpus.chunks import weighted_batches
+from tokext.corpus.chunks import Batch, weighted_batches
+from tokext.languages.normalizers import CUT
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace, components
 from tokext.tokenizer.pattern import split_on, splits_at_spaces
+
+Ids = NDArray[np.int32]
+
+# Joiners count, and so do the signs that end a syllable or word in place of a space: the zero-width space of Khmer
+# and Burmese, Tibetan's tshegs and the Ethiopic wordspace. Apart, they would double each word's cost.
+_LETTER = regex.compile(r"[\p{L}\p{M}\u200b-\u200d\u0f0b\u0f0c\u1361]")
+_UNJOINABLE = regex.compile(r"[\p{N}\s]")
 
 
 @dataclass(frozen=True)
 class Segmentation:
     """The token ids of all distinct words, end to end, with one entry of each array per position."""
 
-    ids: NDArray[np.int32]
+    ids: Ids
     weights: NDArray[np.int64]
     """How often the word at each position occurs."""
     joinable: NDArray[np.bool_]
@@ -30,14 +40,16 @@ class Segmentation:
     pre_tokens: int
 
 
-def segment(bpe: Bpe, counts: Mapping[str, int], phrase: str | None = None) -> Segmentation:
-    """The counted texts encoded with `bpe`. `phrase` is a regex for phrases, which a Metaspace base lacks."""
-    backend = bpe.with_settings(**_training_settings(bpe, phrase)).backend
-    mergeable = np.ones(len(bpe), np.bool_)
-    mergeable[[*bpe.added, *(id_ for id_, token in enumerate(bpe.tokens) if bpe.family.is_fallback(token))]] = False
+def segment(bpe: Bpe, counts: Mapping[str, int], phrases: bool = False) -> Segmentation:
+    """The counted words as `bpe` encodes them. With `phrases`, they are running text, and merges may cross spaces."""
+    backend = bpe.backend if phrases else word_backend(bpe)
+    cut = bpe.family.spell(CUT.encode())
+    mergeable = np.array([cut not in token and not bpe.family.is_fallback(token) for token in bpe.tokens])
+    mergeable[list(bpe.added)] = False
+    belong_together = _word_rule(bpe, bpe.family.marker, phrases) if isinstance(bpe.family, Metaspace) else None
     parts: list[tuple[NDArray[Any], ...]] = []
     pre_tokens = 0
-    for texts, times in weighted_batches(counts, join=_can_join(bpe) and phrase is None):
+    for texts, times in weighted_batches(counts, join=False) if phrases else word_batches(bpe, counts):
         # Joining the parts at the end takes as much again.
         require_memory(sum(column.nbytes for part in parts for column in part), "splitting words")
         encodings = backend.encode_batch(texts, add_special_tokens=False)
@@ -47,6 +59,8 @@ def segment(bpe: Bpe, counts: Mapping[str, int], phrase: str | None = None) -> S
         text_ids, weights = np.repeat(np.arange(len(texts)), lengths), np.repeat(np.array(times, np.int64), lengths)
         continued = np.zeros(len(ids), np.bool_)
         continued[:-1] = (word_ids[1:] == word_ids[:-1]) & (text_ids[1:] == text_ids[:-1])
+        if belong_together:
+            continued[:-1] &= belong_together(ids[:-1], ids[1:])
         pre_tokens += int(weights[~continued].sum())
         parts.append((ids, weights, continued & mergeable[ids] & np.roll(mergeable[ids], -1)))
     ids, weights, joinable = (np.concatenate(column) for column in zip(*parts, strict=True))
@@ -55,9 +69,9 @@ def segment(bpe: Bpe, counts: Mapping[str, int], phrase: str | None = None) -> S
 
 def fertility_floor(bpe: Bpe, words: WordCounts) -> float:
     """Pre-tokens per word: no merge crosses a pre-token, so no budget takes fertility below this."""
-    splitter = _splitter(_training_settings(bpe))
+    splitter = _splitter(_word_settings(bpe))
     total = 0
-    for texts, counts in weighted_batches(words.counts, join=_can_join(bpe)):
+    for texts, counts in word_batches(bpe, words.counts):
         encodings = splitter.encode_batch_fast(texts, add_special_tokens=False)
         total += sum(len(encoding) * count for encoding, count in zip(encodings, counts, strict=True))
     return total / int(words.stats["words"])
@@ -79,22 +93,56 @@ def _splitter(settings: dict[str, Any]) -> Tokenizer:
     return Tokenizer.from_str(json.dumps({**stages, "model": model}))
 
 
-def _training_settings(bpe: Bpe, phrase: str | None = None) -> dict[str, Any]:
+def word_backend(bpe: Bpe) -> Tokenizer:
+    """A tokenizer that encodes the texts of `word_batches` as `bpe` encodes their words in running text."""
+    return bpe.with_settings(**_word_settings(bpe)).backend
+
+
+def word_batches(bpe: Bpe, counts: Mapping[str, int]) -> Iterator[Batch]:
+    """The counted words in batches, side by side unless a pattern that crosses spaces would take them for a phrase."""
+    join = isinstance(bpe.family, Metaspace) or splits_at_spaces(list(components(bpe.settings["pre_tokenizer"])))
+    return weighted_batches(counts, join)
+
+
+def _word_settings(bpe: Bpe) -> dict[str, Any]:
     if not isinstance(bpe.family, Metaspace):
         return bpe.settings
-    # Such a base takes a whole document as one word. Train as SentencePiece does: a token doesn't cross a space,
-    # mix letters with punctuation, or hold a digit.
-    space, letter = bpe.family.marker, r"\p{L}\p{M}\u200c\u200d"
-    words = rf"{space}?[{letter}]+|{space}?[^{space}{letter}\p{{N}}\s]+|[\s\S]"
-    split = split_on(f"{space}?{phrase}|{words}" if phrase else words)
-    # The counted words bring their own leading space.
-    normalizers = [part for part in components(bpe.settings["normalizer"]) if part["type"] != "Prepend"]
+    # Such a base takes a whole document as one word. Cut it only between counted words: the base's own merges would
+    # cross any other cut, and leave other pieces than those that training had joined.
+    space = bpe.family.marker
+    cuts = [{**split_on(rf"(?<=[^{space}\s]){space}(?=[^{space}\s])"), "behavior": "MergedWithNext"}]
+    normalizers = list(components(bpe.settings["normalizer"]))
+    if any(part["type"] == "Prepend" for part in normalizers):  # all but a document's first word bring their own space
+        normalizers = [part for part in normalizers if part["type"] != "Prepend"]
+        cuts.insert(0, {"type": "Metaspace", "replacement": space, "prepend_scheme": "always", "split": False})
     return {
         "normalizer": {"type": "Sequence", "normalizers": normalizers},
-        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*components(bpe.settings["pre_tokenizer"]), split]},
+        "pre_tokenizer": {"type": "Sequence", "pretokenizers": [*components(bpe.settings["pre_tokenizer"]), *cuts]},
     }
 
 
-def _can_join(bpe: Bpe) -> bool:
-    """Under a pattern that crosses spaces, words set side by side would pass for a phrase."""
-    return isinstance(bpe.family, Metaspace) or splits_at_spaces(list(components(bpe.settings["pre_tokenizer"])))
+def _word_rule(bpe: Bpe, space: str, phrases: bool) -> Callable[[Ids, Ids], NDArray[np.bool_]]:
+    """A test of which neighbours may merge on a base that has no pattern to say so.
+
+    As in SentencePiece, a merge doesn't cross a space, take in a digit, or join a letter to punctuation. The test
+    looks at the two tokens alone, because a merge rule does.
+    """
+    other, letter, symbol, marker = range(4)
+
+    @cache
+    def kind(char: str) -> int:
+        if char == space:
+            return marker
+        return letter if _LETTER.match(char) else other if _UNJOINABLE.match(char) else symbol
+
+    first, last = (np.array([kind(token[end]) for token in bpe.tokens], np.int8) for end in (0, -1))
+    is_single = np.array([len(token) == 1 for token in bpe.tokens])
+    is_text = (first == letter) | (first == symbol)
+    is_space = is_single & (first == marker)
+    follows_a_word = is_space | ((first == marker) & (last == letter)) | (is_single & (first == symbol))
+
+    def belong_together(left: Ids, right: Ids) -> NDArray[np.bool_]:
+        in_word: NDArray[np.bool_] = is_text[right] & (is_space[left] | (last[left] == first[right]))
+        return in_word | ((last[left] == letter) & follows_a_word[right]) if phrases else in_word
+
+    return belong_together
