@@ -49,6 +49,14 @@ def corpora():
 
 @pytest.fixture(scope="session")
 def real_base():
-    """Maps tekken, llama3, qwen2, mistral7b, gpt2, smollm2, pythia or xlmr to a `model_id`."""
+    """Maps tekken, llama3, qwen2, mistral7b, gemma3, gpt2, smollm2, pythia or xlmr to a `model_id`."""
     folder = _folder_from("TOKEXT_TEST_TOKENIZERS", "real tokenizers (see docs/development.md)")
-    return lambda name: HUB_BASES.get(name) or str(folder / name)
+
+    def model_id(name):
+        if name == "gemma3":
+            from tests.real_gemma import write_gemma3
+
+            write_gemma3(folder / name)
+        return HUB_BASES.get(name) or str(folder / name)
+
+    return model_id

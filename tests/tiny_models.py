@@ -5,7 +5,13 @@ import shutil
 from pathlib import Path
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoModelForMaskedLM,
+    AutoTokenizer,
+)
 
 _DECODER = {
     "hidden_size": 32,
@@ -29,6 +35,16 @@ ARCHITECTURES = {
     "phi": _PLAIN,
     # Its sizes and most of its ids are in a nested `text_config`.
     "gemma3": _DECODER,
+    "gemma3_text": _DECODER,
+    "gpt_oss": {**_DECODER, "intermediate_size": 32, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "deepseek_v3": {
+        **_PLAIN,
+        **dict.fromkeys(("q_lora_rank", "kv_lora_rank", "moe_intermediate_size"), 16),
+        **dict.fromkeys(("qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"), 8),
+        **dict.fromkeys(("n_group", "topk_group", "num_experts_per_tok", "first_k_dense_replace"), 1),
+        "num_key_value_heads": 4,
+        "n_routed_experts": 2,
+    },
     # It has a second input table, with a size key of its own.
     "gemma4_text": {**_DECODER, "global_head_dim": 8, "hidden_size_per_layer_input": 4},
     "nemotron_h": {
@@ -105,6 +121,42 @@ def write_model(
         edit_json(
             folder / "config.json", model_type="tiny_remote", architectures=["TinyForCausalLM"], auto_map=auto_map
         )
+    return folder
+
+
+_PATCHES = {**_VISION, "image_size": 8, "patch_size": 4}
+_QWEN_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+_MROPE = {"rope_parameters": {"rope_type": "default", "rope_theta": 1e4, "mrope_section": [2, 1, 1]}}
+VISION_LANGUAGE = {
+    "mistral3": ({"model_type": "mistral"}, {**_PATCHES, "model_type": "pixtral", "head_dim": 8}),
+    "llava": ({"model_type": "llama"}, {**_PATCHES, "model_type": "clip_vision_model"}),
+    "qwen2_5_vl": (_MROPE, _QWEN_VISION),
+    "qwen3_vl": (_MROPE, {**_QWEN_VISION, "deepstack_visual_indexes": [0], "num_position_embeddings": 4}),
+    "gemma3": ({}, _PATCHES),
+    "llama4": (
+        {"intermediate_size_mlp": 48, "num_local_experts": 2},
+        {**_PATCHES, **dict.fromkeys(("vision_output_dim", "projector_input_dim", "projector_output_dim"), 16)},
+    ),
+    "paligemma": ({"model_type": "gemma"}, {**_PATCHES, "model_type": "siglip_vision_model"}),
+}
+
+
+def write_vision_language_model(folder, tokenizer_folder, architecture):
+    """Each id that marks an image or a video is that of the unknown token."""
+    tokenizer = AutoTokenizer.from_pretrained(tokenizer_folder)
+    text, vision = VISION_LANGUAGE[architecture]
+    ids = {key: getattr(tokenizer, key) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
+    text = {**_DECODER, **text, **ids, "vocab_size": len(tokenizer)}
+    config = AutoConfig.for_model(architecture, text_config=text, vision_config=dict(vision))
+    for key in config.to_dict():
+        if key.endswith(("_token_id", "_token_index")):
+            setattr(config, key, ids.get(key, tokenizer.unk_token_id))
+        if key == "vocab_size":
+            config.vocab_size = len(tokenizer)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    _copy_tokenizer(tokenizer, Path(tokenizer_folder), folder)
     return folder
 
 

@@ -67,7 +67,6 @@ def test_the_output_never_replaces_an_input_or_a_strangers_files(tmp_path, model
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("quantized_model", {"quantization_config": {"quant_method": "gptq"}}),
         ("unsupported_model", {"is_encoder_decoder": True}),
         ("reserved_token_ids", {"image_token_id": 510}),
         ("reserved_token_ids", {"pad_token_id": 499}),

@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
+from typing import Any
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, REMOVED_TOKENS, SUMMARY
-from tokext.checkpoint.configs import CONFIG, CONFIG_FILES, Json, entries, in_other_modality, with_defaults
+from tokext.checkpoint.configs import CONFIG, CONFIG_FILES, Json, KeyPath, entries, in_other_modality, with_defaults
 from tokext.checkpoint.layout import Layout, find_layout, reserved_ids
+from tokext.checkpoint.quantization import check_packed_tensors, check_plain, stated_quantization
 from tokext.checkpoint.row_plan import row_count_mismatch
 from tokext.checkpoint.skeleton import Skeleton, build_skeleton
 from tokext.checkpoint.weights import Weights
@@ -15,6 +17,7 @@ from tokext.errors import TokextError
 from tokext.formats import read_json
 from tokext.storage.staging import MANIFEST
 from tokext.storage.weight_files import INDEX_SUFFIX, WEIGHT_PATTERNS
+from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.save import OTHER_VOCABULARY_FILES, TOKENIZER_FILES
 
 _NOT_CARRIED = (
@@ -25,9 +28,6 @@ _NOT_CARRIED = (
     *(*CONFIG_FILES, *TOKENIZER_FILES, *OTHER_VOCABULARY_FILES),
     *(MANIFEST, SUMMARY, INIT_SUMMARY, ID_REMAP, REMOVED_TOKENS),
 )
-_QUANTIZATION_KEYS = ("quantization_config", "compression_config", "quantization")
-_QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
-_QUANTIZED_TENSOR = re.compile(r".*\.(qweight|qzeros|weight_packed|weight_scale\w*|SCB|absmax)")
 # Keys by which a model computes with the numeric value of an id.
 _ID_RANGE_KEY = re.compile(r"vocab_offset|vocabulary_map|additional_vocab_size|e?ngram_vocab_size\w*")
 
@@ -44,6 +44,8 @@ class StoredModel:
     weights: Weights
     skeleton: Skeleton | None
     layout: Layout
+    quantization: dict[KeyPath, Any]
+    """The settings with which its body is quantized; empty if it isn't."""
 
     def companion_files(self) -> list[Path]:
         """The files that stay true when the vocabulary changes: the model's code, its licence and the like."""
@@ -52,7 +54,7 @@ class StoredModel:
 
 
 def open_model(folder: Path, trust_remote_code: bool = False) -> StoredModel:
-    """The checkpoint in `folder`, with no weights loaded. Adapters and quantized models are refused."""
+    """The checkpoint in `folder`, with no weights loaded. Adapters and quantized embeddings are refused."""
     if (folder / "adapter_config.json").exists():
         raise TokextError(
             "adapter_model", f"{folder} holds an adapter", "Merge it into its base (`merge_and_unload`), and save that."
@@ -61,23 +63,30 @@ def open_model(folder: Path, trust_remote_code: bool = False) -> StoredModel:
         raise TokextError("missing_weights", f"{folder} holds no {CONFIG}", "Give a model in Hugging Face format.")
     configs = {name: _read_config(folder / name) for name in CONFIG_FILES if (folder / name).exists()}
     stated = configs[CONFIG]
-    _check_config(folder, stated)
-    weights = Weights(folder)
+    _check_config(stated)
+    weights, quantization = Weights(folder), stated_quantization(folder, stated)
+    check_packed_tensors(weights, bool(quantization))
     for tensor in weights.tensors.values():
-        if _QUANTIZED_TENSOR.fullmatch(tensor.name) or (tensor.dtype.is_floating_point and tensor.dtype.itemsize == 1):
-            raise _quantized(f"it holds {tensor.name}")
         if ".lora_A." in tensor.name:
             raise TokextError("adapter_model", f"{tensor.name} belongs to an adapter", "Merge it into its base first.")
     skeleton = build_skeleton(folder, trust_remote_code)
     config = with_defaults(stated, skeleton.model.config.to_dict()) if skeleton else stated
-    return StoredModel(folder, configs, config, weights, skeleton, find_layout(weights, stated, config, skeleton))
+    layout = find_layout(weights, stated, config, skeleton)
+    if quantization:
+        check_plain(weights.tensors[name] for name in layout.tensors)
+    return StoredModel(folder, configs, config, weights, skeleton, layout, quantization)
+
+
+def check_rows_cover(model: StoredModel, base: Bpe) -> None:
+    """Refuse a model that lacks a row for a token, unless that is a special one, such as Gemma 3's image token."""
+    rows = model.layout.rows
+    if not all(map(base.is_special, range(rows, len(base)))):
+        raise row_count_mismatch(f"the model has {rows:,} rows, but its tokenizer has {len(base):,} tokens")
 
 
 def check_resizable(model: StoredModel, vocab_size: int) -> None:
     """Refuse a model in which new ids can't simply follow the `vocab_size` ids of its tokenizer."""
     rows = model.layout.rows
-    if rows < vocab_size:
-        raise row_count_mismatch(f"the model has {rows:,} rows, but its tokenizer has {vocab_size:,} tokens")
     for path, value in entries(model.config):
         key = str(path[-1])
         is_size = type(value) is int and re.search("(vocab|codebook)_size", key) is not None
@@ -101,20 +110,10 @@ def _read_config(path: Path) -> Json:
     return config
 
 
-def _check_config(folder: Path, config: Json) -> None:
-    signs = [f"`{path[-1]}` is set" for path, value in entries(config) if path[-1] in _QUANTIZATION_KEYS and value]
-    signs += [f"it has a {name}" for name in _QUANTIZATION_FILES if (folder / name).exists()]
-    if signs:
-        raise _quantized(signs[0])
+def _check_config(config: Json) -> None:
     if config.get("is_encoder_decoder"):
         raise TokextError("unsupported_model", "the model is an encoder-decoder", "Give a causal language model.")
     if config.get("transformers_weights"):
         raise TokextError(
             "unsupported_model", f"{CONFIG} names a weights file of its own", "Load the model and save it again."
         )
-
-
-def _quantized(sign: str) -> TokextError:
-    return TokextError(
-        "quantized_model", f"the model is quantized: {sign}", "Extend the unquantized model, and quantize afterwards."
-    )

@@ -16,6 +16,8 @@ from tokext.errors import TokextError
 
 logger = logging.getLogger(__name__)
 
+_DEQUANTIZED_METHODS = ("mxfp4", "fp8")
+
 
 @contextmanager
 def kernel_downloads(allowed: bool) -> Iterator[None]:
@@ -71,14 +73,19 @@ def load_config(auto_class: Any, model: ModelRef) -> Any:
 def load_pretrained(auto_class: Any, model: ModelRef, download_kernels: bool = False, **options: Any) -> Any:
     """`auto_class.from_pretrained` on a folder or Hub id, with plain torch layers that gradients can pass through.
 
-    `download_kernels` only lets a quantized model fetch what it can't run without.
+    `download_kernels` only lets a quantized model fetch what it can't run without. Without it, MXFP4 and FP8 are
+    dequantized in memory.
     """
     with kernel_downloads(download_kernels):
+        config = load_config(auto_class, model)
+        quantization = getattr(config, "quantization_config", None) or {}
+        if not download_kernels and quantization.get("quant_method") in _DEQUANTIZED_METHODS:
+            quantization["dequantize"] = True
         return auto_class.from_pretrained(
             model.model_id,
             revision=model.revision,
             trust_remote_code=model.trust_remote_code,
-            config=load_config(auto_class, model),
+            config=config,
             use_kernels=False,
             **options,
         )

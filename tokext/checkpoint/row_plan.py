@@ -1,7 +1,7 @@
 """Where each row of the resized model comes from. One plan serves `add`, `replace` and `expand`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -28,6 +28,10 @@ class RowPlan:
     @property
     def vocab_size(self) -> int:
         return len(self.sources)
+
+    def within(self, base_rows: int) -> "RowPlan":
+        """The plan for a base with this many rows. A token that had none gets a new row."""
+        return replace(self, sources=[source if source < base_rows else NEW for source in self.sources])
 
     @cached_property
     def new_ids(self) -> list[int]:

@@ -1,5 +1,7 @@
 """Checking a checkpoint without loading it, and loading it."""
 
+import copy
+import json
 import logging
 import re
 from collections.abc import Iterator
@@ -9,7 +11,8 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from transformers import AutoModelForCausalLM
+from tokenizers import Tokenizer
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
 from tokext.artifacts import ModelRef
 from tokext.checkpoint.pretrained import load_config, load_pretrained
@@ -22,6 +25,8 @@ from tokext.tokenizer.load import LoadedTokenizer
 logger = logging.getLogger(__name__)
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length", "n_ctx")
+# The most that a later token may move earlier logits, as a share of how it moves its own. It allows for rounding.
+_LEAK_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,13 +41,15 @@ class CheckedModel:
     """The most tokens that it reads at once, if its config says."""
     source: ModelRef
     """A local folder, or a Hub id with its commit."""
+    auto_class: Any = AutoModelForCausalLM
+    """The class that loads it. A vision-language model is loaded whole, and is given only text."""
 
     def load(self, placement: Placement, download_kernels: bool = False) -> Any:
         """The model in evaluation mode. Downloaded kernels are for inference: take no gradients through them."""
         logger.info("Loading %s in %s on %s.", self.model_id, placement.dtype, placement.device)
         with _load_errors(self.model_id):
             model, report = load_pretrained(
-                AutoModelForCausalLM,
+                self.auto_class,
                 self.source,
                 download_kernels,
                 dtype=getattr(torch, placement.dtype),
@@ -67,6 +74,8 @@ class CheckedModel:
                 f"{name} in {self.model_id} has shape {tuple(stored)}, but its config.json implies {tuple(expected)}",
                 "Restore the config.json that goes with these weights.",
             )
+        if self.auto_class is not AutoModelForCausalLM:
+            _check_causal(self.model_id, model)
         if download_kernels:
             try:
                 model.set_use_kernels(True)
@@ -91,16 +100,57 @@ def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
                 raise TokextError("missing_weights", f"{model_id} lacks {file}", "Copy the whole checkpoint.")
             if file.endswith(".safetensors"):
                 safe_open(folder / file, "pt")  # refuses a file that is cut short
-        config = load_config(AutoModelForCausalLM, source).get_text_config()
+        config = load_config(AutoModelForCausalLM, source)
+    auto_class, config = _auto_class(config), config.get_text_config()
     ids = max(tokenizer.hf.get_vocab().values()) + 1
+    start_id = _start_id(model_id, tokenizer)
     if (rows := getattr(config, "vocab_size", ids)) < ids:
-        raise TokextError(
-            "row_count_mismatch",
-            f"{model_id} has {rows} embedding rows, but its tokenizer has {ids} ids",
-            "Resize the model with `tokext init_embeddings`.",
-        )
+        tokenizer = _without_rowless_specials(tokenizer, rows)
+        if max(start_id, *tokenizer.hf.get_vocab().values()) >= rows:
+            raise TokextError(
+                "row_count_mismatch",
+                f"{model_id} has {rows} embedding rows, but its tokenizer has {ids} ids",
+                "Resize the model with `tokext init_embeddings`.",
+            )
     context = next((size for key in _CONTEXT_KEYS if isinstance(size := getattr(config, key, None), int)), 0)
-    return CheckedModel(model_id, tokenizer, _start_id(model_id, tokenizer), context if context > 0 else None, source)
+    return CheckedModel(model_id, tokenizer, start_id, context if context > 0 else None, source, auto_class)
+
+
+def _auto_class(config: Any) -> Any:
+    """Most vision-language models have no causal class."""
+    is_causal = type(config) in AutoModelForCausalLM._model_mapping
+    reads_images = type(config) in AutoModelForImageTextToText._model_mapping and not config.is_encoder_decoder
+    has_own_code = AutoModelForCausalLM.__name__ in (getattr(config, "auto_map", None) or {})
+    return AutoModelForImageTextToText if reads_images and not (is_causal or has_own_code) else AutoModelForCausalLM
+
+
+def _without_rowless_specials(tokenizer: LoadedTokenizer, rows: int) -> LoadedTokenizer:
+    """A copy that reads the special tokens from id `rows` on, such as Gemma 3's image token, as ordinary text."""
+    if not hasattr(tokenizer.hf, "backend_tokenizer"):
+        return tokenizer
+    hf, spec = copy.copy(tokenizer.hf), json.loads(tokenizer.hf.backend_tokenizer.to_str())
+    spec["added_tokens"] = [entry for entry in spec["added_tokens"] if entry["id"] < rows or not entry["special"]]
+    hf._tokenizer = Tokenizer.from_str(json.dumps(spec))
+    hf._tokenizer.encode_special_tokens = tokenizer.hf.backend_tokenizer.encode_special_tokens
+    return replace(tokenizer, hf=hf)
+
+
+@torch.no_grad()
+def _check_causal(model_id: str, model: Any) -> None:
+    """Refuse a model that reads a prompt in both directions: it would see each token that it is asked to predict."""
+    rows = len(model.get_input_embeddings().weight)
+    with _load_errors(model_id):
+        first, second = (
+            model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)[0][0].float()
+            for ids in torch.tensor([[[rows // 2, rows // 3]], [[rows // 2, rows // 4]]], device=model.device)
+        )
+    earlier, own = (first - second).nan_to_num(0).norm(dim=1)
+    if earlier > _LEAK_TOLERANCE * own:
+        raise TokextError(
+            "unsupported_model",
+            f"{model_id} lets a token of plain text see those after it",
+            "Use the causal language model that it was built from.",
+        )
 
 
 def _start_id(model_id: str, tokenizer: LoadedTokenizer) -> int:

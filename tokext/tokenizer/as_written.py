@@ -14,7 +14,8 @@ from tokenizers import Tokenizer
 from tokext.artifacts import ModelRef
 from tokext.errors import TokextError
 from tokext.storage.hub import local_folder
-from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.bpe import Bpe, raw_backend
+from tokext.tokenizer.comparison import changed_texts
 from tokext.tokenizer.families import ByteLevel, components
 from tokext.tokenizer.load import LoadedTokenizer, is_generic, load_tokenizer
 
@@ -25,7 +26,8 @@ def load_as_written(model: ModelRef) -> LoadedTokenizer:
     """The model's tokenizer with the settings that `extend` restores, so that a base and its result compare fairly."""
     loaded = load_tokenizer(model)
     try:
-        bpe, restored = (None, []) if is_generic(loaded.hf) else as_written(loaded, model)
+        restorable = not is_generic(loaded.hf) and isinstance(loaded.bpe.family, ByteLevel)
+        bpe, restored = as_written(loaded, model) if restorable else (None, [])
     except TokextError as error:
         if error.name != "unsupported_tokenizer":
             raise
@@ -51,10 +53,11 @@ def tokenizer_file(model: ModelRef) -> Path | None:
 def as_written(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]]:
     """The base with its file's settings, and the names of those that had to be put back."""
     bpe = loaded.bpe
-    # For Metaspace bases, and with `fix_mistral_regex`, transformers departs from the file on purpose.
-    if is_generic(loaded.hf) or loaded.fix_mistral_regex or not isinstance(bpe.family, ByteLevel):
+    # With `fix_mistral_regex`, and for Metaspace bases, transformers departs from the file on purpose.
+    if is_generic(loaded.hf) or loaded.fix_mistral_regex or (path := tokenizer_file(model)) is None:
         return bpe, []
-    if (path := tokenizer_file(model)) is None:
+    if not isinstance(bpe.family, ByteLevel):
+        _warn_of_other_spaces(bpe, raw_backend(Tokenizer.from_file(str(path))))
         return bpe, []
     written = json.loads(Tokenizer.from_file(str(path)).to_str())
     # `add_prefix_space` is an option of the loader's, which a base may set on purpose.
@@ -72,6 +75,19 @@ def as_written(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]
     if names:
         logger.warning("AutoTokenizer changes the base's %s; tokext keeps the file's.", " and ".join(names))
     return bpe.with_settings(**lost), names
+
+
+def _warn_of_other_spaces(bpe: Bpe, file: Tokenizer) -> None:
+    """Llama 2's file prepends a space to every stretch of text, and its class only to a first that has none."""
+    specials = [bpe.tokens[id_] for id_ in bpe.added if bpe.is_special(id_)]
+    texts = ["Hello", " Hello", *(f"{token}Hello" for token in specials[:1])]
+    if changed := changed_texts(file, bpe.backend, None, texts):
+        logger.warning(
+            "normalizer_changed: AutoTokenizer replaces the normalizer and pre-tokenizer of the base's tokenizer.json, "
+            "and the result has AutoTokenizer's. A program that reads the file itself, as transformers 4 does, gets "
+            "other ids than before for text such as %r.",
+            changed[0],
+        )
 
 
 def _effect(stage: dict[str, Any] | None) -> list[dict[str, Any]]:

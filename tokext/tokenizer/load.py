@@ -1,8 +1,10 @@
 """Loading a tokenizer the way its users do, through `AutoTokenizer`."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ from tokext.formats import read_json
 from tokext.storage.hub import local_folder, resolve_commit
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import unsupported
+from tokext.tokenizer.tekken import TEKKEN, convert_tekken
 
 logger = logging.getLogger(__name__)
 
@@ -20,7 +23,7 @@ TOKENIZER_JSON = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
 FINAL_PATTERN_KEY = "split_pattern_is_final"
 """In a tokenizer's config, keeps tokext from applying `fix_mistral_regex`, which would overwrite an edited pattern."""
-_VOCABULARY_FILES = (TOKENIZER_JSON, "tekken.json", "vocab.*", "*.model", "*.tiktoken")
+_VOCABULARY_FILES = (TOKENIZER_JSON, TEKKEN, "vocab.*", "*.model", "*.tiktoken")
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,24 @@ def load_tokenizer(model: ModelRef) -> LoadedTokenizer:
         raise TokextError("missing_tokenizer", f"{folder} holds no tokenizer", hint)
     source = str(folder or model.model_id)
     options = {"revision": None if folder else resolve_commit(model)}
+    with _load_errors(source):
+        find = partial(model_file, source, options["revision"])
+        if not find(TOKENIZER_JSON) and (tekken := find(TEKKEN)):
+            return LoadedTokenizer(convert_tekken(tekken, find), fix_mistral_regex=False)
     tokenizer = auto_tokenizer(source, model.trust_remote_code, **options)
     if _needs_mistral_fix(tokenizer):
         logger.info("Applying transformers' fix_mistral_regex correction to %s.", model.model_id)
         tokenizer = auto_tokenizer(source, model.trust_remote_code, fix_mistral_regex=True, **options)
     return LoadedTokenizer(tokenizer, _mistral_fix_applied(tokenizer) is True)
+
+
+def model_file(source: str, revision: str | None, name: str) -> Path | None:
+    """The path of a file in a folder or a Hub repository, downloaded if need be, or None if it isn't to be had."""
+    from transformers.utils import cached_file
+
+    quiet = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+    path = cached_file(source, name, revision=revision, **quiet)
+    return Path(path) if path else None
 
 
 def is_generic(tokenizer: Any) -> bool:
@@ -85,9 +101,18 @@ def auto_tokenizer(source: str, trust_remote_code: bool, **options: Any) -> Any:
     """`AutoTokenizer.from_pretrained`, with any failure named `unreadable_tokenizer`."""
     from transformers import AutoTokenizer  # takes seconds, which a config error shouldn't wait for
 
+    # Where mistral-common is installed, a `tekken.json` would otherwise select a class that can't be edited.
+    with _load_errors(source):
+        return AutoTokenizer.from_pretrained(
+            source, trust_remote_code=trust_remote_code, mistral_format=False, **options
+        )
+
+
+@contextmanager
+def _load_errors(source: str) -> Iterator[None]:
     try:
         with paused_gc():
-            return AutoTokenizer.from_pretrained(source, trust_remote_code=trust_remote_code, **options)
+            yield
     except Exception as error:  # the tokenizers library raises plain Exceptions
         remedy = "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else ""
         raise TokextError(

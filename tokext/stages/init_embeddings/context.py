@@ -74,8 +74,13 @@ class InitContext:
     @cached_property
     def pieces(self) -> list[list[int]]:
         """For each new token, the trained ids in the base's split of it. There may be none."""
-        trained = set(self.trained.tolist())
-        return [[id_ for id_ in split if id_ in trained] for split in self.base.pieces(self.new_tokens)]
+        trained, tokens = set(self.trained.tolist()), self.extended_tokenizer.bpe.tokens
+        # The base could never predict a special token that had no row, whatever its name spells.
+        rowless = set(self.base.tokens[self.model.layout.rows :])
+        return [
+            [] if tokens[new] in rowless else [id_ for id_ in split if id_ in trained]
+            for new, split in zip(self.plan.new_ids, self.base.pieces(self.new_tokens), strict=True)
+        ]
 
     def matrix(self, name: str, side: Side) -> TokenMatrix:
         """The base's tensor `name`, with one row for each id, to be filled as `side`."""

@@ -16,6 +16,7 @@ from tokext.checkpoint.configs import (
 from tokext.checkpoint.dtypes import DTYPE_KEYS
 from tokext.checkpoint.layout import TIE_KEY
 from tokext.checkpoint.model import StoredModel
+from tokext.checkpoint.quantization import in_quantization
 from tokext.checkpoint.row_plan import RowPlan
 from tokext.errors import TokextError
 from tokext.tokenizer.bpe import Bpe
@@ -77,7 +78,7 @@ def _tie_changes(model: StoredModel, tied: bool) -> dict[KeyPath, bool]:
 def _dtype_changes(stated: Json, dtype: str) -> dict[KeyPath, str]:
     if dtype == "auto":
         return {}
-    paths = [path for path, value in entries(stated) if path[-1] in DTYPE_KEYS and value]
+    paths = [path for path, value in entries(stated) if path[-1] in DTYPE_KEYS and value and not in_quantization(path)]
     return dict.fromkeys(paths if any(len(path) == 1 for path in paths) else [*paths, ("dtype",)], dtype)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint, Documents
-from tokext.checkpoint.model import check_resizable, open_model
+from tokext.checkpoint.model import check_resizable, check_rows_cover, open_model
 from tokext.checkpoint.row_plan import (
     Numbering,
     RowPlan,
@@ -76,6 +76,7 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
     with staged_folder(output, "checkpoint") as folder, writing_weights(folder, model.weights, tensors) as writer:
         base = load_tokenizer(config.base.at(model.folder))
         plan, vocabulary = _match_tokenizers(base.bpe, extended.bpe, source, config.pad_to_multiple_of)
+        check_rows_cover(model, base.bpe)
         check_resizable(model, len(base.bpe))
         for path in [*model.companion_files(), *([source / ID_REMAP] if numbering == "replace" else [])]:
             shutil.copyfile(path, folder / path.name)
@@ -85,6 +86,7 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
         like = with_new_roles(base, extended, {vocabulary.tokens[id_] for id_ in plan.new_ids})
         save_tokenizer(vocabulary, like, folder, trust)
 
+        plan = plan.within(model.layout.rows)
         context = InitContext(model, base, extended, plan, language, tied, sides, trust, scored)
         write_json(folder / INIT_SUMMARY, _summary(config, numbering, options, context))
         if tied and config.method != "calibrated":

@@ -36,7 +36,8 @@ def output_tensors(
     for name, stored in model.weights.tensors.items():
         if (tensor := model.layout.tensors.get(name)) is None:
             # A tensor that the base keeps in another dtype, such as a router's float32 bias, needs that dtype.
-            cast = dtype if dtype and stored.dtype == main else stored.dtype
+            # So do a quantized body's scales, which can't be told from its plain tensors.
+            cast = dtype if dtype and stored.dtype == main and not model.quantization else stored.dtype
             tensors[name] = OutputTensor(name, cast, stored.shape, stored)
         else:
             shape = (*stored.shape[: tensor.axis], rows, *stored.shape[tensor.axis + 1 :])
@@ -72,7 +73,9 @@ def write_resized(
 
 
 def main_dtype(model: StoredModel) -> torch.dtype:
-    """The floating-point dtype that most of the model's tensors' values have."""
+    """The floating-point dtype that most of the model's tensors' values have; for a quantized one, its embedding's."""
+    if model.quantization:
+        return model.weights.tensors[model.layout.input].dtype
     counts: Counter[torch.dtype] = Counter()
     for stored in model.weights.tensors.values():
         if stored.dtype.is_floating_point:

@@ -53,7 +53,9 @@ def surviving_rows(pair: ModelPair) -> Finding:
 
 def new_rows(pair: ModelPair) -> Finding:
     """Fails if a new row is not finite, is zero, or still holds what the base had at that id."""
-    ids = _ids(id_ for id_ in pair.tokenizers.new_ids if id_ < pair.rows)
+    survivors = pair.tokenizers.lineage.survivors
+    rowless = [new for old, new in survivors.items() if pair.base and old >= pair.base.layout.rows]
+    ids = _ids(id_ for id_ in (*rowless, *pair.tokenizers.new_ids) if id_ < pair.rows)
     if not len(ids):
         return skipped("there are no new rows")
     layout = pair.model.layout

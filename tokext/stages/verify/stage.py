@@ -149,17 +149,19 @@ def _audit_checkpoint(config: VerifyConfig, folder: Path, tokenizers: TokenizerP
     if isinstance(model, TokextError):
         not_plain = skipped("the weights are not plain")
         return report(failed(model.cause), not_plain, not_plain)
-    plain = passed("not quantized, and not an adapter")
+    plain = passed("only the body is quantized" if model.quantization else "not quantized, and not an adapter")
     loads = passed(f"{len(model.weights.tensors):,} tensors")
     if isinstance(tokenizers, Finding):
         return report(plain, loads, tokenizers)
     base_folder = fetch_model(config.model_ref(config.base))
     base = open_model(base_folder, config.trust_remote_code) if holds_weights(base_folder) else None
+    if base and (fault := tensors.quantization_change(base, model)):
+        return report(failed(fault), loads, skipped("the weights are not quantized as the base's are"))
     return report(plain, loads, ModelPair(tokenizers, base, model))
 
 
 def _open_plain(folder: Path, trust_remote_code: bool) -> StoredModel | TokextError:
-    """The model, or the refusal of one that is quantized or an adapter."""
+    """The model, or the refusal of an adapter or of quantized embeddings."""
     try:
         return open_model(folder, trust_remote_code)
     except TokextError as error:

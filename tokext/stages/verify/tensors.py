@@ -3,6 +3,7 @@
 import logging
 import re
 
+from tokext.checkpoint.model import StoredModel
 from tokext.checkpoint.weights import Weights, dtype_name
 from tokext.stages.verify.findings import Finding, failed, judged, passed
 from tokext.stages.verify.model_pair import NO_BASE_WEIGHTS, ModelPair
@@ -12,6 +13,14 @@ logger = logging.getLogger(__name__)
 
 # Old checkpoints store these constants. transformers computes them, and leaves them out when it saves.
 _COMPUTED = re.compile(r".*\.((attn|attention)\.(masked_)?bias|inv_freq|position_ids|causal_mask)")
+
+
+def quantization_change(base: StoredModel, model: StoredModel) -> str | None:
+    """How the checkpoint's stated quantization departs from the base's, if it does. A loader may add its defaults."""
+    if model.quantization and not base.quantization:
+        return "the model is quantized, and the base is not"
+    changed = (path for path, value in base.quantization.items() if model.quantization.get(path) != value)
+    return next((f"`{'.'.join(keys)}` in {file} is not the base's" for file, *keys in changed), None)
 
 
 def tied_embeddings(pair: ModelPair) -> Finding:
@@ -58,11 +67,14 @@ def other_tensors(pair: ModelPair) -> Finding:
     logger.info("Comparing %.1f GB of weights.", sum(after.tensors[name].nbytes for name in names) / 1e9)
     faults += [fault for name, old in names.items() if (fault := _difference(before, old, after, name))]
     casts = {
-        after.tensors[name].dtype
+        name: after.tensors[name].dtype
         for name, old in names.items()
         if after.tensors[name].dtype != before.tensors[old].dtype
     }
-    how = f"equal after the cast to {', '.join(sorted(map(dtype_name, casts)))}" if casts else "bit-identical"
+    if pair.base.quantization:
+        faults += [f"{name} of the quantized body became {dtype_name(dtype)}" for name, dtype in casts.items()]
+    dtypes = sorted(set(map(dtype_name, casts.values())))
+    how = f"equal after the cast to {', '.join(dtypes)}" if casts else "bit-identical"
     return judged(faults, f"{len(names):,} tensors are {how}")
 
 
