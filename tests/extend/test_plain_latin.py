@@ -7,6 +7,7 @@ from tests.extend.helpers import backend, fertility, run_extend, sample
 from tests.tiny_models import write_model
 
 ENGLISH = {"language": "english", "corpus": {"path": "sample:english"}, "extension_size": 40}
+CALIBRATED = {"corpus": ENGLISH["corpus"], "retention_corpus": {"path": "sample:hindi"}, "tokens": 1000}
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,7 @@ def test_the_other_methods_shorten_the_text_without_a_warning_of_a_foreign_corpu
         {"method": "baseline", "baseline": {"mode": "mean_all"}},
         {"method": "subword"},
         {"method": "focus", "focus": {"candidate_pool": "all", "corpus": ENGLISH["corpus"], "dimensions": 8}},
-        pytest.param({"method": "calibrated", "calibrated": {"corpus": ENGLISH["corpus"]}}, marks=pytest.mark.slow),
+        pytest.param({"method": "calibrated", "calibrated": CALIBRATED}, marks=pytest.mark.slow),
     ],
     ids=lambda keys: keys["method"],
 )
