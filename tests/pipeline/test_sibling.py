@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
-from tests.tiny_models import edit_json, write_model
+from tests.tiny_models import write_model
 from tokext import TokextError
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime.launch import run_report
@@ -17,7 +17,7 @@ TEMPLATE = "{% for message in messages %}<{{ message.content }}>{% endfor %}"
 def test_a_sibling_gets_a_registered_vocabulary_and_keeps_its_template(project, mlflow):
     first = run_report(project.run(extend={"extension_size": 100, "method": "replace"}))
     sibling = write_model(project.root / f"{project.root.name}-chat", project.root / "tokenizer")
-    edit_json(sibling / "tokenizer_config.json", chat_template=TEMPLATE)
+    (sibling / "chat_template.jinja").write_text(TEMPLATE)
     shared = {key: project.keys()[key] for key in ("eval_init", "gates")}
     run = extend_and_eval(model_id=str(sibling), tokenizer=f"models:/{project.name}@candidate", **shared)
 

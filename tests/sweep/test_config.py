@@ -75,3 +75,11 @@ def test_a_value_that_looks_like_an_interpolation_reads_back_as_it_was(tmp_path)
     keys = {"corpus": {"path": "a${b}/c\\${d}\\e", "hf_data_files": ["${x}"]}}
     (tmp_path / "run.yaml").write_text(yaml.safe_dump({"parameters": without_interpolation(keys)}))
     assert read_pipeline_file(str(tmp_path / "run.yaml"))[0] == keys
+
+
+def test_a_language_in_ascii_letters_is_swept_without_replace_unless_that_is_asked_for():
+    keys = {"language": "swahili", "corpus": {"path": "a.txt"}}
+    assert {arm.method for arm in SweepConfig.parse(keys).arms} == {"add", "expand"}
+    for asked in ({"methods": ["add", "replace"]}, {"extend": {"method": "replace"}}):
+        with pytest.raises(TokextError, match=r"^needs_own_script"):
+            SweepConfig.parse(keys | asked)

@@ -18,7 +18,7 @@ from tokext.config.model_names import ModelName, parse_model_uri
 from tokext.config.reader import read_yaml
 from tokext.config.targets import NamesTargets, by_profile_name
 from tokext.errors import TokextError
-from tokext.languages import Language
+from tokext.languages import Language, combine
 from tokext.storage.paths import expand_home
 from tokext.storage.urls import is_model_uri, redact
 
@@ -139,6 +139,7 @@ class PipelineConfig(NamesTargets, LoadsModel):
     def _check_names(self) -> Self:
         self.check_no_overrides(self.extend.script_normalizer, self.extend.remove_script)
         check_text_names("retention_corpora", self.retention_corpora, [self.first_language.name, *self.languages])
+        self.all_languages.check_options(self.extend.method, self.extend.target_script_only)
         for uri in filter(is_model_uri, (self.model_id, self.tokenizer or "")):
             parse_model_uri(uri)
         return self
@@ -149,9 +150,9 @@ class PipelineConfig(NamesTargets, LoadsModel):
         return self.extend.target_language(self.language)
 
     @property
-    def language_label(self) -> str:
-        """The target languages as one word for names and titles, such as `hindi-thai`."""
-        return "-".join(self.languages) or self.first_language.name
+    def all_languages(self) -> Language:
+        """The union of the target languages, with a name such as `hindi-thai`."""
+        return combine([self.extend.target_language(target.language) for target in self.targets])
 
     @property
     def scores_stored_text(self) -> bool:
@@ -180,7 +181,7 @@ class PipelineConfig(NamesTargets, LoadsModel):
         if "://" in base:
             base = redact(base).rstrip("/").rpartition("/")[2]
         unnamed = self.scores_stored_text and not self.language
-        language = parse_model_uri(str(self.tokenizer)).name if unnamed else self.language_label
+        language = parse_model_uri(str(self.tokenizer)).name if unnamed else self.all_languages.name
         # A forgotten `corpus` mustn't put a toy under the name that pretraining jobs ask for.
         suffix = "-demo" if self.learns_from_a_sample and self.model_id != _DEMO_BASE else ""
         return re.sub(r"[^\w.-]+", "-", f"{base}-{language}{suffix}").strip("-.")

@@ -87,6 +87,7 @@ class SweepConfig(PipelineConfig):
     def _check_lists(self) -> Self:
         for arm in self.arms:
             ExtendOptions.parse(self.extend.as_configured() | arm.extend_keys)
+            self.all_languages.check_options(arm.method, self.extend.target_script_only)
         if self.tokenizer:
             raise TokextError("invalid_value", "a sweep learns its own tokenizers", "Give `tokenizer` to `tokext run`.")
         caps = [cap for target in self.targets if (cap := target.corpus.doc_cap(TRAINING_DOC_CAP))]
@@ -101,9 +102,13 @@ class SweepConfig(PipelineConfig):
     @property
     def arms(self) -> list[Arm]:
         """Every arm to build, the plainest first. Only the first family is repeated on the smaller corpora."""
+        # A language in ASCII letters has no tokens to replace, which is an error only if that was asked for.
+        skips_replace = "methods" not in self.model_fields_set and not self.all_languages.has_own_script
         arms = [
             Arm(method=method, extension_size=size, multiword_fraction=fraction)
-            for method in sorted(set(self.methods), key=METHODS.index)
+            for method in sorted(
+                set(self.methods) - {"replace"} if skips_replace else set(self.methods), key=METHODS.index
+            )
             for fraction in ([0] if method == "expand" else sorted(set(self.multiword_fractions)))
             for size in sorted(set(self.extension_sizes))
         ]

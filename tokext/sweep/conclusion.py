@@ -61,7 +61,7 @@ def conclude(
         arm=choice.arm,
         reasons=reasons,
         model_id=redact(config.model_id),
-        language=config.language_label,
+        language=config.all_languages.name,
         headline_metric=base.headline_metric,
         base={
             "vocab_size": measured.summary["base_vocab_size"],
