@@ -24,7 +24,7 @@ _NOT_CARRIED = (
     ".*",
     *(*WEIGHT_PATTERNS, f"*{INDEX_SUFFIX}"),
     # These describe weights in other formats, or the run that trained the base.
-    *("params.json", "trainer_state.json", "*.sha256", "checklist.chk"),
+    *("params.json", "trainer_state.json", "*.sha256", "checklist.chk", "MLmodel", "registered_model_meta"),
     *(*CONFIG_FILES, *TOKENIZER_FILES, *OTHER_VOCABULARY_FILES),
     *(MANIFEST, SUMMARY, INIT_SUMMARY, ID_REMAP, REMOVED_TOKENS),
 )
