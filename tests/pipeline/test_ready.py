@@ -83,7 +83,7 @@ def test_clean_finds_what_a_kill_during_registration_left(project, mlflow, clean
     killed = Client().list_pipeline_runs(sort_by="desc:created")[0]
     run_id = killed.run_metadata["mlflow_run_id"]
     leftover = Path(mlflow.get_run(run_id).info.artifact_uri.removeprefix("file://")) / "checkpoint"
-    size = sum(file.stat().st_size for file in leftover.iterdir())
+    size = sum(file.stat().st_size for file in leftover.rglob("*") if file.is_file())
 
     def listed():
         return {each["name"]: each for each in clean()["checkpoints"]}[f"runs:/{run_id}"]

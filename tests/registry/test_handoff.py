@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from tests.golden.stored import V1, contents
 from tokext.cli.main import main
 from tokext.config.clean import CleanConfig
 from tokext.config.pipeline import PipelineConfig
+from tokext.tokenizer.portability import SUBCLASS_FILE, SUBCLASS_SOURCE
 
 
 def hand_off(version, folder):
@@ -137,3 +139,12 @@ def test_a_hand_off_needs_no_zenml_server_and_never_guesses_the_registry(add_ver
     errors = [line.partition(": ")[0] for line in done.stderr.splitlines()]
     assert [name for name in errors if name.isidentifier()] == ["mlflow_error", *["zenml_unreachable"] * 2]
     assert yaml.safe_load((tmp_path / "config.yaml").read_text())["store"]["type"] == "rest"
+
+
+def test_a_tokenizer_with_its_own_class_is_trusted_by_the_trainer(add_version, tmp_path):
+    folder = shutil.copytree(V1 / "registry/1", tmp_path / "own")
+    (folder / SUBCLASS_FILE).write_text(SUBCLASS_SOURCE)
+    for job, checkpoint, trust in (("a", folder, True), ("b", "registry/1", None)):
+        assert hand_off(add_version(checkpoint).version, tmp_path / job) == 0
+        settings = json.loads((tmp_path / job / "handoff.json").read_text())["hf_trainer"]
+        assert settings["tokenizer"].get("trust_remote_code") is trust

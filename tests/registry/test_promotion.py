@@ -1,10 +1,16 @@
+import json
 import random
+import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
 
+from tests.golden.stored import V1
+from tests.tiny_models import edit_json
+from tokext.cli.main import main
+from tokext.registry.comparison import TEXTS_TAG, store_texts
 from tokext.registry.promotion import Promotion, may_regain_ready
 from tokext.registry.versions import local_path
 
@@ -80,8 +86,9 @@ def test_ready_ends_on_the_best_whatever_the_interleaving(ranked, store):
         assert not any(may_regain_ready(store, each.version) for each in ranked)
 
 
-def test_a_run_that_is_killed_after_overwriting_a_better_version_loses_nothing(ranked, store):
-    better, worse, _ = ranked
+@pytest.mark.parametrize("next_run", ["retry", "middle"])
+def test_a_run_that_is_killed_after_overwriting_a_better_version_loses_nothing(ranked, store, next_run):
+    better, middle, worse = ranked
     calls = []
 
     def overtaken_then_killed(call):
@@ -94,8 +101,37 @@ def test_a_run_that_is_killed_after_overwriting_a_better_version_loses_nothing(r
     with pytest.raises(KeyboardInterrupt):
         promote(worse, overtaken_then_killed)
     assert ready(worse) == worse.number and may_regain_ready(store, better.version)
-    assert promote(worse).status == "fail"  # the step's retry
-    assert ready(worse) == better.number
+    assert promote(worse if next_run == "retry" else middle).status == "fail"
+    assert ready(worse) == better.number and not may_regain_ready(store, better.version)
+
+
+def test_of_two_languages_that_race_the_lower_version_keeps_ready(add_version, store):
+    first = add_version("registry/1")
+    second = add_version("registry/2", text=["Plain English, which both cut alike."], language="english")
+    # Neither beats the other: each spends far more on the other's text than the other says that it does.
+    for each in (first, second):
+        each.measured_on = {"target": replace(each.texts["target"], tokens=1)}
+        store.delete_model_version_tag(each.version.name, each.number, TEXTS_TAG)
+        each.version = store.get_model_version(each.version.name, each.number)
+        del each.texts
+        store_texts(store, each.version, each.texts)
+    for early, late in ((first, second), (second, first)):
+        store.delete_registered_model_alias(first.version.name, "ready")
+        waiting = Promotion(late, 0.01)
+        promote(early)
+        waiting.complete()
+        assert ready(first) == first.number
+
+
+def test_the_same_ids_in_portable_files_need_no_gain(add_version, tmp_path, capsys):
+    old = shutil.copytree(V1 / "registry/1", tmp_path / "old")
+    edit_json(old / "tokenizer_config.json", tokenizer_class="TokenizersBackend")
+    promote(holder := add_version(old))
+    assert main(["handoff", f"models:/{holder.version.name}@ready", "--json", f"output_dir={tmp_path}/job"]) == 0
+    assert json.loads(capsys.readouterr().out)["warnings"][0].startswith("needs_transformers_5")
+    assert promote(mended := add_version("registry/1")).status == "pass" and ready(holder) == mended.number
+    (old / "README.md").write_text("another checkpoint")
+    assert promote(add_version(old)).status == "fail"
 
 
 def test_an_alias_that_was_moved_by_hand_is_not_undone(ranked, store):
@@ -106,7 +142,7 @@ def test_an_alias_that_was_moved_by_hand_is_not_undone(ranked, store):
 
 
 @pytest.mark.parametrize(
-    ("language", "status"), [("hindi", "pass"), ("devanagari", "pass"), ("marathi", "fail"), ("thai", "fail")]
+    ("language", "status"), [("hindi", "pass"), ("devanagari", "fail"), ("marathi", "fail"), ("thai", "fail")]
 )
 def test_against_a_version_without_text_only_its_own_language_wins(add_version, language, status):
     promote(add_version("registry/2", stores_text=False))

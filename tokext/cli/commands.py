@@ -16,13 +16,16 @@ from tokext.config.evaluate import EvaluateConfig
 from tokext.config.extend import ExtendConfig
 from tokext.config.handoff import HandoffConfig
 from tokext.config.init_embeddings import InitEmbeddingsConfig
+from tokext.config.model_names import parse_model_uri
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.schedule import ScheduleConfig
 from tokext.config.stack import StackConfig
 from tokext.config.sweep import SweepConfig
 from tokext.config.verify import VerifyConfig
+from tokext.config.versions import RegisterConfig, VersionsConfig
 from tokext.languages import profiles
 from tokext.report import terminal
+from tokext.report.versions import describe_trained, describe_versions
 from tokext.storage.urls import redact_values
 
 
@@ -57,6 +60,11 @@ def _extend(config: ExtendConfig) -> Outcome:
     keys = ("method", "base_vocab_size", "removed", "tokens_requested", "tokens_spliced", "final_vocab_size")
     facts = {
         **{key: summary.get(key) for key in keys},
+        **{
+            name: f"{each['new_tokens']:,} new tokens; its training words take "
+            f"{each['tokens'] / each['base_tokens']:.1%} of the base's tokens"
+            for name, each in summary["languages"].items()
+        },
         "pretokenizer": summary["pretokenizer"]["decision"],
         "retention": "{lines_changed:,} of {lines:,} lines changed ids".format_map(summary["retention"]),
         "output": summary["output"],
@@ -138,6 +146,27 @@ def _handoff(config: HandoffConfig) -> Outcome:
     return Outcome(manifest["hf_model_path"], manifest)
 
 
+def _register(config: RegisterConfig) -> Outcome:
+    parse_model_uri(config.parent)
+    with redirect_stdout(sys.stderr):
+        from tokext.registry.trained import register_trained
+        from tokext.steps.support.mlflow_store import connect
+
+        with connect() as client:
+            report = register_trained(client, config)
+    return Outcome(describe_trained(report), report.model_dump())
+
+
+def _versions(config: VersionsConfig) -> Outcome:
+    with redirect_stdout(sys.stderr):
+        from tokext.registry.listing import list_versions
+        from tokext.steps.support.mlflow_store import connect
+
+        with connect() as client:
+            versions = list_versions(client, config.name)
+    return Outcome(describe_versions(versions), versions)
+
+
 def _clean(config: CleanConfig) -> Outcome:
     with _zenml():
         from tokext.ops.clean import clean
@@ -175,6 +204,8 @@ COMMANDS = {
     "eval_init": Command("Measure models' bits per byte.", EvalInitConfig, _eval_init),
     "verify": Command("Audit a tokenizer or checkpoint against its base.", VerifyConfig, _verify, "path"),
     "handoff": Command("Fetch a registered version, and print its folder.", HandoffConfig, _handoff, "model"),
+    "register": Command("Score a trained checkpoint, and register it.", RegisterConfig, _register, "path"),
+    "versions": Command("List the registered versions and their ancestry.", VersionsConfig, _versions, "name"),
     "clean": Command("List the checkpoints that nothing needs, or delete them.", CleanConfig, _clean),
     "stack": Command("Register a ZenML stack for a cluster, and activate it.", StackConfig, _stack),
     "schedule": Command("Apply, list or remove retraining schedules.", ScheduleConfig, _schedule, "action"),

@@ -82,7 +82,16 @@ def _parser(name: str) -> argparse.ArgumentParser:
 def _log_to_stderr(name: str) -> None:
     logger = logging.getLogger("tokext")
     logger.setLevel(logging.INFO)
-    if name not in ("run", "sweep", "handoff", "stack", "schedule", "clean"):  # ZenML brings a handler of its own
+    if name not in (
+        "run",
+        "sweep",
+        "handoff",
+        "register",
+        "versions",
+        "stack",
+        "schedule",
+        "clean",
+    ):  # ZenML has a handler
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
         logger.handlers = [handler]

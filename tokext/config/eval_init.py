@@ -11,6 +11,8 @@ from tokext.config.device import Device
 from tokext.errors import TokextError
 
 ALL = -1
+PASSAGE_BYTES = 1024
+"""The passages that gates and registered versions are scored on, unless `passage_bytes` is set."""
 
 _DTYPE_ALIASES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 # Each top-level data key, and its name in the corpus block.

@@ -26,6 +26,7 @@ from tokext.artifacts import Checkpoint, CleanReport, StoredCheckpoint
 from tokext.config.clean import CleanConfig
 from tokext.errors import TokextError
 from tokext.registry import runs
+from tokext.registry.lineage import ancestors, stored_ids
 from tokext.registry.promotion import may_regain_ready
 from tokext.registry.store import all_pages
 from tokext.registry.versions import (
@@ -33,6 +34,8 @@ from tokext.registry.versions import (
     CLEANED_TAG,
     DIGEST_TAG,
     HANDED_OFF_TAG,
+    PARENT_TAG,
+    TRAINED_TAG,
     file_sizes,
     files_of,
     local_path,
@@ -151,23 +154,39 @@ def _versions(
         if pinned_uri(version) not in config.release:
             if HANDED_OFF_TAG in version.tags:
                 return f"handed off on {version.tags[HANDED_OFF_TAG][:10]}, so a job may pin it"
+            if TRAINED_TAG in version.tags:
+                return "it was trained, so no run can build it again"
             if may_regain_ready(client, version):
                 return "it lost `ready` to a run that has not compared the two"
         return "a running run may give it an alias" if version.tags[DIGEST_TAG] in in_use.values() else None
 
-    def reason(version: ModelVersion) -> str | None:
+    def needed_ancestors() -> dict[str, str]:
+        """The reason to keep each ancestor of a version that is kept. `release` frees any but a parent."""
+        listed = all_pages(client.search_model_versions)
+        children = [each for each in listed if PARENT_TAG in each.tags and CLEANED_TAG not in each.tags]
+        return {
+            pinned_uri(ancestor): f"an ancestor of {pinned_uri(child)}"
+            for child in filter(own_reason, children)
+            for distance, ancestor in enumerate(ancestors(client, child))
+            if distance == 0 or pinned_uri(ancestor) not in config.release
+        }
+
+    def reason(version: ModelVersion, needed: dict[str, str]) -> str | None:
         # A version that is copied to another model shares the original's files.
         related = (other for other in versions if other.run_id == version.run_id or other.source == version.source)
         twins = [other for other in related if other is not version and location(other) == location(version)]
-        return own_reason(version) or (f"shares its files with {pinned_uri(twins[0])}" if twins else None)
+        shared = f"shares its files with {pinned_uri(twins[0])}" if twins else None
+        return own_reason(version) or needed.get(pinned_uri(version)) or shared
 
     def delete(version: ModelVersion) -> None:
-        if changed := reason(version):
+        if changed := reason(version, needed_ancestors()):
             raise TokextError("registry_changed", f"{pinned_uri(version)} is needed now ({changed})", "Run again.")
+        stored_ids(client, version)  # so that its token files can still be matched with other versions
         # The tag comes first, so that files that are half deleted never pass for a version.
         client.set_model_version_tag(version.name, version.version, CLEANED_TAG, datetime.now(UTC).isoformat())
         files_of(client, version).delete_artifacts()
 
+    needed = needed_ancestors()
     for version in sorted(ours, key=lambda version: (version.name, int(version.version))):
         if sizes := file_sizes(files_of(client, version)):
             entry = StoredCheckpoint(
@@ -175,7 +194,7 @@ def _versions(
                 name=pinned_uri(version),
                 location=redact(location(version)),
                 size_bytes=sum(sizes.values()),
-                kept_because=reason(version),
+                kept_because=reason(version, needed),
             )
             yield _Found(entry, local_path(location(version)), partial(delete, version))
 

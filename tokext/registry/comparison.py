@@ -3,8 +3,8 @@
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +16,13 @@ from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import Check, Checkpoint, Documents, ModelRef
 from tokext.errors import TokextError
-from tokext.formats.summaries import InitSummary
-from tokext.languages import resolve_language
 from tokext.languages.scripts import script_name
+from tokext.registry.lineage import compatible, failing_loaders
 from tokext.registry.store import unless_missing
 from tokext.registry.versions import SCORE_TAG, fetch_tokenizer
 from tokext.storage.digests import json_digest
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.digest import read_bpe
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
 TEXTS_TAG = "tokext.evaluation_texts"
@@ -39,6 +40,8 @@ class EvaluationText:
     language: str
     documents: list[str]
     tokens: int
+    inherited: bool = False
+    """Whether only an ancestor was extended for it, so that it has nothing to gain."""
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,8 @@ class Contender:
     trust_remote_code: bool
     measured_on: Mapping[str, EvaluationText] | None = None
     """The texts of the present run, which stand in for the stored ones."""
+    folder: Path | None = None
+    """The files of a tokenizer that isn't registered. Its `version` is then a blank."""
 
     @property
     def number(self) -> str:
@@ -88,39 +93,63 @@ class Contender:
             return int(known)
         from tokext.stages.evaluate import measure_fertility
 
-        report = measure_fertility(self._files[0], Documents(documents, {}), name=self.version.name, label=self.number)
-        self.client.set_model_version_tag(self.version.name, self.number, SCORE_TAG, f"{key}:{report.totals.tokens}")
-        return report.totals.tokens
+        tokens = measure_fertility(self._tokenizer, Documents(documents, {}), name="", label="").totals.tokens
+        if not self.folder:
+            self.client.set_model_version_tag(self.version.name, self.number, SCORE_TAG, f"{key}:{tokens}")
+        return tokens
+
+    def keeps_ids_of(self, version: ModelVersion) -> bool:
+        """Whether each id of the version has the same text here. False if that can no longer be told."""
+        return bool(compatible(self.client, self._bpe, [version]))
+
+    @cached_property
+    def is_portable(self) -> bool:
+        """Whether transformers 4.57 and every 5.x can load its tokenizer."""
+        with self._files() as folder:
+            return not failing_loaders(folder)
 
     def was_extended_for(self, text: EvaluationText) -> bool:
         """Whether its summary names the text's language, and its new tokens are in the text's script.
 
         The script is needed too, since a run that leaves `language` unset records the default for any corpus.
         """
-        tokenizer, summary = self._files
-        if len({summary["language"], text.language} - {resolve_language(None).name}) > 1:
+        with self._files() as folder:
+            summary = Checkpoint(folder).summary
+        if summary["language"] != text.language:
             return False
-        learned = _letters_by_script(tokenizer.hf.decode(list(range(*summary["new_rows"]))))
+        learned = _letters_by_script(self._tokenizer.hf.decode(list(range(*summary["new_rows"]))))
         main = _letters_by_script("".join(text.documents)[:_SAMPLE_CHARS]).most_common(1)
         return all(learned[script] > _MIN_SCRIPT_SHARE * learned.total() for script, _ in main)
 
     @cached_property
-    def _files(self) -> tuple[LoadedTokenizer, InitSummary]:
-        with tempfile.TemporaryDirectory(prefix="tokext-") as folder:
-            if not fetch_tokenizer(self.client, self.version, Path(folder)):
+    def _bpe(self) -> Bpe:
+        with self._files() as folder:
+            return read_bpe(folder)
+
+    @cached_property
+    def _tokenizer(self) -> LoadedTokenizer:
+        with self._files() as folder:
+            return load_tokenizer(ModelRef(str(folder), None, self.trust_remote_code))
+
+    @contextmanager
+    def _files(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(prefix="tokext-") as scratch:
+            if not self.folder and not fetch_tokenizer(self.client, self.version, Path(scratch)):
                 raise _Unreadable(f"the tokenizer of version {self.number} is gone, altered or not from tokext")
-            return load_tokenizer(ModelRef(folder, None, self.trust_remote_code)), Checkpoint(Path(folder)).summary
+            yield self.folder or Path(scratch)
 
 
 def challenge(challenger: Contender, holder: Contender, margin: float) -> Ruling:
     """Whether the challenger saves `margin` of the holder's tokens on its own texts, and holds up on the holder's."""
     try:
-        if not (own := list(challenger.texts.values())):
+        if not (own := [text for text in challenger.texts.values() if not text.inherited]):
             return Ruling("fail", f"version {challenger.number} has no evaluation text")
         counts = [holder.tokens_on(text.documents) for text in own]
         gain = fmean((tokens - text.tokens) / tokens for text, tokens in zip(own, counts, strict=True))
         metrics = {"ready_version": int(holder.number), "ready_tokens": sum(counts), "gain_over_ready": gain}
         detail = f"{abs(gain):.2%} {'more' if gain < 0 else 'fewer'} tokens than version {holder.number}"
+        if 0 <= gain < margin and _mends(challenger, holder):
+            return Ruling("pass", f"the ids of version {holder.number}, in files that older transformers load", metrics)
         if gain >= margin and (objection := _objection(challenger, holder)):
             return Ruling("fail", f"{objection}; give this model a `registry.name` of its own", metrics)
         return Ruling("pass" if gain >= margin else "fail", f"{detail}; needs {margin:.2%} fewer", metrics)
@@ -128,10 +157,15 @@ def challenge(challenger: Contender, holder: Contender, margin: float) -> Ruling
         return Ruling("fail", f"{error}; restore it, remove its alias, or turn this gate off")
 
 
+def _mends(challenger: Contender, holder: Contender) -> bool:
+    """Whether the challenger only makes the holder portable, which costs the holder's users nothing."""
+    return challenger.keeps_ids_of(holder.version) and not holder.is_portable and challenger.is_portable
+
+
 def _objection(challenger: Contender, holder: Contender) -> str | None:
     """Why the challenger can't serve the holder's users, if it can't."""
     own = challenger.texts.values()
-    if not holder.texts and not any(map(holder.was_extended_for, own)):
+    if not (holder.texts or challenger.keeps_ids_of(holder.version) or any(map(holder.was_extended_for, own))):
         return f"version {holder.number} was extended for another language"
     for text in holder.texts.values():
         known = next((each.tokens for each in own if each.documents == text.documents), None)
@@ -154,8 +188,13 @@ def store_texts(client: MlflowClient, version: ModelVersion, texts: Mapping[str,
 
 def evaluation_texts(client: MlflowClient, version: ModelVersion) -> dict[str, list[str]]:
     """The documents that a version was measured on, by language. Empty if it was registered without them."""
+    return {text.language: text.documents for text in stored_texts(client, version).values()}
+
+
+def stored_texts(client: MlflowClient, version: ModelVersion) -> dict[str, EvaluationText]:
+    """A version's evaluation texts by name. Raises `checkpoint_corrupt` if they are gone or altered."""
     try:
-        return {text.language: text.documents for text in _load_texts(client, version).values()}
+        return _load_texts(client, version)
     except _Unreadable as error:
         raise TokextError("checkpoint_corrupt", str(error), "Restore the artifacts of its MLflow run.") from None
 

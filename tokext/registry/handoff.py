@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -13,24 +14,28 @@ from mlflow.exceptions import MlflowException
 from tokext.artifacts import Checkpoint
 from tokext.config.handoff import HandoffConfig
 from tokext.errors import TokextError
-from tokext.formats import check_format, read_json, write_json
+from tokext.formats import read_json, write_json
+from tokext.registry.lineage import compatible
 from tokext.registry.manifest import build_manifest
-from tokext.registry.store import connect, home
+from tokext.registry.mlflow_model import MLFLOW_FILES
+from tokext.registry.store import all_pages, connect, home
 from tokext.registry.versions import (
-    CLEANED_TAG,
     DIGEST_TAG,
-    FORMAT_TAG,
+    DISPLACED_TAG,
     HANDED_OFF_TAG,
-    file_sizes,
+    checkpoint_sizes,
+    damaged,
     files_of,
     pinned_uri,
+    require_files,
+    require_ours,
     resolve,
 )
 from tokext.storage.digests import file_digests, json_digest
 from tokext.storage.disk import require_space
 from tokext.storage.paths import output_path
 from tokext.storage.staging import staged_folder, write_report
-from tokext.storage.urls import redact
+from tokext.tokenizer.digest import read_bpe
 
 logger = logging.getLogger(__name__)
 
@@ -42,11 +47,7 @@ def handoff(config: HandoffConfig, tracking_uri: str | None = None) -> dict[str,
     """Copy a version to `output_dir/checkpoint` and check it. Returns `handoff.json`, which is written beside it."""
     with connect(tracking_uri) as client:
         version = resolve(client, config.model)
-        if DIGEST_TAG not in version.tags:
-            raise TokextError(
-                "unknown_model_version", f"tokext didn't register {config.model}", "Fetch it with MLflow."
-            )
-        check_format({"format_version": int(version.tags[FORMAT_TAG])}, config.model)
+        require_ours(version)
         folder = output_path(config.output_dir or home() / "handoff" / version.name / str(version.version))
         # Looked at before its manifest is, so that a hand-off which appears in between is refused and not replaced.
         was_filled = any(folder.glob("*"))
@@ -59,12 +60,14 @@ def handoff(config: HandoffConfig, tracking_uri: str | None = None) -> dict[str,
             # Each node of a job may ask for the same version in a shared folder.
             if error.name != "output_dir_not_empty" or not (digests := _digests_if_held(folder, version)):
                 raise
-    manifest = read_json(folder / _SETTINGS)
-    if digests:  # an earlier release may have written other settings
-        current = build_manifest(version, Checkpoint(folder / _CHECKPOINT), digests, folder / _CHECKPOINT)
-        if current != manifest and os.access(folder, os.W_OK):
-            write_report(str(folder / _SETTINGS), current)
-        manifest = current
+        manifest = read_json(folder / _SETTINGS)
+        if digests:  # an earlier release may have written other settings, and versions may have been added
+            current = _manifest(client, version, folder / _CHECKPOINT, digests, folder)
+            if current != manifest and os.access(folder, os.W_OK):
+                write_report(str(folder / _SETTINGS), current)
+            manifest = current
+    for warning in manifest["warnings"]:
+        logger.warning("%s", warning)
     logger.info(
         "%s: %s tokens; store token ids as %s. More in %s.",
         manifest["model_uri"],
@@ -90,34 +93,39 @@ def _digests_if_held(folder: Path, version: ModelVersion) -> dict[str, str] | No
 
 
 def _fetch(client: MlflowClient, version: ModelVersion, folder: Path, *, replace: bool) -> None:
-    if CLEANED_TAG in version.tags:
-        raise TokextError(
-            "version_cleaned",
-            f"`tokext clean` deleted the files of {pinned_uri(version)}",
-            f"Run the pipeline again with the parameters of MLflow run {version.run_id}.",
-        )
+    require_files(version)
     with staged_folder(folder, "handoff", replace=replace) as staging:
         digests = _download(client, version, staging / _CHECKPOINT)
-        manifest = build_manifest(version, Checkpoint(staging / _CHECKPOINT), digests, folder / _CHECKPOINT)
-        write_json(staging / _SETTINGS, manifest)
+        write_json(staging / _SETTINGS, _manifest(client, version, staging / _CHECKPOINT, digests, folder))
+
+
+def _manifest(
+    client: MlflowClient, version: ModelVersion, checkpoint: Path, digests: dict[str, str], folder: Path
+) -> dict[str, Any]:
+    versions = list(all_pages(client.search_model_versions, f"name = '{version.name}'"))
+    valid = {int(each.version) for each in compatible(client, read_bpe(checkpoint), versions)}
+    # Token files may exist for the last holder of `ready`, and for any earlier version that a job fetched.
+    used = {int(each.version) for each in versions if HANDED_OFF_TAG in each.tags}
+    used = {number for number in used if number < int(version.version)}
+    used |= {int(version.tags[DISPLACED_TAG])} if DISPLACED_TAG in version.tags else set()
+    path = folder / _CHECKPOINT
+    return build_manifest(version, Checkpoint(checkpoint), digests, path, sorted(valid), sorted(used - valid))
 
 
 def _download(client: MlflowClient, version: ModelVersion, destination: Path) -> dict[str, str]:
     """Copy the version's files and check them. Returns the digest of each."""
     files = files_of(client, version)
-    sizes = file_sizes(files)
+    sizes = checkpoint_sizes(files)
     require_space([(destination, sum(sizes.values()), "the checkpoint")])
     destination.mkdir()
     if sizes:
         # A copy even on a local store: a job that wrote into a hard link would alter the registered version.
         files.download_artifacts("", str(destination))
+    for path in filter(Path.exists, (destination / name for name in MLFLOW_FILES)):
+        shutil.rmtree(path) if path.is_dir() else path.unlink()
     digests = file_digests(destination)
     if json_digest(digests) != version.tags[DIGEST_TAG]:
-        raise TokextError(
-            "checkpoint_corrupt",
-            f"the files of {pinned_uri(version)} at {redact(files.artifact_uri)} are not the ones that were registered",
-            "Restore them, or run the pipeline again to register the checkpoint anew.",
-        )
+        raise damaged(version, files)
     return digests
 
 

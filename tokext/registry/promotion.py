@@ -9,15 +9,19 @@ another, so none can be blocked by one that was killed.
 import json
 import uuid
 from collections.abc import Callable
-from dataclasses import replace
+from functools import cached_property, reduce
+from typing import Literal
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion, RegisteredModel
 from mlflow.exceptions import MlflowException
 
+from tokext.artifacts import Check
 from tokext.errors import TokextError
 from tokext.registry.comparison import Contender, Ruling, challenge
-from tokext.registry.versions import DIGEST_TAG
+from tokext.registry.lineage import nearest_trained
+from tokext.registry.store import unless_missing
+from tokext.registry.versions import CLEANED_TAG, DIGEST_TAG, DISPLACED_TAG, pinned_uri
 
 # Tags of the registered model. Each ends in a version's number.
 _STAMP = "tokext.promoted."
@@ -33,7 +37,7 @@ class Promotion:
     def __init__(self, challenger: Contender, margin: float | str) -> None:
         self._challenger, self._margin = challenger, margin
         self._client, self._name = challenger.client, challenger.version.name
-        model = self._client.get_registered_model(self._name)
+        model = self._model()
         self._stamps_before = _stamps(model)
         self._holder = self._ready()  # after the stamps, so that a move which this misses shows as a new stamp
         self._holds_already = self._holder == challenger.number
@@ -41,11 +45,34 @@ class Promotion:
             self._stamps_before, self._holds_already = json.loads(interrupted), False
         self.ruling = self._judge()
 
+    @cached_property
+    def displaced(self) -> int | None:
+        """The holder's number, if its token files would not be valid for the challenger."""
+        if self._holder in ("", self._challenger.number):
+            return None
+        return None if self._challenger.keeps_ids_of(self._contender(self._holder).version) else int(self._holder)
+
+    def judge_ids(self, keep_ids: bool | Literal["auto"]) -> Check:
+        """The gate `keep_ids`. Under `auto` it guards the holder's ids as far as they have been trained on."""
+        if not keep_ids or not self._holder:
+            return Check(
+                name="keep_ids", status="skip", detail="no version holds `ready`" if keep_ids else "turned off"
+            )
+        holder = self._contender(self._holder).version
+        if not (guarded := nearest_trained(self._client, holder) if keep_ids == "auto" else holder):
+            return Check(name="keep_ids", status="skip", detail=f"nothing was trained from version {self._holder}")
+        if self._challenger.keeps_ids_of(guarded):
+            return Check(name="keep_ids", status="pass", detail=f"every id of {pinned_uri(guarded)} keeps its token")
+        remedy = "extend that version or one trained from it, or set `gates.keep_ids=false`"
+        return Check(name="keep_ids", status="fail", detail=f"the ids of {pinned_uri(guarded)} would change; {remedy}")
+
     def complete(self) -> Ruling:
         """Give the version `ready`, unless an overlapping run's is better. Returns the final ruling."""
         if self._holds_already:
             return self.ruling
         own = best = self._challenger.number
+        if self.displaced:  # before the alias moves, so that no hand-off misses it
+            self._client.set_model_version_tag(self._name, own, DISPLACED_TAG, str(self.displaced))
         _upsert(self._client.set_registered_model_tag, self._name, _UNSETTLED + own, json.dumps(self._stamps_before))
         rivals = {own}
         for _ in range(_MAX_ROUNDS):
@@ -53,18 +80,16 @@ class Promotion:
             _upsert(self._client.set_registered_model_tag, self._name, _STAMP + best, uuid.uuid4().hex[:12])
             if isinstance(self._margin, str):
                 break
-            stamps = _stamps(self._client.get_registered_model(self._name))
-            rivals |= {number for number, stamp in stamps.items() if stamp != self._stamps_before.get(number)}
+            rivals |= self._rivals()
             holder = self._ready()
-            best = holder or best
-            for rival in sorted(rivals):
-                best = rival if self._is_better(rival, best) else best
+            best = reduce(self._better, sorted({*rivals, holder or best}, key=int))
             if best == holder:
                 break
         else:
             raise TokextError("registry_changed", f"other runs keep moving `ready` of {self._name}", "Run again.")
         for loser in {*rivals, self._holder or best} - {best}:
             self._client.delete_registered_model_tag(self._name, _STAMP + loser)
+            self._client.delete_registered_model_tag(self._name, _UNSETTLED + loser)
         self._client.delete_registered_model_tag(self._name, _UNSETTLED + own)
         if best == own:
             return self.ruling
@@ -77,24 +102,41 @@ class Promotion:
         if not self._holder:
             return Ruling("skip", "no version holds `ready`")
         holder = self._contender(self._holder)
-        if holder.version.tags.get(DIGEST_TAG) == self._challenger.version.tags[DIGEST_TAG]:
+        if holder.version.tags.get(DIGEST_TAG, "") == self._challenger.version.tags.get(DIGEST_TAG):
             return Ruling("skip", f"the same checkpoint as version {holder.number}")
         return challenge(self._challenger, holder, self._margin)
 
-    def _is_better(self, first: str, second: str) -> bool:
-        """The margin protects a holder's users, and a version that has held the alias for a moment has none."""
-        if first == second:
-            return False
-        one, other = self._contender(first), self._contender(second)
-        return challenge(one, other, 0).status == "pass" and challenge(other, one, 0).status != "pass"
+    def _rivals(self) -> set[str]:
+        """The versions stamped since this run began; while another run is unsettled, any that it may have displaced."""
+        model, rivals = self._model(), set()
+        unsettled = any(
+            key.startswith(_UNSETTLED) and key != _UNSETTLED + self._challenger.number for key in model.tags
+        )
+        for number, stamp in _stamps(model).items():
+            if stamp != self._stamps_before.get(number) or (unsettled and number != self._holder):
+                with unless_missing():
+                    rivals |= set() if CLEANED_TAG in self._contender(number).version.tags else {number}
+        return rivals
+
+    def _better(self, earlier: str, later: str) -> str:
+        """The better of two versions, else the earlier. No margin: a moment's holder has no users."""
+        old, new = self._contender(earlier), self._contender(later)
+        return later if challenge(new, old, 0).status == "pass" and challenge(old, new, 0).status != "pass" else earlier
+
+    def _model(self) -> RegisteredModel:
+        with unless_missing():
+            return self._client.get_registered_model(self._name)
+        return RegisteredModel(self._name)
 
     def _ready(self) -> str:
-        return str(self._client.get_registered_model(self._name).aliases.get("ready", ""))
+        return str(self._model().aliases.get("ready", ""))
 
     def _contender(self, number: str) -> Contender:
         if number == self._challenger.number:
             return self._challenger
-        return replace(self._challenger, version=self._client.get_model_version(self._name, number), measured_on=None)
+        return Contender(
+            self._client, self._client.get_model_version(self._name, number), self._challenger.trust_remote_code
+        )
 
 
 def may_regain_ready(client: MlflowClient, version: ModelVersion) -> bool:

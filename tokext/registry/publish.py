@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
+from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import TARGET, CheckReport, ExtendedTokenizer, RunDetails, RunReport, TokenStudy
 from tokext.config.pipeline import PipelineConfig
@@ -15,11 +16,24 @@ from tokext.decision.results import Results
 from tokext.decision.warnings import run_warnings
 from tokext.registry import runs
 from tokext.registry.comparison import Contender, EvaluationText, store_texts
+from tokext.registry.lineage import descent_tags
+from tokext.registry.listing import languages_of
 from tokext.registry.promotion import Promotion, set_alias
-from tokext.registry.versions import DIGEST_TAG, local_path, pinned_uri, register
+from tokext.registry.versions import (
+    BASE_TAG,
+    DIGEST_TAG,
+    LANGUAGES_TAG,
+    PARENT_TAG,
+    describe,
+    pinned_uri,
+    register,
+    resolve,
+    shown_uri,
+)
 from tokext.report import REPORT
 from tokext.report.pages import run_page
-from tokext.storage.urls import redact
+from tokext.report.versions import remake_token_files, run_description
+from tokext.storage.urls import is_model_uri, redact
 
 
 @dataclass(frozen=True)
@@ -34,7 +48,9 @@ class Extended:
     def texts(self) -> dict[str, EvaluationText]:
         """The texts of its own languages and of those that it inherits, by name."""
         return {
-            name: EvaluationText(each.language, each.documents, each.fertility[1].totals.tokens)
+            name: EvaluationText(
+                each.language, each.documents, each.fertility[1].totals.tokens, each.role == "inherited"
+            )
             for name, each in self.results.evaluations.items()
             if each.role != "retention"
         }
@@ -56,7 +72,16 @@ def judge_tokens(
     client: MlflowClient, run_id: str, config: PipelineConfig, extended: Extended, lineage: Mapping[str, str]
 ) -> RunReport:
     """The report of the gates that need no weights. If one fails, the MLflow run is closed with it."""
-    report = _report(client, run_id, config, extended, verdict(extended.results.checks(config.gates)), lineage)
+    lineage, blank = _with_descent(client, extended, lineage), ModelVersion(config.registered_name, "", 0)
+    challenger = Contender(client, blank, config.trust_remote_code, extended.texts, extended.tokenizer.path)
+    promotion = Promotion(challenger, config.gates.min_gain_over_ready)
+    checks = [
+        *extended.results.checks(config.gates),
+        promotion.judge_ids(config.gates.keep_ids),
+        promotion.ruling.check,
+    ]
+    report = _report(client, run_id, config, extended, verdict(checks), lineage)
+    report = report.model_copy(update={"metrics": report.metrics | promotion.ruling.metrics})
     if not report.gates.passed:
         _close(client, report, extended.results.reports, lineage)
     return report
@@ -72,30 +97,42 @@ def publish(
 ) -> RunReport:
     """Log a candidate to an open MLflow run, register it, move its aliases and close the run. Returns the report."""
     name, results, texts = config.registered_name, extended.results, extended.texts
-    lineage = {**lineage, "tokext.pretokenizer": results.summary["pretokenizer"]["decision"]}
+    lineage = _with_descent(client, extended, lineage)
+    lineage["tokext.pretokenizer"] = results.summary["pretokenizer"]["decision"]
     runs.log_results(client, run_id, results.metrics, {**lineage, DIGEST_TAG: candidate.digest})
     version, is_new = register(client, name, run_id, candidate.digest, candidate.fetch, {**lineage, **candidate.tags})
     store_texts(client, version, texts)
     set_alias(client, name, "candidate", version.version)
     promotion = Promotion(Contender(client, version, config.trust_remote_code, texts), config.gates.min_gain_over_ready)
-    checks, ruling = results.checks(config.gates), promotion.ruling
+    checks, ruling = [*results.checks(config.gates), promotion.judge_ids(config.gates.keep_ids)], promotion.ruling
     if verdict([*checks, ruling.check]).passed:
         ruling = promotion.complete()
 
     model_uri, gates = pinned_uri(version), verdict([*checks, ruling.check])
     shown = {**lineage, "mlflow_model_uri": model_uri}
     report = _report(client, run_id, config, extended, gates, shown, candidate.verification)
+    notice = [remake_token_files([promotion.displaced])] if gates.passed and promotion.displaced else []
     registered = {
+        "warnings": [*notice, *report.warnings],
         "version": str(version.version),
         "new_version": is_new,
         "aliases": sorted(client.get_model_version(name, version.version).aliases),
-        "checkpoint_uri": _shown(str(version.source)),
+        "checkpoint_uri": shown_uri(str(version.source)),
         "metrics": report.metrics | ruling.metrics,
     }
     report = report.model_copy(update=registered)
     reports = results.reports | {"verification": candidate.verification.model_dump()}
-    _close(client, report, reports, {"tokext.model_uri": model_uri})
+    _close(client, report, reports, {"tokext.model_uri": model_uri}, version)
     return report
+
+
+def _with_descent(client: MlflowClient, extended: Extended, lineage: Mapping[str, str]) -> dict[str, str]:
+    """The lineage with the result's languages and, if its base is a registered version, that parent."""
+    languages, tags = [text.language for text in extended.texts.values()], dict(lineage)
+    if is_model_uri(base := lineage.get(BASE_TAG, "")):
+        parent = resolve(client, base)
+        languages, tags = [*languages_of(client, parent), *languages], tags | descent_tags(parent)
+    return tags | {LANGUAGES_TAG: ",".join(dict.fromkeys(languages))}
 
 
 def _report(
@@ -122,8 +159,9 @@ def _report(
         metrics=results.metrics,
         gates=gates,
         warnings=run_warnings(config, summary),
-        report_uri=_shown(f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"),
+        report_uri=shown_uri(f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"),
         texts=results.roles,
+        parent=lineage.get(PARENT_TAG),
         details=RunDetails(
             model_id=redact(config.model_id),
             language=", ".join(each.language for each in results.evaluations.values() if each.role == "target"),
@@ -138,15 +176,16 @@ def _report(
 
 
 def _close(
-    client: MlflowClient, report: RunReport, reports: Mapping[str, Mapping[str, Any]], tags: Mapping[str, str]
+    client: MlflowClient,
+    report: RunReport,
+    reports: Mapping[str, Mapping[str, Any]],
+    tags: Mapping[str, str],
+    version: ModelVersion | None = None,
 ) -> None:
     run_id = report.mlflow_run_id
     runs.log_results(client, run_id, report.metrics | {"gates_passed": report.gates.passed}, tags)
     for name, content in {**reports, "gates": report.gates.model_dump()}.items():
         runs.log_report(client, run_id, name, content)
     client.log_text(run_id, run_page(report), REPORT)
+    describe(client, run_id, run_description(report), version)
     client.set_terminated(run_id)
-
-
-def _shown(uri: str) -> str:
-    return redact(str(local_path(uri) or uri))

@@ -4,18 +4,19 @@ import json
 import os
 import socket
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import psutil
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
 from tokext.formats import flatten
-from tokext.registry.store import all_pages, artifact_location
+from tokext.registry.store import all_pages, artifact_location, unless_missing
 from tokext.storage.urls import redact, redact_values
 
 ZENML_RUN_TAG = "zenml.run_id"
@@ -34,6 +35,22 @@ def open_run(
     run = found[0] if found else client.create_run(experiment_id, run_name=name, tags=dict(tags))
     log_parameters(client, run.info.run_id, parameters)
     return str(run.info.run_id)
+
+
+@contextmanager
+def run_beside(client: MlflowClient, version: ModelVersion, name: str, parameters: Mapping[str, Any]) -> Iterator[str]:
+    """The id of a run outside any pipeline, in the experiment of `version`. The run ends with the block."""
+    experiment_id, status = None, "FAILED"
+    with unless_missing():
+        experiment_id = client.get_run(str(version.run_id)).info.experiment_id
+    tags = {MODEL_NAME_TAG: version.name}
+    run_id = client.create_run(experiment_id or _experiment_id(client, "tokext"), run_name=name, tags=tags).info.run_id
+    try:
+        log_parameters(client, run_id, parameters)
+        yield run_id
+        status = "FINISHED"
+    finally:
+        client.set_terminated(run_id, status)
 
 
 def log_parameters(client: MlflowClient, run_id: str, parameters: Mapping[str, Any]) -> None:

@@ -18,11 +18,14 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from tokext.config.model_names import parse_model_uri
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format
+from tokext.registry.mlflow_model import MLFLOW_FILES, write_mlflow_model
 from tokext.registry.store import unless_missing
+from tokext.report.versions import model_description
 from tokext.storage.digests import file_digest, file_digests, folder_digest, json_digest
 from tokext.storage.disk import require_space
 from tokext.storage.urls import redact
 from tokext.storage.weight_files import is_weight_file
+from tokext.tokenizer.digest import read_bpe, tokenizer_digest
 
 logger = logging.getLogger(__name__)
 
@@ -32,15 +35,27 @@ TOKENIZER_TAG = "tokext.tokenizer_digest"
 HANDED_OFF_TAG = "tokext.handed_off"
 SCORE_TAG = "tokext.last_score"
 CLEANED_TAG = "tokext.cleaned"
-BASE_TAG = "base.model_id"
+BASE_TAG, BASE_REVISION_TAG = "base.model_id", "base.revision"
+ORIGIN_TAG, ORIGIN_REVISION_TAG = "origin.model_id", "origin.revision"
+"""Of a version with a parent: the base of its first ancestor."""
+PARENT_TAG = "tokext.parent"
+TRAINED_TAG = "tokext.trained"
+LANGUAGES_TAG = "tokext.languages"
+IDS_TAG = "tokext.ids"
+"""The number of ids and their `tokenizer_digest`. `TOKENIZER_TAG` is a digest of files."""
+DISPLACED_TAG = "tokext.displaced_ids_of"
+"""The number of a version with other ids, from which this one took `ready`."""
 CHECKPOINT_ARTIFACT = "checkpoint"
-# What lies beside a checkpoint for MLflow's loaders, and what they leave there. No digest or hand-off includes it.
-_MLFLOW_FILES = ("MLmodel", "components", "registered_model_meta")
 
 
 def local_path(uri: str) -> Path | None:
     """The path of an artifact's URI, or None if it is not on this machine."""
     return Path(local_file_uri_to_path(uri)) if urlparse(uri).scheme in ("", "file") else None
+
+
+def shown_uri(uri: str) -> str:
+    """An artifact's URI as people are shown it: a path if it is local, and never with credentials."""
+    return redact(str(local_path(uri) or uri))
 
 
 def pinned_uri(version: ModelVersion) -> str:
@@ -77,7 +92,7 @@ def file_sizes(files: ArtifactRepository, folder: str | None = None) -> dict[str
 
 def checkpoint_sizes(files: ArtifactRepository) -> dict[str, int]:
     """`file_sizes` of a version's checkpoint alone, without the files that are there for MLflow."""
-    return {name: size for name, size in file_sizes(files).items() if name.split("/")[0] not in _MLFLOW_FILES}
+    return {name: size for name, size in file_sizes(files).items() if name.split("/")[0] not in MLFLOW_FILES}
 
 
 def require_ours(version: ModelVersion) -> None:
@@ -95,7 +110,9 @@ def require_files(version: ModelVersion) -> None:
         raise TokextError(
             "version_cleaned",
             f"`tokext clean` deleted the files of {pinned_uri(version)}",
-            f"Run the pipeline again with the parameters of MLflow run {version.run_id}.",
+            "Run `tokext register` on its folder again."
+            if TRAINED_TAG in version.tags
+            else f"Run the pipeline again with the parameters of MLflow run {version.run_id}.",
         )
 
 
@@ -119,10 +136,25 @@ def fetch_tokenizer(client: MlflowClient, version: ModelVersion, folder: Path) -
     return bool(folder_digest(folder) == version.tags[TOKENIZER_TAG])
 
 
+def ids_tag(folder: Path) -> str:
+    """The value of `IDS_TAG` for a checkpoint."""
+    bpe = read_bpe(folder)
+    return f"{len(bpe)}:{tokenizer_digest(bpe)}"
+
+
+def describe(client: MlflowClient, run_id: str, markdown: str, version: ModelVersion | None = None) -> None:
+    """Give a run its description, and its version and model theirs unless someone has written one."""
+    client.set_tag(run_id, "mlflow.note.content", markdown)
+    if version and not version.description:
+        client.update_model_version(version.name, version.version, markdown)
+    if version and not client.get_registered_model(version.name).description:
+        client.update_registered_model(version.name, model_description(version.name))
+
+
 def check_same_base(client: MlflowClient, name: str, model_id: str) -> None:
     """Refuse a name whose last version has another base: two folders can have one name, and share its aliases."""
     for latest in client.search_model_versions(f"name = '{name}'", max_results=1, order_by=["version_number DESC"]):
-        if (other := latest.tags.get(BASE_TAG, model_id)) != model_id:
+        if (other := latest.tags.get(ORIGIN_TAG) or latest.tags.get(BASE_TAG, model_id)) != model_id:
             raise TokextError(
                 "registered_name_taken",
                 f"the registered model {name} was made from {other}, not {model_id}",
@@ -157,12 +189,17 @@ def register(
     source = f"{client.get_run(run_id).info.artifact_uri}/{CHECKPOINT_ARTIFACT}"
     if destination := local_path(source):
         shutil.rmtree(destination, ignore_errors=True)  # left by an earlier attempt of this run
+        links = [folder / file for file in digests if (folder / file).is_symlink()]
+        require_space([(destination, sum(link.stat().st_size for link in links), "the checkpoint")])
         shutil.copytree(folder, destination, copy_function=_link_weights)
     else:
         client.log_artifacts(run_id, str(folder), CHECKPOINT_ARTIFACT)
+    with tempfile.TemporaryDirectory(prefix="tokext-") as scratch:
+        write_mlflow_model(folder, Path(scratch), run_id)
+        client.log_artifacts(run_id, scratch, CHECKPOINT_ARTIFACT)
     small_files = {file: value for file, value in digests.items() if not is_weight_file(file)}
     tags = {**lineage, DIGEST_TAG: digest, TOKENIZER_TAG: json_digest(small_files), FORMAT_TAG: str(FORMAT_VERSION)}
-    return client.create_model_version(name, source, run_id=run_id, tags=tags), True
+    return client.create_model_version(name, source, run_id=run_id, tags=tags | {IDS_TAG: ids_tag(folder)}), True
 
 
 def _stored_digest(client: MlflowClient, version: ModelVersion) -> str | None:
@@ -180,8 +217,8 @@ def _stored_digest(client: MlflowClient, version: ModelVersion) -> str | None:
 
 
 def _link_weights(source: str, destination: str) -> None:
-    """A hard link saves a second copy of the weights. The small files, which people edit, are copied."""
-    if is_weight_file(source):
+    """A hard link saves a second copy of the weights. Small files and linked ones, which others edit, are copied."""
+    if is_weight_file(source) and not Path(source).is_symlink():
         try:
             os.link(source, destination)
         except OSError:  # another file system

@@ -8,12 +8,18 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tokext.artifacts import RunReport
 from tokext.formats import FORMAT_VERSION
 from tokext.report import text, wording
+from tokext.report.versions import TrainedReport
 from tokext.sweep.artifacts import SweepReport
 
 
 def run_page(report: RunReport) -> str:
     """The HTML of a run's `report.html`."""
     return _templates().get_template("run.html").render(report=report, details=report.details)
+
+
+def trained_page(report: TrainedReport) -> str:
+    """The HTML of the `report.html` that `tokext register` logs."""
+    return _templates().get_template("trained.html").render(report=report)
 
 
 def sweep_page(report: SweepReport) -> str:
