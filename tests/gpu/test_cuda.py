@@ -1,6 +1,7 @@
 """Every stage that runs a model, on CUDA and with no network."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from safetensors.torch import load_file
 
 from tests.tiny_models import write_encoder, write_model
 from tokext import EvalInitConfig, InitEmbeddingsConfig, TokextError, eval_init, init_embeddings
+from tokext.stages.init_embeddings.calibrated import memory
 
 TEXT = {"path": "sample:hindi", "skip_docs": 110, "samples": 8}
 PROBE = {"probe_steps": 3, "probe_passage_bytes": 100, "probe_corpus": {"path": "sample:hindi"}}
@@ -61,6 +63,19 @@ def test_calibrated_gains_what_it_does_on_the_cpu(model, extended, tmp_path, dev
     start = score(init(model, extended, tmp_path / "subword"), dtype="float32").bpb
     gains = [start - score(folder, dtype="float32").bpb for folder in (on_gpu, on_cpu)]
     assert gains[0] == pytest.approx(gains[1], rel=0.1)
+    assert gains[0] > 0.01
+
+
+def test_large_steps_with_recomputed_activations_gain_as_much(model, extended, tmp_path, monkeypatch, caplog):
+    keys = {"method": "calibrated", "calibrated": {**CALIBRATION, "tokens": 32_000}}
+    with caplog.at_level(logging.INFO):
+        kept = init(model, extended, tmp_path / "kept", **keys)
+    assert "of activations, in steps of 1,024 tokens" in caplog.text
+    monkeypatch.setattr(memory, "plan_memory", lambda *_: memory.MemoryPlan(1024, recompute=True))
+    recomputed = init(model, extended, tmp_path / "recomputed", **keys)
+    start = score(init(model, extended, tmp_path / "subword"), dtype="float32").bpb
+    gains = [start - score(folder, dtype="float32").bpb for folder in (kept, recomputed)]
+    assert gains[0] == pytest.approx(gains[1], rel=0.05)
     assert gains[0] > 0.01
 
 

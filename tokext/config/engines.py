@@ -1,6 +1,6 @@
 """The keys of each engine of `init_embeddings`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -55,6 +55,9 @@ class EngineOptions(Config):
 
     def check_complete(self) -> None:
         """Refuse a block that lacks what its engine needs. Only the chosen engine's block is checked."""
+
+    def check_languages(self, names: Sequence[str]) -> None:
+        """Refuse a block that would serve only one of a tokenizer's several languages."""
 
 
 def revision_key(model_key: str) -> str:
@@ -158,6 +161,14 @@ class FocusOptions(EngineOptions):
                 "invalid_value", "`focus.fasttext_url` is not an HTTP URL", "For a file, set `focus.fasttext_model`."
             )
 
+    def check_languages(self, names: Sequence[str]) -> None:
+        if len(names) > 1 and not (self.corpus or self.fasttext_model or self.fasttext_url):
+            raise TokextError(
+                "missing_fasttext",
+                f"published fastText vectors hold one language, but the tokenizer is for {', '.join(names)}",
+                "Set `focus.corpus` to text in all of them, or use `method=calibrated`.",
+            )
+
     @property
     def files(self) -> dict[str, Path]:
         if self.corpus or not self.fasttext_model:
@@ -191,7 +202,9 @@ class CalibratedOptions(EngineOptions):
         default_factory=dict, description="By name, text of further languages to keep. Each is checked on its own."
     )
     tokens: PositiveInt | None = Field(
-        None, description="Target tokens to run through the model. Unset: 10 for each new token, and at least 16,000."
+        None,
+        description="Target tokens to run through the model. Unset: 10 for each new token, and at least 16,000; "
+        "on CUDA, four times that.",
     )
     seed: NonNegativeInt = Field(0, description="Seeds the choice and order of the text.")
     device: Device = Field("auto", description="`auto`, `cpu`, `mps`, `cuda` (all visible GPUs) or `cuda:N`.")
@@ -206,6 +219,11 @@ class CalibratedOptions(EngineOptions):
                 remedy = f"Set `calibrated.{key}.path` or `calibrated.{key}.hf_dataset`."
                 raise TokextError("corpus_source_unset", f"`method=calibrated` needs a `{key}` to fit on", remedy)
 
-    def budget(self, new_tokens: int) -> int:
-        """How many target tokens go through the model."""
-        return self.tokens or max(10 * new_tokens, 16_000)
+    def budget(self, new_tokens: int, on_cuda: bool = False) -> tuple[int, int]:
+        """How many target tokens go through the model, and how many times a CPU's step may hold.
+
+        A step grows only as far as leaves the fit as many updates as a CPU makes by default.
+        """
+        usual, most = max(10 * new_tokens, 16_000), 4 if on_cuda else 1
+        tokens = self.tokens or usual * most
+        return tokens, min(max(tokens // usual, 1), most)

@@ -2,6 +2,8 @@
 
 import gc
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -15,18 +17,49 @@ class Placement:
 
     device: str
     dtype: str
+    reserved: tuple[int, ...] = ()
+    """For each GPU, the bytes that sharding leaves free."""
+
+    @property
+    def on_cuda(self) -> bool:
+        return self.device.startswith("cuda")
+
+    def memory(self) -> dict[int, int]:
+        """The free bytes of each GPU in use, by index."""
+        index = self.device.partition(":")[2]
+        gpus = [int(index)] if index else range(torch.cuda.device_count())
+        return {gpu: torch.cuda.mem_get_info(gpu)[0] for gpu in gpus} if self.on_cuda else {}
 
     def free_gpu_memory(self) -> dict[int, int] | None:
         """Free bytes by GPU, if a model is to be sharded over them."""
         if self.device != "cuda":
             return None
-        return {index: torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count())}
+        reserved = dict(enumerate(self.reserved))
+        return {gpu: max(free - reserved.get(gpu, 0), 0) for gpu, free in self.memory().items()}
 
     def release(self) -> None:
         """Free a dropped model's memory: it holds reference cycles, and the next is placed by what is free."""
         gc.collect()
-        if self.device.startswith("cuda"):
+        if self.on_cuda:
             torch.cuda.empty_cache()
+
+
+def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """`values` on `device`. A plain copy would wait for a GPU to finish all that it has been given."""
+    if device.type == "cuda" and values.is_cpu:
+        return values.contiguous().pin_memory().to(device, non_blocking=True)
+    return values.to(device)
+
+
+@contextmanager
+def tensor_cores() -> Iterator[None]:
+    """A context in which CUDA's float32 products round their factors to TF32, which holds any bfloat16 exactly."""
+    matmul = torch.backends.cuda.matmul
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    try:
+        yield
+    finally:
+        matmul.fp32_precision = before
 
 
 def choose_placement(device: str = "auto", dtype: str = "auto") -> Placement:

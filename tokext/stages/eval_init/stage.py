@@ -15,7 +15,7 @@ from tokext.errors import TokextError
 from tokext.inference.loading import CheckedModel, check_model
 from tokext.inference.logits import SlicedLoss
 from tokext.inference.placement import Placement, choose_placement
-from tokext.stages.eval_init.probe import sample_probe_text, train_probe
+from tokext.stages.eval_init.probe import check_probe_fits, sample_probe_text, train_probe
 from tokext.stages.eval_init.scoring import score_text
 from tokext.stages.eval_init.windows import EncodedText, encode_text
 from tokext.storage.paths import expand_home
@@ -43,6 +43,8 @@ def eval_init(config: EvalInitConfig) -> BpbReport:
     texts = _read(corpus.read_spread() if config.max_docs > 0 else corpus, config.max_tokens, tokenizers.values())
     probe_text = None
     if probe_corpus := config.probe_corpus_in_use:
+        for source in sources.values():
+            check_probe_fits(source, placement)
         scored = Documents(texts, corpus.config.as_configured())
         probe_text = sample_probe_text(Corpus(probe_corpus, SCORING_DOC_CAP), config, [scored])
     models = {label: check_model(source, tokenizers[label]) for label, source in sources.items()}
@@ -69,6 +71,8 @@ def score_model(
 ) -> dict[str, BpbReport]:
     """A report of one model's bits per byte on each named text. A probe needs `probe_text`."""
     placement = choose_placement(options.device, options.model_dtype)
+    if probe_text:
+        check_probe_fits(source, placement)
     model = check_model(source, load_as_written(source))
     options = _fit_window(options, [model])
     sources = [str(docs.source.get("path") or docs.source.get("hf_dataset") or name) for name, docs in texts.items()]

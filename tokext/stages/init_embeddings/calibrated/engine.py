@@ -1,6 +1,7 @@
 """Gathering what the fit needs: the text, the model and its rows."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -11,9 +12,10 @@ from tokext.config.engines import CalibratedOptions
 from tokext.corpus.holdout import sample_training_text
 from tokext.errors import TokextError
 from tokext.inference.loading import check_model
-from tokext.inference.placement import choose_placement
-from tokext.stages.init_embeddings.calibrated.fit import FitTexts, RowFit
+from tokext.inference.placement import choose_placement, tensor_cores
+from tokext.stages.init_embeddings.calibrated.fit import STEP_TOKENS, FitTexts, RowFit
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel, cannot_calibrate
+from tokext.stages.init_embeddings.calibrated.memory import FitSize, place_fit
 from tokext.stages.init_embeddings.calibrated.text import Encoded, TokenStream
 from tokext.stages.init_embeddings.context import InitContext
 from tokext.stages.init_embeddings.matrix import TokenMatrix
@@ -42,7 +44,12 @@ class Calibrated:
         checked = check_model(
             ModelRef(str(context.model.folder), None, context.trust_remote_code), context.base_tokenizer
         )
-        tokens = options.budget(len(context.plan.new_ids))
+        new_rows = len(context.plan.new_ids)
+        tokens, scale = options.budget(new_rows, placement.on_cuda)
+        inputs, outputs = context.matrix(layout.input, "input"), context.matrix(layout.output, "output")
+        window = min(_TARGET_WINDOW, checked.context or _TARGET_WINDOW)
+        size = FitSize(layout.rows, new_rows, outputs.width, context.tied, window, scale * STEP_TOKENS)
+        plan, placement = place_fit(checked.source, placement, size)
 
         def stream(corpora: Sequence[Encoded], window: int) -> TokenStream:
             start_id = context.plan.survivors[checked.start_id]
@@ -57,20 +64,19 @@ class Calibrated:
         texts = FitTexts(
             stream(target, _TARGET_WINDOW), stream(held_out, _TARGET_WINDOW), stream(retention, _RETENTION_WINDOW)
         )
-        counts = texts.target.counts(context.plan.vocab_size)[context.plan.new_ids]
+        counts = torch.from_numpy(texts.target.counts(context.plan.vocab_size)[context.plan.new_ids]).float()
 
-        inputs, outputs = context.matrix(layout.input, "input"), context.matrix(layout.output, "output")
         test_ids = context.trained[-_TEST_IDS:]
-        model = FrozenModel(checked.load(placement), context.plan, test_ids, (inputs.rows, outputs.rows), bias)
         matrices = (None if context.tied else inputs, outputs)
         try:
-            with torch.enable_grad():
-                fitted = RowFit(
-                    model, texts, matrices, context.pieces, torch.from_numpy(counts).float(), tokens, random
-                ).run()
+            model = FrozenModel(checked.load(placement), context.plan, test_ids, (inputs.rows, outputs.rows), bias)
+            if plan.recompute:
+                model.recompute_activations()
+            with torch.enable_grad(), tensor_cores() if placement.dtype == "bfloat16" else nullcontext():
+                fitted = RowFit(model, texts, matrices, context.pieces, counts, tokens, plan.step_tokens, random).run()
         except torch.OutOfMemoryError:
             raise TokextError(
-                "oom_during_init", "the fit doesn't find room beside the model", "Make more GPUs visible."
+                "oom_during_init", f"the fit ran out of memory, on a plan of {plan}", "Make more GPUs visible."
             ) from None
         self._rows = dict(zip(("input", "output"), fitted, strict=True))
         del model

@@ -10,17 +10,20 @@ from torch import Tensor
 from tqdm import tqdm
 
 from tokext.errors import TokextError
+from tokext.inference.placement import upload
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
+from tokext.stages.init_embeddings.calibrated.retention import States, hold_retention
 from tokext.stages.init_embeddings.calibrated.rows import InputRows, OutputRows, PieceRows
 from tokext.stages.init_embeddings.calibrated.text import Continuations, Ints, TokenStream
 from tokext.stages.init_embeddings.matrix import TokenMatrix
 
 logger = logging.getLogger(__name__)
 
-_STEP_TOKENS = 512
+STEP_TOKENS = 512
 _REPLAYS_PER_STEP = 2
-_REPLAY_TOKENS = 1024
-_REPLAY_SLOTS = 2**16
+# The states in one replay, for each token of a step.
+_REPLAYED_PER_TOKEN = 2
+REPLAY_SLOTS = 2**16
 _TARGET_PER_RETENTION = 4
 _RETENTION_WEIGHT = 4.0
 # A passage's first token has no context to tell the language by, so what the target text gains there, all others lose.
@@ -30,7 +33,7 @@ _BORROWED_SHARE = 0.7
 _WELL_SEEN = 20
 _STATES_PER_DIMENSION = 6
 _CHECKS = 5
-_CHECK_TOKENS = 2048
+_CHECK_STEPS = 4
 _PATIENCE = 2
 # Weights on the mean, the first and the last piece. A token is predicted as its first piece is, and read as its last.
 _INPUT_MIX, _OUTPUT_MIX, _TIED_MIX = (0.5, 0.0, 0.5), (0.15, 0.3, 0.0), (0.2, 0.3, 0.3)
@@ -52,18 +55,19 @@ class ReplayBuffer:
 
     def __init__(self, random: np.random.Generator) -> None:
         self._random, self._added = random, 0
-        self._positions = np.empty(_REPLAY_SLOTS, np.int64)
+        self._positions = np.empty(REPLAY_SLOTS, np.int64)
 
     def add(self, positions: Ints, states: Tensor, old_totals: Tensor) -> None:
         """Store states with their `old_totals`: the log-sum-exp of the old logits, all that the loss needs of those."""
         if not self._added:
             self._states, self._old_totals = (
-                states.new_empty(_REPLAY_SLOTS, states.shape[1]),
-                states.new_empty(_REPLAY_SLOTS),
+                states.new_empty(REPLAY_SLOTS, states.shape[1]),
+                states.new_empty(REPLAY_SLOTS),
             )
-        slots = (self._added + np.arange(positions.size)) % _REPLAY_SLOTS
+        slots = (self._added + np.arange(positions.size)) % REPLAY_SLOTS
         self._positions[slots] = positions.ravel()
-        self._states[slots], self._old_totals[slots] = states.detach(), old_totals.detach()
+        index = upload(torch.from_numpy(slots), states.device)
+        self._states[index], self._old_totals[index] = states.detach(), old_totals.detach()
         self._added += positions.size
 
     def held(self) -> tuple[Tensor, Tensor]:
@@ -71,9 +75,9 @@ class ReplayBuffer:
 
     def draw(self, count: int) -> tuple[Ints, Tensor, Tensor]:
         """Recent states are likelier, since older ones came from input rows that have changed."""
-        ages = (1 - np.sqrt(1 - self._random.random(count))) * min(self._added, _REPLAY_SLOTS)
-        slots = (self._added - 1 - ages.astype(np.int64)) % _REPLAY_SLOTS
-        index = torch.from_numpy(slots)
+        ages = (1 - np.sqrt(1 - self._random.random(count))) * min(self._added, REPLAY_SLOTS)
+        slots = (self._added - 1 - ages.astype(np.int64)) % REPLAY_SLOTS
+        index = upload(torch.from_numpy(slots), self._states.device)
         return self._positions[slots], self._states[index], self._old_totals[index]
 
 
@@ -88,14 +92,16 @@ class RowFit:
         pieces: list[list[int]],
         counts: Tensor,
         tokens: int,
+        step_tokens: int,
         random: np.random.Generator,
     ) -> None:
         """`matrices` are the input's, unless it is tied, and the head's. `counts` are the new tokens' in the text."""
-        self._model, self._texts = model, texts
-        self._steps = math.ceil(tokens / _STEP_TOKENS)
+        self._model, self._texts, self._step_tokens = model, texts, step_tokens
+        self.tokens_run = 0
+        self._steps = math.ceil(tokens / step_tokens)
         self._continuations = Continuations(texts.target, _BORROWED_SHARE, random)
         self._target, self._retention = ReplayBuffer(random), ReplayBuffer(random)
-        self._checked = texts.held_out.draw(min(_CHECK_TOKENS, len(texts.held_out.ids)))
+        self._checked = texts.held_out.draw(min(_CHECK_STEPS * step_tokens, len(texts.held_out.ids)))
 
         counts = counts.to(model.device) + 0.5
         expected = counts * min(1, tokens / len(texts.target.ids))
@@ -110,49 +116,61 @@ class RowFit:
         else:
             input_rows = output_rows = piece_rows.mixed(_TIED_MIX)
 
-        for _ in range(math.ceil(_STATES_PER_DIMENSION * output_matrix.width / _STEP_TOKENS)):
+        for _ in range(math.ceil(_STATES_PER_DIMENSION * output_matrix.width / step_tokens)):
             self._remember(texts.target, self._target, input_rows)
             self._remember(texts.retention, self._retention, input_rows)
         (target_states, target_totals), (other_states, other_totals) = self._target.held(), self._retention.held()
         target_odds = (counts.sum() / (len(texts.target.ids) - counts.sum()).clamp(min=1)).log()
         wanted = model.product_for(torch.cat([target_totals + target_odds, other_totals + _RETENTION_ODDS]))
-        states, log_shares = torch.cat([target_states, other_states]), (counts / counts.sum()).log()
+        states, log_shares = _finite(torch.cat([target_states, other_states])), (counts / counts.sum()).log()
         levels = model.product_change(log_shares)
         self._outputs = OutputRows(output_rows, piece_rows, step_scale, states, wanted, levels, tied=not input_matrix)
 
         groups = [group for rows in (self._inputs, self._outputs) if rows for group in rows.parameter_groups()]
-        self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99))
+        self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=model.device.type == "cuda" or None)
         self._schedule = torch.optim.lr_scheduler.LinearLR(self._optimizer, 1, 0, self._steps)
 
     def run(self) -> tuple[Tensor, Tensor]:
+        """The input and output rows, learned and then kept out of the retention text."""
+        inputs, outputs = (rows.to(self._model.device) for rows in self.learn())
+        self._optimizer.state.clear()
+        drawn = [self._target.draw(self._step_tokens) for _ in range(_CHECK_STEPS**2)]
+        target = [States(h, old, self._model.is_new(self._texts.target.following(at))) for at, h, old in drawn]
+        rows, whiten = (inputs if self._inputs else None, outputs), self._outputs.whiten
+        outputs = _finite(hold_retention(self._model, self._texts.retention, target, rows, whiten, self._step_tokens))
+        return (inputs if self._inputs else outputs).cpu(), outputs.cpu()
+
+    def learn(self) -> list[Tensor]:
         """The input and output rows that did best on the held-out text."""
-        best_rows = self._current()
-        start = best = self._held_out_loss(*best_rows)
+        start = best = self._held_out_loss(*self._current())
+        best_rows = [rows.cpu() for rows in self._current()]
         best_step = checks_since = 0
         check_at = {math.ceil(self._steps * check / _CHECKS) for check in range(1, _CHECKS + 1)}
-        with tqdm(total=self._steps * _STEP_TOKENS, desc="Calibrating", unit=" tokens", disable=None) as progress:
+        total = self._steps * self._step_tokens
+        with tqdm(total=total, desc="Calibrating", unit=" tokens", disable=None) as progress:
             for step in range(1, self._steps + 1):
                 self._step(with_retention=step % _TARGET_PER_RETENTION == 0)
-                progress.update(_STEP_TOKENS)
+                progress.update(self._step_tokens)
+                self.tokens_run += self._step_tokens
                 if step not in check_at:
                     continue
-                rows = self._current()
-                loss = self._held_out_loss(*rows)
-                logger.info("Held-out loss after %s tokens: %.3f.", f"{step * _STEP_TOKENS:,}", loss)
+                loss = self._held_out_loss(*self._current())
+                logger.info("Held-out loss after %s tokens: %.3f.", f"{self.tokens_run:,}", loss)
                 if loss < best:
-                    best, best_rows, best_step, checks_since = loss, rows, step, 0
+                    best, best_rows, best_step, checks_since = loss, [rows.cpu() for rows in self._current()], step, 0
                 elif (checks_since := checks_since + 1) == _PATIENCE:
                     logger.info("Stopping early. More text in `calibrated.corpus` would let the fit go further.")
                     break
-        kept = f"{best_step * _STEP_TOKENS:,}"
+        kept = f"{best_step * self._step_tokens:,}"
         logger.info("Keeping the rows after %s tokens: held-out loss %.3f, from %.3f.", kept, best, start)
-        return best_rows[0].cpu(), best_rows[1].cpu()
+        return best_rows
 
     def _step(self, with_retention: bool) -> None:
         input_rows, output_rows = self._current()
         if with_retention:
             self._remember(self._texts.retention, self._retention, input_rows)
-        gradient = self._input_gradient(input_rows.clone(), output_rows)
+        gradient = self._input_gradient(input_rows.detach(), output_rows)
+        del input_rows, output_rows
         for replay in range(_REPLAYS_PER_STEP):
             self._optimizer.zero_grad()
             rows = self._outputs()
@@ -168,7 +186,7 @@ class RowFit:
 
     def _input_gradient(self, input_rows: Tensor, output_rows: Tensor) -> Tensor:
         model, stream = self._model, self._texts.target
-        positions = stream.draw(_STEP_TOKENS)
+        positions = stream.draw(self._step_tokens)
         states = model.states(stream.inputs(positions), input_rows.requires_grad_())
         old = model.old_logits(states)
         totals = old.logsumexp(1)
@@ -177,14 +195,14 @@ class RowFit:
         return torch.autograd.grad(losses.mean(), input_rows)[0]
 
     def _replay_loss(self, rows: Tensor) -> Tensor:
-        model, texts = self._model, self._texts
-        positions, states, totals = self._target.draw(_REPLAY_TOKENS)
+        model, texts, count = self._model, self._texts, _REPLAYED_PER_TOKEN * self._step_tokens
+        positions, states, totals = self._target.draw(count)
         target = model.losses(self._continuations.labels(positions), model.new_logits(states, rows), totals)
-        is_opening = torch.from_numpy(texts.target.ids[positions] == texts.target.start_id).to(model.device)
-        positions, states, totals = self._retention.draw(_REPLAY_TOKENS // _TARGET_PER_RETENTION)
+        is_opening = upload(torch.from_numpy(texts.target.ids[positions] == texts.target.start_id), model.device)
+        positions, states, totals = self._retention.draw(count // _TARGET_PER_RETENTION)
         retention = model.losses(texts.retention.labels(positions), model.new_logits(states, rows), totals)
         weighted = torch.where(is_opening, target * _OPENING_WEIGHT, target).sum() + _RETENTION_WEIGHT * retention.sum()
-        return weighted / _REPLAY_TOKENS
+        return weighted / count
 
     @torch.no_grad()
     def _current(self) -> tuple[Tensor, Tensor]:
@@ -193,9 +211,9 @@ class RowFit:
 
     @torch.no_grad()
     def _remember(self, stream: TokenStream, replay: ReplayBuffer, input_rows: Tensor) -> None:
-        positions = stream.draw(_STEP_TOKENS)
+        positions = stream.draw(self._step_tokens)
         states = self._model.states(stream.inputs(positions), input_rows)
-        replay.add(positions, _finite(states), self._model.old_logits(states).logsumexp(1))
+        replay.add(positions, states, self._model.old_logits(states).logsumexp(1))
 
     @torch.no_grad()
     def _held_out_loss(self, input_rows: Tensor, output_rows: Tensor) -> float:
@@ -206,7 +224,7 @@ class RowFit:
             old = model.old_logits(states)
             return model.losses(stream.labels(positions), model.new_logits(states, output_rows), old.logsumexp(1), old)
 
-        batches = np.array_split(self._checked, math.ceil(self._checked.size / _STEP_TOKENS))
+        batches = np.array_split(self._checked, math.ceil(self._checked.size / self._step_tokens))
         return float(_finite(torch.cat([losses(positions) for positions in batches])).mean())
 
 

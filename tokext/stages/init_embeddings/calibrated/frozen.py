@@ -1,16 +1,20 @@
 """The base model, made to read and predict the extended vocabulary without being resized."""
 
 import math
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding, linear
+from torch.utils.checkpoint import checkpoint
 
 from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.errors import TokextError
+from tokext.inference.footprint import layers_of
 from tokext.inference.head import SplitModel
-from tokext.stages.init_embeddings.calibrated.text import Labels
+from tokext.inference.placement import upload
+from tokext.stages.init_embeddings.calibrated.text import Ints, Labels
 
 # Wide enough for bfloat16.
 _TOLERANCE = 0.03
@@ -35,9 +39,10 @@ class FrozenModel:
             self._input_scale = self._find_input_scale(rows[0][test_ids].float())
             self._old_bias = self._check_head(rows[1][test_ids].float())
             self._logit_scale, self._logit_cap = self._find_squash()
-        self.device = self._old_bias.device
+        self.device: torch.device = model.device
+        self._old_bias = self._old_bias.to(self.device)
         # In float32, whatever the model's dtype: Pythia's logits are near 900, where bfloat16 steps by 4.
-        self._old_rows = rows[1].to(self.device, torch.float32)
+        self._old_rows = rows[1].to(self.device).float()
 
         sources = torch.tensor(plan.sources, device=self.device)
         self._is_new = sources == NEW
@@ -47,20 +52,35 @@ class FrozenModel:
         self._gone = torch.full((len(self._old_rows),), -math.inf, device=self.device)
         self._gone[sources[~self._is_new]] = 0
 
+    def recompute_activations(self) -> None:
+        """Keep only each layer's input for the backward pass. transformers' own switch would also turn dropout on."""
+        for layer in layers_of(self._split.model):
+            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
+
+    def is_new(self, ids: Ints) -> Tensor:
+        """Whether each id is a new token's."""
+        return self._is_new[upload(torch.from_numpy(ids), self.device)]
+
+    def old_logit_of(self, ids: Ints, old_logits: Tensor) -> Tensor:
+        """At each position, the logit of its id, if that is an old token's."""
+        return old_logits.gather(1, self._old_index[upload(torch.from_numpy(ids), self.device), None])[:, 0]
+
     def states(self, ids: Tensor, input_rows: Tensor) -> Tensor:
         """What the head sees at each position, flattened. Gradients reach `input_rows`."""
-        ids = ids.to(self.device)
+        ids = upload(ids, self.device)
         rows = embedding(self._new_index[ids], input_rows) * self._input_scale
 
         def substitute(_: Any, __: Any, output: Tensor) -> Tensor:
             return torch.where(self._is_new[ids, None].to(output.device), rows.to(output), output)
 
         with self._embed.register_forward_hook(substitute):
-            states: Tensor = self._split.states(self._old_index[ids].to(self._test_ids.device))
+            states: Tensor = self._split.states(self._old_index[ids])
         return states.flatten(0, 1).to(self.device, torch.float32)
 
     def old_logits(self, states: Tensor) -> Tensor:
         """The logits of the base's ids, with minus infinity for those that the result lacks."""
+        if not self._logit_cap:  # which saves a pass over the logits
+            return self._squash(linear(states, self._old_rows, self._old_bias + self._gone))
         return self._squash(linear(states, self._old_rows, self._old_bias)) + self._gone
 
     def new_logits(self, states: Tensor, output_rows: Tensor) -> Tensor:

@@ -49,6 +49,8 @@ class PieceRows:
 
 
 def _blend(weights: Tensor, pieces: Tensor) -> Tensor:
+    if pieces.is_cuda:  # as a matrix product, the gradient is three very long sums, which a GPU does badly
+        return weights[0] * pieces[0] + weights[1] * pieces[1] + weights[2] * pieces[2]
     return torch.einsum("k,knd->nd", weights, pieces)
 
 
@@ -96,7 +98,7 @@ class OutputRows(nn.Module):
     ) -> None:
         """Move `rows` so that their products with `states` (m, d) are about `wanted` (m,) plus `log_shares` (n,)."""
         super().__init__()
-        precise = states.cpu().double()
+        precise = states.to(states.device if states.is_cuda else "cpu").double()
         variances, directions = torch.linalg.eigh(precise.T @ precise / len(precise))
         # The floor is for a sample too repetitive to span half of the directions.
         damping = _DAMPING * float(max(variances.median(), 1e-9 * variances.max()))
@@ -106,10 +108,10 @@ class OutputRows(nn.Module):
         whiten: Tensor = directions * (variances.clamp(min=0) + damping).rsqrt() @ directions.T
 
         def ridge(values: Tensor) -> Tensor:
-            return (whiten @ (whiten @ (precise.T @ values.cpu().double() / len(precise)))).to(rows)
+            return (whiten @ (whiten @ (precise.T @ values.to(precise.device).double() / len(precise)))).to(rows)
 
         mean_state, centre = states.mean(0), piece_rows.centre
-        self._whiten, self._step_scale = whiten.to(rows), step_scale
+        self.whiten, self._step_scale = whiten.to(rows), step_scale
         self._constant = ridge(torch.ones(len(states)))
         levels = log_shares - (rows - centre) @ mean_state
         self._start = rows + ridge(wanted - states @ centre) + levels[:, None] * self._constant
@@ -120,7 +122,7 @@ class OutputRows(nn.Module):
         self.own = nn.Parameter(torch.zeros_like(rows))
 
     def forward(self) -> Tensor:
-        changes: Tensor = (self.own * self._step_scale + self.shift) @ self._whiten + self.level * self._constant
+        changes: Tensor = (self.own * self._step_scale + self.shift) @ self.whiten + self.level * self._constant
         return self._start + _blend(self.mix, self._pieces) + changes
 
     def parameter_groups(self) -> list[dict[str, Any]]:

@@ -10,6 +10,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from tokext.inference.placement import upload
+
 Ints = NDArray[np.int64]
 Encoded = Sequence[Sequence[int]]
 """The documents of one corpus, as ids."""
@@ -27,9 +29,10 @@ class Labels:
     ids: Tensor
     """For each position: the true next token, then the borrowed ones."""
     weights: Tensor
+    """The same for all positions: one row."""
 
     def to(self, device: torch.device) -> "Labels":
-        return Labels(self.ids.to(device), self.weights.to(device))
+        return Labels(upload(self.ids, device), upload(self.weights, device))
 
 
 class TokenStream:
@@ -37,6 +40,7 @@ class TokenStream:
 
     def __init__(self, corpora: Sequence[Encoded], start_id: int, window: int, random: np.random.Generator) -> None:
         self.start_id, self.window, self._random = start_id, window, random
+        self.corpora = len(corpora)
         self._parts: list[Ints] = []
         openings = []
         for documents in corpora:
@@ -50,9 +54,13 @@ class TokenStream:
 
     def counts(self, vocab_size: int) -> NDArray[np.float64]:
         """How often each id would occur in the stream, if its corpora had equal shares of it."""
-        share = len(self.ids) / len(self._parts)
+        share = len(self.ids) / self.corpora
         counts = [np.bincount(part, minlength=vocab_size) * (share / len(part)) for part in self._parts]
         return np.array(counts).sum(0)  # type: ignore[no-any-return]
+
+    def corpus_of(self, positions: Ints) -> Ints:
+        """The index of each position's corpus."""
+        return np.searchsorted(np.cumsum([len(part) for part in self._parts]), positions, "right")
 
     def _without_repeats(self, openings: Ints) -> Iterator[int]:
         while True:
@@ -71,7 +79,7 @@ class TokenStream:
 
     def labels(self, positions: Ints) -> Labels:
         ids = torch.from_numpy(self.following(positions.reshape(-1, 1)))
-        return Labels(ids, torch.ones(ids.shape))
+        return Labels(ids, torch.ones(1, 1))
 
 
 class Continuations:
@@ -102,5 +110,5 @@ class Continuations:
             drawn = self._order[first + self._random.integers(count, size=shape)]
             lenders = np.where(self._random.random(shape) < trust, drawn, lenders)
         ids = torch.from_numpy(self._stream.following(np.hstack([positions, lenders])))
-        weights = torch.tensor([1 - self._share] + [self._share / _BORROWED_LABELS] * _BORROWED_LABELS)
-        return Labels(ids, weights.expand(ids.shape))
+        weights = torch.tensor([[1 - self._share] + [self._share / _BORROWED_LABELS] * _BORROWED_LABELS])
+        return Labels(ids, weights)

@@ -1,0 +1,99 @@
+"""`calibrated` on a GPU, with random weights of real shapes: `python -m benchmarks.gpu SHAPE CORPORA TOKENIZERS`."""
+
+import argparse
+import logging
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, NemotronHConfig
+
+from benchmarks.measure import row, table
+from tokext import ExtendConfig, InitEmbeddingsConfig, extend, init_embeddings
+from tokext.artifacts import ModelRef
+from tokext.inference.footprint import gib
+from tokext.stages.init_embeddings.calibrated import engine, memory
+
+_NANO_LAYERS = "MEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEMEM*EMEMEMEME"
+_NEW_TOKENS = 30_000
+# What torch finds free on an idle H100 of 80 GB.
+_H100_FREE = int(78.5 * 2**30)
+
+
+def nano(layers: int) -> Any:
+    """The config of Nemotron 3 Nano's first `layers`."""
+    kinds = {"M": "mamba", "E": "moe", "*": "attention"}
+    mamba = {"mamba_num_heads": 64, "mamba_head_dim": 64, "ssm_state_size": 128, "n_groups": 8, "chunk_size": 128}
+    experts = {"n_routed_experts": 128, "num_experts_per_tok": 6, "moe_intermediate_size": 1856}
+    sizes = {"hidden_size": 2688, "num_key_value_heads": 2, "moe_shared_expert_intermediate_size": 3712}
+    return NemotronHConfig(layers_block_type=[kinds[each] for each in _NANO_LAYERS[:layers]], **mamba | experts | sizes)
+
+
+def llama() -> Any:
+    """The config of Llama 3 8B."""
+    sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_key_value_heads": 8}
+    return LlamaConfig(vocab_size=128256, bos_token_id=128000, eos_token_id=128001, **sizes)
+
+
+SHAPES = {"quarter-nano": (nano(13), "tekken"), "llama3-8b": (llama(), "llama3"), "nano": (nano(52), "tekken")}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description="Time and size `calibrated`.")
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("corpora", type=Path, help="holds hindi/ and english/")
+    parser.add_argument("tokenizers", type=Path, help="holds tekken/ and llama3/")
+    parser.add_argument("--tokens", type=int, help="the budget, if not the default")
+    parser.add_argument("--plan", action="store_true", help="only plan for an H100, which needs no GPU")
+    options = parser.parse_args()
+    logging.basicConfig(format="%(relativeCreated)8d ms %(message)s")
+    logging.getLogger(engine.__package__).setLevel(logging.INFO)
+    config, tokenizer = SHAPES[options.shape]
+    with tempfile.TemporaryDirectory(prefix="tokext-benchmark-") as scratch:
+        base = Path(scratch, "base")
+        if options.plan:
+            config.save_pretrained(base)
+            size = memory.FitSize(config.vocab_size, _NEW_TOKENS, config.hidden_size, False, 256, 2048)
+            plan = memory.plan_memory(ModelRef(str(base)), "bfloat16", size, [_H100_FREE])
+            print(f"{options.shape}: {plan}; {gib(plan.weights + plan.room)} with headroom.")
+            return
+        with torch.device("cuda"):
+            AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(base, max_shard_size="5GB")
+        AutoTokenizer.from_pretrained(options.tokenizers / tokenizer).save_pretrained(base)
+        _fit(options, base)
+
+
+def _fit(options: argparse.Namespace, base: Path) -> None:
+    hindi, english = ({"path": options.corpora / name / "train.jsonl.gz"} for name in ("hindi", "english"))
+    keys = {"model_id": base, "language": "hindi", "corpus": hindi, "extension_size": _NEW_TOKENS}
+    extended = extend(ExtendConfig.parse({**keys, "output_dir": base.with_name("tokenizer")})).path
+    keys = {"base_model": base, "extended_tokenizer": extended, "output_dir": base.with_name("out")}
+    fit = {"corpus": hindi, "retention_corpus": english, "tokens": options.tokens, "device": "cuda:0"}
+    seen: dict[str, Any] = {}
+    place, learn = memory.place_fit, engine.RowFit.learn
+
+    def noting_plan(*arguments: Any) -> Any:
+        seen["plan"], placement = place(*arguments)
+        return seen["plan"], placement
+
+    def timed(fit: Any) -> Any:
+        started = time.perf_counter()
+        rows = learn(fit)  # they come back on the CPU, so the GPU has finished
+        seen["rate"] = fit.tokens_run / (time.perf_counter() - started)
+        return rows
+
+    engine.choose_placement("cuda").release()
+    torch.cuda.reset_peak_memory_stats()
+    started = time.perf_counter()
+    with patch.object(engine, "place_fit", noting_plan), patch.object(engine.RowFit, "learn", timed):
+        init_embeddings(InitEmbeddingsConfig.parse({**keys, "method": "calibrated", "calibrated": fit}))
+    sizes = seen["plan"].peak, torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
+    table(torch.cuda.get_device_name(), "Shape", "Tokens/s", "Stage s", "Planned", "Peak", "Held by the allocator")
+    row(options.shape, f"{seen['rate']:,.0f}", f"{time.perf_counter() - started:.0f}", *map(gib, sizes))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""Keeping the new tokens out of the languages to keep, once the rows are fitted.
+
+What the fit leaves there is in rare states, such as the middle of a name, that its own retention text didn't hold. One
+vector added to all the output rows moves the odds of a new token against an old one, and nothing else. So finding it is
+a logistic regression, which can afford much more text.
+"""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import softplus
+
+from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
+from tokext.stages.init_embeddings.calibrated.text import TokenStream
+
+logger = logging.getLogger(__name__)
+
+# Half of what the default gate allows, since the gate's text is of another kind.
+_MOST_LEAK = 0.005
+_CORRECTIONS = 4
+_CHECK_STEPS = 4
+_RETENTION_WEIGHT = 64.0
+_RIDGE = 0.02
+
+
+@dataclass(frozen=True)
+class States:
+    """Hidden states, with the log-sum-exp of their old logits and whether a new token follows."""
+
+    states: Tensor
+    old_totals: Tensor
+    is_new: Tensor
+
+    def odds(self, model: FrozenModel, rows: Tensor) -> Tensor:
+        """The log odds of a new token against an old one."""
+        return model.new_logits(self.states, rows).logsumexp(1) - self.old_totals
+
+
+@torch.no_grad()
+def hold_retention(
+    model: FrozenModel,
+    stream: TokenStream,
+    target: list[States],
+    rows: tuple[Tensor | None, Tensor],
+    whiten: Tensor,
+    step_tokens: int,
+) -> Tensor:
+    """The output rows, shifted until no corpus of `stream` leaks on fresh text. A tied model has no input `rows`."""
+    inputs, outputs = rows
+    seen: list[States] = []
+    for done in range(_CORRECTIONS + 1):
+        leaks, losses = np.zeros((2, stream.corpora))
+        for _ in range(_CHECK_STEPS * min(done + 1, 3) * stream.corpora):
+            positions = stream.draw(step_tokens)
+            states = model.states(stream.inputs(positions), outputs if inputs is None else inputs)
+            old, following = model.old_logits(states), stream.following(positions.ravel())
+            seen.append(batch := States(states, old.logsumexp(1), model.is_new(following)))
+            # Where the text holds new tokens, they are owed that much of the probability.
+            leak = torch.where(batch.is_new, -1, softplus(batch.odds(model, outputs)))
+            loss = torch.where(batch.is_new, 0, batch.old_totals - model.old_logit_of(following, old))
+            for totals, values in ((leaks, leak), (losses, loss)):
+                np.add.at(totals, stream.corpus_of(positions.ravel()), values.cpu().numpy())
+        worst = float((leaks / losses.clip(min=1)).max())
+        logger.info("The new tokens add at most %.2f%% to the loss on a retention corpus.", 100 * worst)
+        if worst <= _MOST_LEAK:
+            return outputs
+        if done < _CORRECTIONS:
+            weight = _RETENTION_WEIGHT * 2**done * stream.corpora
+            outputs = outputs + _shift(model, outputs, whiten, [(1, target), (weight, seen)])
+    logger.warning("The new tokens still add %.1f%% to a retention loss. Give more retention text.", 100 * worst)
+    return outputs
+
+
+def _shift(model: FrozenModel, rows: Tensor, whiten: Tensor, texts: list[tuple[float, list[States]]]) -> Tensor:
+    """The vector that, added to all `rows`, best tells whether a new token follows in the weighted `texts`."""
+    terms = []
+    for weight, batches in texts:
+        signs = torch.cat([1 - 2 * batch.is_new.float() for batch in batches])
+        odds = torch.cat([batch.odds(model, rows) for batch in batches])
+        terms.append((weight, signs, odds, torch.cat([batch.states @ whiten for batch in batches])))
+    shift = torch.zeros_like(rows[0], requires_grad=True)
+    optimizer = torch.optim.LBFGS([shift], max_iter=40, line_search_fn="strong_wolfe")
+
+    def loss() -> Tensor:
+        optimizer.zero_grad()
+        total = _RIDGE * shift.square().sum()
+        for weight, signs, odds, features in terms:
+            total = total + weight * softplus(signs * (odds + features @ shift)).mean()
+        total.backward()  # type: ignore[no-untyped-call]
+        return total
+
+    optimizer.step(loss)  # type: ignore[no-untyped-call]
+    return model.product_change(shift @ whiten)
