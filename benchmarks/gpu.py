@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("shape", choices=SHAPES)
     parser.add_argument("corpora", type=Path, help="holds hindi/ and english/")
     parser.add_argument("tokenizers", type=Path, help="holds tekken/ and llama3/")
-    parser.add_argument("--tokens", type=int, help="the budget, if not the default")
+    parser.add_argument("--steps", type=int, default=100, help="how many of the default budget's steps to time")
     parser.add_argument("--plan", action="store_true", help="only plan for an H100, which needs no GPU")
     options = parser.parse_args()
     logging.basicConfig(format="%(relativeCreated)8d ms %(message)s")
@@ -71,7 +71,7 @@ def _fit(options: argparse.Namespace, base: Path) -> None:
     keys = {"model_id": base, "language": "hindi", "corpus": hindi, "extension_size": _NEW_TOKENS}
     extended = extend(ExtendConfig.parse({**keys, "output_dir": base.with_name("tokenizer")})).path
     keys = {"base_model": base, "extended_tokenizer": extended, "output_dir": base.with_name("out")}
-    fit = {"corpus": hindi, "retention_corpus": english, "tokens": options.tokens, "device": "cuda:0"}
+    fit = {"corpus": hindi, "retention_corpus": english, "device": "cuda:0"}
     seen: dict[str, Any] = {}
     place, learn = memory.place_fit, engine.RowFit.learn
 
@@ -80,6 +80,7 @@ def _fit(options: argparse.Namespace, base: Path) -> None:
         return seen["plan"], placement
 
     def timed(fit: Any) -> Any:
+        fit._steps = min(fit._steps, options.steps)
         started = time.perf_counter()
         rows = learn(fit)  # they come back on the CPU, so the GPU has finished
         seen["rate"] = fit.tokens_run / (time.perf_counter() - started)
