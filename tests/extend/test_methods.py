@@ -229,7 +229,7 @@ def test_other_algorithms_are_refused(tmp_path, model):
 
 
 def test_a_rank_dead_token_fails_the_build(bases, tmp_path, monkeypatch):
-    def naive_splice(base, candidates, budget):
+    def naive_splice(base, candidates, budget, allowed):
         left, right = next(merge for merge in base.merges if len("".join(merge)) == 2)
         return base.with_tokens(["~" + left, "~" + left + right], [("~", left), ("~" + left, right)])
 

@@ -1,8 +1,9 @@
 """Keys of `tokext extend`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+import regex
+from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
 
 from tokext.artifacts import ModelRef
 from tokext.config.base import Config, LoadsModel
@@ -10,9 +11,34 @@ from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.config.targets import NamesTargets
 from tokext.errors import TokextError
 from tokext.languages import Language, resolve_language
+from tokext.storage.paths import expand_home
 
 # Ten times the largest vocabularies in use.
 Budget = Annotated[int, Field(gt=0, le=10_000_000)]
+_MAX_TERM_CHARS = 200
+
+
+def _term(given: str) -> str:
+    term = given.strip()
+    if len(term) > _MAX_TERM_CHARS or not regex.search(r"[\p{L}\p{N}]", term) or regex.search(r"\p{Cc}", term):
+        remedy = f"A term has a letter or a digit, no tab or line break, and at most {_MAX_TERM_CHARS} characters."
+        raise TokextError("undeliverable_token", f"{given!r} can't be a term", remedy)
+    return term
+
+
+def _special_token(token: str) -> str:
+    if len(token) < 2 or token != token.strip():
+        remedy = "Give it at least two characters, and no white space at its ends."
+        raise TokextError("undeliverable_token", f"{token!r} can't be a special token", remedy)
+    return token
+
+
+def _expression(pattern: str) -> str:
+    try:
+        regex.compile(pattern)
+    except regex.error as error:
+        raise ValueError(f"It is no regular expression: {error}") from None
+    return pattern
 
 
 class ExtendOptions(Config):
@@ -31,8 +57,33 @@ class ExtendOptions(Config):
     )
     multiword_max_words: int = Field(4, ge=2, le=16, description="The most words in one token.")
     multiword_sample_chars: PositiveInt = Field(30_000_000, description="How much running text they are learned from.")
+    terms: list[Annotated[str, AfterValidator(_term)]] = Field(
+        [], description="Words that must be one token each: a list, or a file with one a line."
+    )
+    special_tokens: list[Annotated[str, AfterValidator(_special_token)]] = Field(
+        [], description="Special tokens to add."
+    )
+    forbid: list[Annotated[str, AfterValidator(_expression)]] = Field(
+        [], description="Regular expressions that no learned token may match."
+    )
+    max_token_chars: PositiveInt = Field(64, description="The most characters in a learned token.")
     max_distinct_words: int = Field(10_000_000, ge=2, description="Beyond this many, the rarest words are dropped.")
     batch_size: PositiveInt = Field(1000, description="Documents counted between checks on memory.")
+
+    @field_validator("terms", mode="before")
+    @classmethod
+    def _read_terms_file(cls, terms: Any) -> Any:
+        """Read it now, so that the config carries the terms to caches and to machines that can't see the file."""
+        if not isinstance(terms, str):
+            return terms
+        try:
+            lines = expand_home(terms).read_text(encoding="utf-8-sig").split("\n")
+        except (OSError, UnicodeDecodeError) as error:
+            remedy = "Give a UTF-8 file with a term on each line, or a list, as in `terms=[Pay]`."
+            raise TokextError("unreadable_file", f"`terms` can't be read from {terms} ({error})", remedy) from None
+        if not (found := [line for line in lines if line.strip()]):
+            raise ValueError("The file holds no terms")
+        return found
 
     @model_validator(mode="after")
     def _multiword_needs_merges_and_a_pattern(self) -> Self:

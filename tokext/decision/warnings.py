@@ -8,7 +8,7 @@ from tokext.config.pipeline import PipelineConfig
 
 def run_warnings(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str]:
     """The warnings of a run, as sentences, from its config and its tokenizer's summary."""
-    warnings = [summary["pretokenizer"]["runtime_warning"]]
+    warnings = [summary["pretokenizer"]["runtime_warning"], *summary.get("warnings", ())]
     if overlap := summary["corpus_stats"].get("eval_docs_in_training"):
         total = summary["corpus_stats"]["eval_docs"]
         warnings.append(f"{overlap} of {total} evaluation documents are also training text, which flatters fertility.")

@@ -34,7 +34,7 @@ class PatternSummary(TypedDict):
 
 
 class TargetSummary(TypedDict):
-    """One of several languages: the new tokens that are in it, and the tokens of its training words before and after."""
+    """One of several languages: its new tokens, and how many tokens its training words take before and after."""
 
     weight: float
     script_normalizer: str
@@ -45,6 +45,14 @@ class TargetSummary(TypedDict):
     tokens: int
 
 
+class ReviewedToken(TypedDict):
+    """A learned token that may be junk or private: `repeated_text`, `very_long` or `outside_language`."""
+
+    id: int
+    token: str
+    reasons: list[str]
+
+
 class RemovalSummary(TypedDict, total=False):
     """How many base tokens were pruned. Only `replace` has it."""
 
@@ -52,7 +60,7 @@ class RemovalSummary(TypedDict, total=False):
 
 
 class ExtendSummary(LanguageSummary, RemovalSummary):
-    """`summary.json`: what `extend` was asked for, and what it delivered."""
+    """`summary.json`: what `extend` was asked for, and what it delivered. Older ones lack some fields."""
 
     format_version: int
     model_id: str
@@ -69,6 +77,15 @@ class ExtendSummary(LanguageSummary, RemovalSummary):
     target_script_only: bool
     multiword_fraction: float
     multiword_tokens: int
+    terms: list[str]
+    special_tokens: list[str]
+    required_tokens: int
+    forbid: list[str]
+    max_token_chars: int
+    unseen_token_share: float
+    unstable_boundary_share: float | None
+    tokens_to_review: list[ReviewedToken]
+    warnings: list[str]
     pretokenizer: PatternSummary
     retention: RetentionSummary
     corpus_stats: dict[str, Any]

@@ -5,15 +5,23 @@ merge graph, but `b c` fires first and leaves `a bc`, which no rule joins: `abc`
 current table for the token's pieces, gets `a bc`, and appends that rule.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
 
 from tokext.tokenizer.bpe import Bpe, Merge
 
 
-def splice(base: Bpe, candidates: Sequence[str], budget: int) -> Bpe:
-    """Add `candidates` (as the vocabulary spells them) until `budget` tokens are new, intermediates included."""
+def splice(base: Bpe, candidates: Sequence[str], budget: int, allowed: Callable[[bytes], bool] | None = None) -> Bpe:
+    """Add `candidates` (as the vocabulary spells them) until `budget` tokens are new, intermediates included.
+
+    A candidate is left unfinished if each next step would be a token of the base, or text that isn't `allowed`.
+    """
+
+    def is_open(pair: Merge) -> bool:
+        token = "".join(pair)
+        return token not in base.ids and (allowed is None or allowed(base.family.token_bytes(token)))
+
     # A Metaspace base spells an unknown character as byte escapes, which can't merge. It needs a token of its own.
     characters = sorted(set("".join(candidates)) - base.ids.keys())
     alphabet = base.with_tokens(characters) if characters else base
@@ -23,9 +31,9 @@ def splice(base: Bpe, candidates: Sequence[str], budget: int) -> Bpe:
         new_tokens |= {alphabet.tokens[id_]: None for id_ in ids if id_ >= len(base)}
         # New rules rank last and make only new tokens, so they act on what the base's rules leave.
         pieces = _apply([alphabet.tokens[id_] for id_ in ids], new_ranks)
-        while len(pieces) > 1 and len(new_tokens) < budget and (token := pieces[0] + pieces[1]) not in base.ids:
-            new_tokens[token] = None
-            new_ranks[pieces[0], pieces[1]] = len(new_ranks)
+        while len(new_tokens) < budget and (pair := next(filter(is_open, pairwise(pieces)), None)):
+            new_tokens["".join(pair)] = None
+            new_ranks[pair] = len(new_ranks)
             pieces = _apply(pieces, new_ranks)
         if len(new_tokens) >= budget:
             break

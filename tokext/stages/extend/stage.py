@@ -30,9 +30,12 @@ from tokext.formats.summaries import ExtendSummary, LanguageSummary, RemovalSumm
 from tokext.languages import Language, combine
 from tokext.stages.extend.build import Candidates, Extension, build_extension
 from tokext.stages.extend.llama_cpp import runtime_warning
+from tokext.stages.extend.measures import UNSEEN_LIMIT, unseen_share, unstable_boundary_share
 from tokext.stages.extend.mixture import Mixture
 from tokext.stages.extend.multiword import with_phrases
 from tokext.stages.extend.pretokenizer import choose_pattern
+from tokext.stages.extend.required import Required
+from tokext.stages.extend.review import Review, review_warning, unicode_form_warning
 from tokext.storage.hub import local_folder, read_model_config
 from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_replaceable, staged_folder
@@ -101,14 +104,18 @@ class Extender:
         retention: Documents,
     ) -> None:
         self._config, self._base, self._retention = config, base, retention
+        self._written, self._restored = as_written(base, config.base)
+        self._form_warnings = []
         for language, text in zip(config.target_languages, training, strict=True):
             language.warn_if_foreign(text.words.counts)
-        self._written, self._restored = as_written(base, config.base)
+            self._form_warnings.append(unicode_form_warning(self._written, language, text.words.counts))
+        self._required = Required(config, base, self._survives_loading)
         self._mixture = Mixture(config, self._written, training)
         self._language, self._words = self._mixture.language, self._mixture.words
         self._patterned, self._pattern = choose_pattern(
             self._written, self._words, self._language, config.pretokenizer, self._survives_loading
         )
+        self._review = Review(self._mixture)
         self._candidates: dict[bool, Candidates] = {}
 
     @paused_gc()
@@ -122,8 +129,9 @@ class Extender:
         train_sec = time.perf_counter() - started - extension.splice_sec
         with staged_folder(folder, _KIND) as staging:
             # First, so that the checks judge the tokenizer as it comes back from its files.
-            save_tokenizer(extension.bpe, self._base, staging, config.trust_remote_code)
+            save_tokenizer(extension.bpe, self._required.stated_in(self._base), staging, config.trust_remote_code)
             _check_ranks(extension)
+            self._required.check(self._written, extension.bpe)
             _check_round_trip(self._written, extension.bpe, self._words)
             if extension.remap:
                 _write_removals(self._base.bpe, extension.remap, staging)
@@ -136,8 +144,9 @@ class Extender:
         language.check_options(config.method, config.target_script_only)
         if config.multiword_budget:
             phrase_base = with_phrases(self._patterned, language, max_words, self._survives_loading)
+            phrase_base = self._required.set_apart(phrase_base)
         if (prunes := config.method == "replace") not in self._candidates:
-            self._candidates[prunes] = Candidates(self._patterned, self._mixture, config)
+            self._candidates[prunes] = Candidates(self._patterned, self._mixture, self._required, config)
         return build_extension(self._candidates[prunes], phrase_base, self._mixture, config)
 
     def _survives_loading(self, bpe: Bpe) -> bool:
@@ -148,8 +157,14 @@ class Extender:
         self, config: ExtendConfig, extension: Extension, folder: Path, started: float, train_sec: float
     ) -> ExtendSummary:
         base, floor = self._base.bpe, self._pattern["base_floor"] or extension.fertility_floor
-        if warning := runtime_warning(extension.bpe, self._language, config.method):
-            logger.warning("%s", warning)
+        warning = runtime_warning(extension.bpe, self._language, config.method)
+        to_review = self._review.tokens(extension.bpe, extension.first_learned_id, extension.merge_counts)
+        warnings = list(filter(None, [*self._form_warnings, review_warning(to_review)]))
+        for each in filter(None, [warning, *warnings]):
+            logger.warning("%s", each)
+        running_text = [text for each in self._mixture.texts if config.multiword_budget for text in each.running_text]
+        unseen = unseen_share(extension.bpe, extension.first_learned_id, self._words.counts, running_text)
+        unstable = unstable_boundary_share(extension.bpe, running_text)
         retention = _measure_retention(base, extension, self._retention)
         total = time.perf_counter() - started
         removal: RemovalSummary = {"removed": len(base) - len(extension.remap.new_ids)} if extension.remap else {}
@@ -171,11 +186,20 @@ class Extender:
             "target_script_only": config.target_script_only,
             "multiword_fraction": config.multiword_fraction,
             "multiword_tokens": extension.multiword_tokens,
+            "terms": self._required.terms,
+            "special_tokens": config.special_tokens,
+            "required_tokens": extension.first_learned_id - extension.first_new_id,
+            "forbid": config.forbid,
+            "max_token_chars": config.max_token_chars,
             "pretokenizer": {**self._pattern, "base_floor": floor, "runtime_warning": warning},
             "retention": retention,
             "corpus_stats": self._mixture.corpus_stats,
             "fix_mistral_regex": self._base.fix_mistral_regex,
             "restored_settings": self._restored,
+            "unseen_token_share": unseen,
+            "unstable_boundary_share": unstable,
+            "tokens_to_review": to_review,
+            "warnings": warnings + _measure_warnings(unseen, unstable),
             "output": str(folder),
             "timings_sec": {
                 "train": round(train_sec, 3),
@@ -183,6 +207,19 @@ class Extender:
                 "total": round(total, 3),
             },
         }
+
+
+def _measure_warnings(unseen: float, unstable: float | None) -> list[str]:
+    """For the reports. The measures have logged their own."""
+    warnings = []
+    if unseen > UNSEEN_LIMIT:
+        warnings.append(f"{unseen:.0%} of the new tokens never occur in the training text, so their rows won't train.")
+    if unstable:
+        warnings.append(
+            f"At {unstable:.1%} of word boundaries a prompt's ids are no prefix of the longer text's, "
+            "so lm-evaluation-harness will score corrupted text or crash."
+        )
+    return warnings
 
 
 def _check_ranks(extension: Extension) -> None:

@@ -27,6 +27,8 @@ class Training:
     candidates: Iterator[str]
     """Novel tokens in the vocabulary's spelling, best first. Training goes only as far as the caller reads."""
     pre_tokens: int
+    counts: dict[str, int]
+    """How many tokens of the corpus each candidate saves, for those that have been read."""
 
 
 def train(base: Bpe, words: WordCounts, allowed: TokenFilter | None, min_frequency: int) -> Training:
@@ -40,17 +42,25 @@ def train(base: Bpe, words: WordCounts, allowed: TokenFilter | None, min_frequen
         learn_merges(alphabet, segmentation, allowed, min_frequency),
         key=lambda candidate: -candidate[0],
     )
-    return Training((token for _, token in scored), segmentation.pre_tokens)
+    counts: dict[str, int] = {}
+
+    def candidates() -> Iterator[str]:
+        for count, token in scored:
+            counts[token] = count
+            yield token
+
+    return Training(candidates(), segmentation.pre_tokens, counts)
 
 
 def learn_phrases(
-    bpe: Bpe, texts: Mapping[str, int], language: Language, max_words: int, min_frequency: int
+    bpe: Bpe, texts: Mapping[str, int], language: Language, max_words: int, allowed: TokenFilter, min_frequency: int
 ) -> Iterator[str]:
     """Multiword tokens, best first, from continuing BPE on counted running text with only merges across spaces."""
 
     def is_phrase(token: bytes) -> bool:
         # Without the test of language, pairs of plain Latin words would be learned, and English would change ids.
-        return 2 <= len(token.split()) <= max_words and not token.endswith(b" ") and language.owns(token)
+        is_whole = 2 <= len(token.split()) <= max_words and not token.endswith(b" ")
+        return is_whole and language.owns(token) and allowed(token)
 
     if not texts:
         return iter(())
