@@ -235,7 +235,7 @@ def test_a_rank_dead_token_fails_the_build(bases, tmp_path, monkeypatch):
 
     monkeypatch.setattr(build, "splice", naive_splice)
     with pytest.raises(TokextError, match="rank_dead_tokens: 1 new"):
-        run_extend(bases["gpt2"], tmp_path)
+        run_extend(bases["gpt2"], tmp_path, extension_size=2)
     assert list(tmp_path.iterdir()) == []
 
 
