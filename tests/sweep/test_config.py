@@ -1,6 +1,7 @@
 import pytest
 import yaml
 
+from tokext import TokextError
 from tokext.cli.main import main
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.config.sweep import SweepConfig
