@@ -26,3 +26,5 @@ parameters:
     max_docs: 500
   cluster:
     checkpoint_size: 60Gi
+    # One GPU of 80 GB: the plan for `calibrated` is 73 GiB, of which 59 are weights. For smaller GPUs, raise `gpus`.
+    gpu: {gpus: 1, cpus: 8, memory: 96Gi}

@@ -1,6 +1,7 @@
 """The probe against a plain training loop, and the text that it is given."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -117,6 +118,14 @@ def test_passages_end_between_words():
 def test_bad_keys(model, run, name, keys):
     with pytest.raises(TokextError, match=f"^{name}"):
         run(model, **PROBE | keys)
+
+
+def test_a_probe_that_cannot_fit_is_refused_from_the_config_alone(model, run, tmp_path):
+    huge = shutil.copytree(model, tmp_path / "huge", ignore=shutil.ignore_patterns("*.safetensors"))
+    config = json.loads((huge / "config.json").read_text())
+    (huge / "config.json").write_text(json.dumps(config | {"intermediate_size": 2**34}))
+    with pytest.raises(TokextError, match=r"^oom_during_probe: .* the probe needs [\d,.]+ GiB"):
+        run(huge, **PROBE)
 
 
 def test_running_out_of_memory_is_named(model, run, monkeypatch):

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
@@ -38,7 +39,7 @@ def devices():
     seen = set()
 
     def note(module, inputs):
-        if isinstance(module, torch.nn.Linear):
+        if isinstance(module, torch.nn.Linear) and not is_fake(inputs[0]):  # the memory plan traces with fakes
             seen.add(inputs[0].device.type)
 
     with torch.nn.modules.module.register_module_forward_pre_hook(note):

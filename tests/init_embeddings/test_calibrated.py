@@ -23,7 +23,9 @@ from tokext import CorpusConfig, EvalInitConfig, InitEmbeddingsConfig, TokextErr
 from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.config.pipeline import PipelineConfig
 from tokext.corpus.reader import Corpus
+from tokext.stages.init_embeddings.calibrated import engine, fit, retention
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
+from tokext.stages.init_embeddings.calibrated.memory import MemoryPlan
 from tokext.stages.init_embeddings.calibrated.text import Continuations, Labels, TokenStream
 
 TEXT = {
@@ -100,6 +102,26 @@ def test_it_beats_subword_on_unseen_text_and_moves_no_old_row(trained_base, init
     assert all(same_bits(after[name], tensor) for name, tensor in before.items() if name != EMBED)
     assert bpb(fitted, UNSEEN) < bpb(subword, UNSEEN)
     assert bpb(fitted, UNSEEN_ENGLISH) < 1.01 * bpb(base, UNSEEN_ENGLISH)
+
+
+def test_every_retention_corpus_is_held_even_if_the_steps_neglect_it(trained_base, init, tmp_path, monkeypatch):
+    monkeypatch.setattr(fit, "_RETENTION_WEIGHT", 0)
+    monkeypatch.setattr(fit, "_RETENTION_ODDS", 0)
+    (tmp_path / "sums.txt").write_text("\n".join(f"{n} + {n * 7} = {n * 8}; " * 5 for n in range(200)))
+    sums = {"path": tmp_path / "sums.txt"}
+    keys = calibrated(other_retention_corpora={"sums": {**sums, "samples": 180}}) | {"untie": True}
+    held = init(trained_base, **keys).path
+    monkeypatch.setattr(retention, "_CORRECTIONS", 0)
+    leaky = init(trained_base, output_dir=tmp_path / "leaky", **keys).path
+    for unseen in (UNSEEN_ENGLISH, {**sums, "skip_docs": 180}):
+        assert bpb(held, unseen) < 1.01 * bpb(trained_base, unseen) < bpb(leaky, unseen)
+
+
+def test_a_gpus_steps_and_budget_do_no_worse(trained_base, init, tmp_path, monkeypatch):
+    small = init(trained_base, untie=True, **calibrated(tokens=4096)).path
+    monkeypatch.setattr(engine, "place_fit", lambda _, placement, __: (MemoryPlan(2048, recompute=True), placement))
+    large = init(trained_base, untie=True, output_dir=tmp_path / "large", **calibrated(tokens=4 * 4096)).path
+    assert bpb(large, UNSEEN) < bpb(small, UNSEEN)
 
 
 def test_the_seed_decides_the_rows_on_both_sides(model, init, tmp_path):

@@ -55,11 +55,11 @@ def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
 def tensor_cores() -> Iterator[None]:
     """A context in which CUDA's float32 products round their factors to TF32, which holds any bfloat16 exactly."""
     matmul = torch.backends.cuda.matmul
-    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    before, matmul.allow_tf32 = matmul.allow_tf32, True
     try:
         yield
     finally:
-        matmul.fp32_precision = before
+        matmul.allow_tf32 = before
 
 
 def choose_placement(device: str = "auto", dtype: str = "auto") -> Placement:
