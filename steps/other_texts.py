@@ -16,6 +16,7 @@ from tokext.artifacts import (
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.errors import TokextError
+from tokext.languages import profiles, resolve_language
 from tokext.steps.definition import Keys, cached_step, uncached_step
 from tokext.steps.support.needs import SCORING
 from tokext.steps.support.pinning import fingerprint_corpus
@@ -55,7 +56,7 @@ def gather_texts(
     stored: list[tuple[Fingerprint | None, Role]] = [(vocabulary, "target"), (base, "inherited")]
     for source, role in stored:
         for name, documents in _stored_texts(source).items() if source else ():
-            if name != first and role_of.get(name) != "target":
+            if not _same_language(name, first) and role_of.get(name) != "target":
                 named[name], role_of[name] = named.get(name, documents), role
     return NamedTexts(named, role_of)
 
@@ -89,6 +90,15 @@ def score_other_texts(
     return NamedBpb(
         reports=score_model(model, label, texts.documents, ScoringOptions.parse(keys)) if texts.roles else {}
     )
+
+
+def _same_language(one: str, other: str) -> bool:
+    """A run with no `language` records the default's name, which stands for any language of the default's script."""
+    default = resolve_language(None)
+    named = {one, other} - {default.name}
+    if one == other or len(named) == 2:
+        return one == other
+    return (name := named.pop()) in profiles() and resolve_language(name).scripts == default.scripts
 
 
 def _stored_texts(source: Fingerprint) -> dict[str, list[str]]:

@@ -9,11 +9,13 @@ import yaml
 from tests.other_scripts import sample_in
 from tests.pipeline.conftest import make_project
 from tokext import TokextError
+from tokext.artifacts import Documents, Fingerprint
 from tokext.cli.main import main
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.sweep import SweepConfig
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime.launch import describe, run_report
+from tokext.steps import other_texts
 
 NAMES = ["bengali", "gujarati", "hindi"]
 TEXT = {"corpus": {"path": "a.txt"}}
@@ -67,6 +69,22 @@ def test_spelling_and_order_do_not_matter_and_the_keys_survive_a_round_trip():
     assert PipelineConfig.parse(config.as_configured()) == config
 
 
+@pytest.mark.parametrize(
+    ("stored", "own", "inherited"),
+    [
+        ("hindi", "devanagari", False),
+        ("devanagari", "hindi", False),
+        ("devanagari", "thai", True),
+        ("hindi", "marathi", True),
+    ],
+)
+def test_a_parents_text_is_inherited_unless_it_is_in_the_runs_own_language(monkeypatch, stored, own, inherited):
+    monkeypatch.setattr(other_texts, "_stored_texts", lambda _: {stored: ["text"]})
+    base = Fingerprint(digest="", pinned={"model_id": "models:/m/1"})
+    gathered = other_texts.gather_texts.entrypoint(base, Documents(["own"], {}), own, [], [])
+    assert gathered.roles == ({stored: "inherited"} if inherited else {})
+
+
 def test_calibration_follows_every_corpus_of_the_run():
     engine = {"method": "calibrated", "calibrated": {"retention_corpus": {"path": "en.txt"}}}
     keys = {
@@ -94,7 +112,11 @@ def test_calibration_follows_every_corpus_of_the_run():
         ({"languages": {"hindi": TEXT}, "retention_corpora": {"hindi": TEXT["corpus"]}}, "invalid_value: `hindi`"),
         ({"retention_corpora": {"a b": TEXT["corpus"]}}, "invalid_value: `a b`"),
         ({"model_id": "models:/m@trained"}, "corpus_source_unset"),
+        ({"languages": {"hindi": TEXT, "thai": TEXT}, "init_embeddings": {"method": "focus"}}, "missing_fasttext"),
         ({"tokenizer": "./folder"}, "corpus_source_unset"),
+        ({"tokenizer": "models:/m/1", "eval_corpus": TEXT["corpus"]}, "missing_key: .* Set `language`"),
+        ({"tokenizer": "models:/m/1", "extend": {"terms": ["Pay"]}}, "invalid_value: `tokenizer` adds no terms"),
+        ({"tokenizer": "models:/m/1", "eval_init": {"probe_steps": 1}}, "corpus_source_unset: the engine or"),
     ],
 )
 def test_bad_keys_are_refused(keys, message):

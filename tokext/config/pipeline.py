@@ -140,8 +140,26 @@ class PipelineConfig(NamesTargets, LoadsModel):
         self.check_no_overrides(self.extend.script_normalizer, self.extend.remove_script)
         check_text_names("retention_corpora", self.retention_corpora, [self.first_language.name, *self.languages])
         self.all_languages.check_options(self.extend.method, self.extend.target_script_only)
+        self.init_embeddings.engine_options.check_languages(list(self.languages))
         for uri in filter(is_model_uri, (self.model_id, self.tokenizer or "")):
             parse_model_uri(uri)
+        return self
+
+    @model_validator(mode="after")
+    def _tokenizer_is_taken_as_it_is(self) -> Self:
+        if not self.tokenizer:
+            return self
+        if self.extend.terms or self.extend.special_tokens:
+            raise TokextError(
+                "invalid_value", "`tokenizer` adds no terms or special tokens", "Extend its base for them."
+            )
+        if not (self.language or self.scores_stored_text):
+            raise TokextError("missing_key", "`tokenizer` comes with text of no stated language", "Set `language`.")
+        learns_from = [*self.init_embeddings.engine_options.corpora.values()]
+        learns_from += [self.eval_init.probe_corpus or self.corpus] if self.eval_init.probe_steps else []
+        if self.scores_stored_text and self.corpus in learns_from:
+            cause = "the engine or the probe has no text to learn from"
+            raise TokextError("corpus_source_unset", cause, "Set `language` and `corpus`.")
         return self
 
     @property

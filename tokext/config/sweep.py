@@ -88,6 +88,8 @@ class SweepConfig(PipelineConfig):
         for arm in self.arms:
             ExtendOptions.parse(self.extend.as_configured() | arm.extend_keys)
             self.all_languages.check_options(arm.method, self.extend.target_script_only)
+        for engine in self.engines:
+            engine.engine_options.check_languages(list(self.languages))
         if self.tokenizer:
             raise TokextError("invalid_value", "a sweep learns its own tokenizers", "Give `tokenizer` to `tokext run`.")
         caps = [cap for target in self.targets if (cap := target.corpus.doc_cap(TRAINING_DOC_CAP))]

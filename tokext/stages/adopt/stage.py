@@ -8,7 +8,7 @@ from tokext.artifacts import ID_REMAP, INIT_SUMMARY, SUMMARY, Documents, Extende
 from tokext.checkpoint.row_plan import plan_rows, read_summary
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, read_json, write_json
-from tokext.languages import profiles, resolve_language
+from tokext.languages import profiles
 from tokext.storage.hub import local_folder
 from tokext.storage.staging import staged_folder
 from tokext.storage.urls import redact_values
@@ -59,8 +59,7 @@ def adopt(base: ModelRef, source: ModelRef, retention: Documents, folder: Path) 
 
 
 def _summary_of_checkpoint(folder: Path) -> dict[str, Any]:
-    """The language fields of `summary.json`, which a checkpoint has only as its language's name."""
-    name = read_json(folder / INIT_SUMMARY)["language"] if (folder / INIT_SUMMARY).exists() else None
-    if name in profiles():
-        return resolve_language(name).summary_fields()
-    return dict.fromkeys(("language", "script_normalizer", "remove_script"))
+    """The language fields of `summary.json`, as far as a checkpoint's `init_summary.json` has them."""
+    recorded = read_json(folder / INIT_SUMMARY) if (folder / INIT_SUMMARY).exists() else {}
+    name = recorded.get("language") if recorded.get("language") in profiles() else None
+    return {"language": name, "script_normalizer": None, "remove_script": recorded.get("remove_script")}
