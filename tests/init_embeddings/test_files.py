@@ -27,6 +27,7 @@ def test_summary(model, init):
     checkpoint = init(model(spare_rows=3), "replace", method="baseline")
     survivors = len(read_json(checkpoint.path / "id_remap.json"))
     assert checkpoint.summary == {
+        "remove_script": "devanagari",
         "format_version": 1,
         "arm": "replace",
         "method": "baseline",

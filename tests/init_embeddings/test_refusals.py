@@ -132,3 +132,9 @@ def test_a_failure_while_writing_keeps_the_earlier_checkpoint(model, init, refus
 )
 def test_bad_keys(model, refused, name, keys):
     refused(name, model(), **keys)
+
+
+def test_published_vectors_for_several_languages(tmp_path, model, refused, tokenizers):
+    folder = shutil.copytree(tokenizers("add"), tmp_path / "several")
+    edit_json(folder / "summary.json", languages={"hindi": {}, "marathi": {}})
+    assert "hindi, marathi" in refused("missing_fasttext", model(), folder, method="focus")

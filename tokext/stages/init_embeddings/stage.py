@@ -43,6 +43,7 @@ from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 from tokext.tokenizer.save import save_tokenizer
 from tokext.tokenizer.sibling import with_framing, with_new_roles, with_special_names
+from tokext.tokenizer.terms import stated_terms, with_stated_terms
 
 logger = logging.getLogger(__name__)
 
@@ -61,7 +62,9 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
     _check_apart(output, {"extended_tokenizer": source, "base_model": local_folder(config.base)})
     check_replaceable(output, "checkpoint")
     numbering = choose_numbering(source, config.arm)
-    language = _language(config.language, read_summary(source))
+    recorded = read_summary(source)
+    language = _language(config.language, recorded)
+    config.engine_options.check_languages(list(recorded.get("languages") or ()))
     extended = load_tokenizer(config.base.at(source))
     # So that the summary names a model that the language chose.
     options = config.engine_options.model_copy(update=config.engine_options.models(language))
@@ -84,11 +87,12 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
             write_json(folder / name, content)
         # Before the engine, since it may refuse.
         like = with_new_roles(base, extended, {vocabulary.tokens[id_] for id_ in plan.new_ids})
-        save_tokenizer(vocabulary, like, folder, trust)
+        save_tokenizer(vocabulary, with_stated_terms(like, stated_terms(extended)), folder, trust)
 
         plan = plan.within(model.layout.rows)
         context = InitContext(model, base, extended, plan, language, tied, sides, trust, scored)
-        write_json(folder / INIT_SUMMARY, _summary(config, numbering, options, context))
+        summary = _summary(config, numbering, options, context)
+        write_json(folder / INIT_SUMMARY, {**summary, "remove_script": language.remove_script})
         if tied and config.method != "calibrated":
             _explain_tying(options)
         engine = ENGINES[config.method](options, context)

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 from tokext.languages.scripts import script_name
 from tokext.stages.verify.findings import Finding, failed, judged, passed, quoted, skipped
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
+from tokext.tokenizer.terms import stated_terms, term_bytes
 
 _FOREIGN_LETTER = regex.compile(r"[[\p{L}\p{M}]--\p{ASCII}]", regex.VERSION1)
 _MARK = regex.compile(r"\p{M}")
@@ -25,6 +26,8 @@ def split_pattern(pair: TokenizerPair) -> Finding:
         return passed(f"the same as the base's{_note_on_marks(pair)}")
     targets = _target_scripts(pair)
     others = [text for text in pair.test_texts if targets.isdisjoint(map(_script_of, _FOREIGN_LETTER.findall(text)))]
+    terms = stated_terms(pair.loaded)  # these are set apart by design
+    others = [text for text in others if not any(f" {term}" in f" {text}" for term in terms)]
     changed = _split_otherwise(pair.base.backend, pair.extended.backend, others)
     corrected = pair.loaded_base.fix_mistral_regex
     # Where AutoTokenizer departs from the base's file, keeping either version is right, unless that was a correction.
@@ -42,8 +45,11 @@ def split_pattern(pair: TokenizerPair) -> Finding:
 
 def new_tokens_fit_pattern(pair: TokenizerPair) -> Finding:
     """Fails if a new token joins a letter to a mark where the pattern cuts, as when a repair was lost."""
+    in_terms = "\0".join(term_bytes(pair.extended, term).decode() for term in stated_terms(pair.loaded))
     joins = {
-        id_: _LETTER_AND_MARK.findall(text) for id_, text in pair.new_texts.items() if id_ not in pair.extended.added
+        id_: _LETTER_AND_MARK.findall(text)
+        for id_, text in pair.new_texts.items()
+        if id_ not in pair.extended.added and text not in in_terms
     }
     distinct = {join for found in joins.values() for join in found}
     if not distinct:
