@@ -9,7 +9,7 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig, NemotronHConfig
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.measure import row, table
 from tokext import ExtendConfig, InitEmbeddingsConfig, extend, init_embeddings
@@ -29,13 +29,14 @@ def nano(layers: int) -> Any:
     mamba = {"mamba_num_heads": 64, "mamba_head_dim": 64, "ssm_state_size": 128, "n_groups": 8, "chunk_size": 128}
     experts = {"n_routed_experts": 128, "num_experts_per_tok": 6, "moe_intermediate_size": 1856}
     sizes = {"hidden_size": 2688, "num_key_value_heads": 2, "moe_shared_expert_intermediate_size": 3712}
-    return NemotronHConfig(layers_block_type=[kinds[each] for each in _NANO_LAYERS[:layers]], **mamba | experts | sizes)
+    blocks = {"layers_block_type": [kinds[each] for each in _NANO_LAYERS[:layers]]}
+    return AutoConfig.for_model("nemotron_h", **blocks, **mamba, **experts, **sizes)
 
 
 def llama() -> Any:
     """The config of Llama 3 8B."""
     sizes = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "num_key_value_heads": 8}
-    return LlamaConfig(vocab_size=128256, bos_token_id=128000, eos_token_id=128001, **sizes)
+    return AutoConfig.for_model("llama", vocab_size=128256, bos_token_id=128000, eos_token_id=128001, **sizes)
 
 
 SHAPES = {"quarter-nano": (nano(13), "tekken"), "llama3-8b": (llama(), "llama3"), "nano": (nano(52), "tekken")}

@@ -89,8 +89,8 @@ def _shift(model: FrozenModel, rows: Tensor, whiten: Tensor, texts: list[tuple[f
         total = _RIDGE * shift.square().sum()
         for weight, signs, odds, features in terms:
             total = total + weight * softplus(signs * (odds + features @ shift)).mean()
-        total.backward()  # type: ignore[no-untyped-call]
+        total.backward()
         return total
 
-    optimizer.step(loss)  # type: ignore[no-untyped-call]
+    optimizer.step(loss)
     return model.product_change(shift @ whiten)
