@@ -77,6 +77,9 @@ def test_learned_tokens_occur_in_the_samples(bases, tmp_path, name, style, fract
     result = extended_on(bases[style], tmp_path, sample(name), language=name, multiword_fraction=fraction)
     assert result.summary["multiword_tokens"] == 200 * fraction
     assert never_occurring(result, sample(name)) == []
+    assert result.summary["unseen_token_share"] == 0
+    assert bool(result.summary["unstable_boundary_share"]) == bool(fraction)
+    assert any("lm-evaluation-harness" in warning for warning in result.summary["warnings"]) == bool(fraction)
 
 
 @pytest.mark.parametrize("name", ["hindi", "marathi", "malayalam", "thai", "ukrainian", "vietnamese", "english"])

@@ -134,8 +134,3 @@ def _with_explicit_pattern(part: dict[str, Any]) -> list[dict[str, Any]]:
 def split_on(pattern: str) -> dict[str, Any]:
     """The settings of a pre-tokenizer that makes each match of `pattern` a pre-token."""
     return {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}
-
-
-def phrase_pattern(letters_class: str, max_words: int, space: str = " ") -> bool:
-    """The `phrases` argument of `segment`, for a caller that still builds it from a pattern's parts."""
-    return True

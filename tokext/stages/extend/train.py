@@ -13,7 +13,6 @@ from tokext.stages.extend.pair_table import PairTable
 from tokext.stages.extend.segment import Segmentation, segment
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace
-from tokext.tokenizer.pattern import phrase_pattern
 
 TokenFilter = Callable[[bytes], bool]
 ScoredToken = tuple[int, str]
@@ -64,8 +63,7 @@ def learn_phrases(
 
     if not texts:
         return iter(())
-    space = bpe.family.marker if isinstance(bpe.family, Metaspace) else " "
-    segmentation = segment(bpe, texts, phrase_pattern(language.letters_class, max_words, space))
+    segmentation = segment(bpe, texts, phrases=True)
     return (token for _, token in learn_merges(bpe, segmentation, is_phrase, min_frequency))
 
 
