@@ -50,8 +50,10 @@ def test_summary(model, init):
 def test_the_same_inputs_give_the_same_bytes_wherever_they_are(tmp_path, model, init, tokenizers):
     base = model(max_shard_size="60KB")
     first = init(base).path
-    moved = shutil.copytree(base, tmp_path / "moved"), shutil.copytree(tokenizers("add"), tmp_path / "moved-tokenizer")
-    second = init(*moved, output_dir=tmp_path / "again").path
+    moved = shutil.copytree(base, tmp_path / "moved" / base.name)  # the model card states the base's name
+    second = init(
+        moved, shutil.copytree(tokenizers("add"), tmp_path / "moved-tokenizer"), output_dir=tmp_path / "again"
+    ).path
     assert {path.name: path.read_bytes() for path in first.iterdir()} == {
         path.name: path.read_bytes() for path in second.iterdir()
     }
@@ -105,6 +107,7 @@ def test_code_and_licence_come_along_and_stale_files_do_not(model, init):
     assert {path.name for path in folder.iterdir()} == {
         *("LICENSE", "README.md", "modeling_tiny.py", "config.json", "generation_config.json", "model.safetensors"),
         *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "init_summary.json", "tokext.json"),
+        "README.base.md",
     }
     assert load_tokenizer(folder).apply_chat_template([{"role": "a", "content": "b"}], tokenize=False) == "a: b</s>"
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint, Documents
+from tokext.checkpoint.card import write_card
 from tokext.checkpoint.model import check_resizable, check_rows_cover, open_model
 from tokext.checkpoint.row_plan import (
     Numbering,
@@ -63,7 +64,7 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
     check_replaceable(output, "checkpoint")
     numbering = choose_numbering(source, config.arm)
     recorded = read_summary(source)
-    language = _language(config.language, recorded)
+    language = _language(config.language or _checkpoint_language(source), recorded)
     config.engine_options.check_languages(list(recorded.get("languages") or ()))
     extended = load_tokenizer(config.base.at(source))
     # So that the summary names a model that the language chose.
@@ -93,6 +94,7 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
         context = InitContext(model, base, extended, plan, language, tied, sides, trust, scored)
         summary = _summary(config, numbering, options, context)
         write_json(folder / INIT_SUMMARY, {**summary, "remove_script": language.remove_script})
+        write_card(folder, config.base_model, list(recorded.get("languages") or [language.name]))
         if tied and config.method != "calibrated":
             _explain_tying(options)
         engine = ENGINES[config.method](options, context)
@@ -148,6 +150,12 @@ def _check_apart(output: Path, inputs: dict[str, Path | None]) -> None:
             raise TokextError(
                 "output_overlaps_input", f"writing {output} would replace `{key}`", "Choose another `output_dir`."
             )
+
+
+def _checkpoint_language(folder: Path) -> str | None:
+    """The language of a tokenizer that comes from a checkpoint, such as a registered one, with no `summary.json`."""
+    name = Checkpoint(folder).summary["language"] if (folder / INIT_SUMMARY).exists() else None
+    return name if name in profiles() else None
 
 
 def _language(name: str | None, summary: dict[str, Any]) -> Language:
