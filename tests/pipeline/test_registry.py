@@ -10,12 +10,13 @@ from types import SimpleNamespace
 import psutil
 import pytest
 import torch
-from mlflow import MlflowClient
+from mlflow import MlflowClient, pyfunc
 from mlflow.store.artifact.http_artifact_repo import HttpArtifactRepository
 from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 from zenml.client import Client
 
 from tokext import TokextError
+from tokext.artifacts import ModelRef
 from tokext.config.clean import CleanConfig
 from tokext.config.handoff import HandoffConfig
 from tokext.ops.clean import clean
@@ -24,6 +25,7 @@ from tokext.registry import publish
 from tokext.registry.handoff import handoff
 from tokext.storage import disk
 from tokext.storage.digests import file_digests
+from tokext.storage.hub import fetch_model
 
 
 def run(project, size, **gates):
@@ -87,6 +89,9 @@ def test_promotion_hand_off_and_clean_up_on_a_server(project, server, tmp_path, 
     manifest = hand_off(project, "@ready", tmp_path / "job")
     assert manifest["model_uri"] == f"models:/{project.name}/2"
     assert manifest["sha256"] == file_digests(tmp_path / "job" / "checkpoint")
+    monkeypatch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    assert file_digests(fetch_model(ModelRef(manifest["model_uri"]))) == manifest["sha256"]
+    assert pyfunc.load_model(manifest["model_uri"]).predict(["a"], params={"max_new_tokens": 2})[0].startswith("a")
     model = AutoModelForCausalLM.from_pretrained(**manifest["hf_trainer"]["model"])
     tokenizer = AutoTokenizer.from_pretrained(**manifest["hf_trainer"]["tokenizer"])
     assert manifest["megatron_bridge"]["model"]["vocab_size"] == len(model.get_input_embeddings().weight)

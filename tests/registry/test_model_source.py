@@ -1,5 +1,6 @@
 import pytest
 
+import tokext
 from tests.golden.stored import V1, contents
 from tokext.artifacts import ModelRef
 from tokext.errors import TokextError
@@ -43,3 +44,12 @@ def test_a_version_that_is_not_whole_is_a_named_error(add_version, store, fault)
         path.write_bytes(path.read_bytes()[:-1] + b"\x01")
     with pytest.raises(TokextError, match=f"^{error}"):
         hub.fetch_model(ModelRef(uri))
+
+
+def test_the_stages_take_a_uri_for_a_tokenizer_or_a_checkpoint(add_version, tmp_path):
+    uri = pinned_uri(add_version("registry/2").version)
+    keys = {"base_model": V1 / "base", "extended_tokenizer": uri, "output_dir": tmp_path / "again"}
+    summary = tokext.init_embeddings(tokext.InitEmbeddingsConfig.parse(keys)).summary
+    assert (summary["language"], summary["arm"]) == ("hindi", "replace")
+    report = tokext.verify(tokext.VerifyConfig.parse({"path": uri, "base": V1 / "base"}))
+    assert {check.name: check.status for check in report.checks}["surviving_rows"] == "pass"
