@@ -43,11 +43,9 @@ def test_an_old_version_is_a_parent_whose_ids_and_files_are_then_kept(name, stor
     old = Contender(store, store.get_model_version(name, "2"), False)
     assert [Promotion(old, "off").judge_ids(key).status for key in ("auto", True, False)] == ["skip", "fail", "skip"]
 
-    for path in trained.glob("tokenizer*"):
-        path.unlink()
     report = tokext("register", trained, f"parent=models:/{name}@ready", f"eval_corpus.path={V1}/hindi_eval.txt")
     assert (report["model_uri"], report["parent"]) == (f"models:/{name}/3", f"models:/{name}/1")
-    assert list(report["bpb"]["hindi"]) == ["base", "parent", "trained"] and "no tokenizer" in str(report["warnings"])
+    assert list(report["bpb"]["hindi"]) == ["base", "parent", "trained"]
     stored = local_path(store.get_model_version(name, "3").source) / "model.safetensors"
     assert not stored.samefile(trained / "model.safetensors")  # the trainer may write there again
     assert Promotion(old, "off").judge_ids("auto").status == "fail"
@@ -90,6 +88,9 @@ def test_bad_input_is_named_and_leaves_the_registry_as_it_was(name, store, train
     assert register() == "unreadable_weights"
     edit_json(spec, pre_tokenizer={"type": "ByteLevel", "add_prefix_space": True, "trim_offsets": True})
     assert register() == "tokenizer_changed"
+    spec.unlink()
+    shutil.copy(V1 / "registry/1/model.safetensors", weights)
+    assert register(f"eval_corpus.path={V1}/hindi_eval.txt") == "wrong_parent"
     store.set_model_version_tag(name, "1", "tokext.cleaned", "today")
     assert register() == "version_cleaned"
     assert state() == before

@@ -9,7 +9,7 @@ from mlflow.entities.model_registry import ModelVersion
 from tokext.artifacts import Checkpoint
 from tokext.formats import FORMAT_VERSION
 from tokext.registry.lineage import failing_loaders
-from tokext.registry.versions import DISPLACED_TAG, HANDED_OFF_TAG, IDS_TAG, PARENT_TAG, SCORE_TAG, pinned_uri
+from tokext.registry.versions import HANDED_OFF_TAG, IDS_TAG, PARENT_TAG, SCORE_TAG, pinned_uri
 from tokext.report.versions import remake_token_files
 from tokext.tokenizer.digest import read_bpe, tokenizer_digest
 from tokext.tokenizer.portability import SUBCLASS_FILE
@@ -44,7 +44,7 @@ def build_manifest(
         "new_rows": summary["new_rows"],
         "token_dtype": "uint16" if summary["vocab_size"] <= 2**16 else "int32",
         # Old files then still name the same text, though without any new token.
-        "old_token_files_valid": summary["arm"] == "add" and DISPLACED_TAG not in version.tags,
+        "old_token_files_valid": summary["arm"] == "add" and not stale,
         "tokenizer_digest": tokenizer_digest(read_bpe(checkpoint.path)),
         "compatible_versions": list(compatible),
         "warnings": warnings,

@@ -15,7 +15,7 @@ from tokext.decision.gates import verdict
 from tokext.decision.results import Results
 from tokext.decision.warnings import run_warnings
 from tokext.registry import runs
-from tokext.registry.comparison import Contender, EvaluationText, store_texts
+from tokext.registry.comparison import TEXTS_TAG, Contender, EvaluationText, store_texts
 from tokext.registry.lineage import descent_tags
 from tokext.registry.listing import languages_of
 from tokext.registry.promotion import Promotion, set_alias
@@ -158,7 +158,7 @@ def _report(
         headline_metric=results.evaluations[TARGET].fertility[1].headline_metric,
         metrics=results.metrics,
         gates=gates,
-        warnings=run_warnings(config, summary),
+        warnings=[*run_warnings(config, summary), *_ungated_parent(client, lineage)],
         report_uri=shown_uri(f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"),
         texts=results.roles,
         parent=lineage.get(PARENT_TAG),
@@ -173,6 +173,12 @@ def _report(
             lineage={**lineage, "mlflow_run_id": run_id},
         ),
     )
+
+
+def _ungated_parent(client: MlflowClient, lineage: Mapping[str, str]) -> list[str]:
+    if not (parent := lineage.get(PARENT_TAG)) or TEXTS_TAG in resolve(client, parent).tags:
+        return []
+    return [f"{parent} has no stored evaluation text, so its language is gated only if `retention_corpora` has it."]
 
 
 def _close(

@@ -54,7 +54,8 @@ def register_trained(client: MlflowClient, config: RegisterConfig) -> TrainedRep
     if not texts:
         warnings.append(f"{cached.uri} has no stored evaluation text. Set eval_corpus.path to score its language.")
     documents = {text.language: text.documents for text in texts.values()} | {RETENTION: _read(config.retention_corpus)}
-    if not check_tokenizer(trained, bpe, [each for text in documents.values() for each in text]):
+    has_tokenizer = check_tokenizer(trained, bpe, [each for text in documents.values() for each in text])
+    if not has_tokenizer:
         warnings.append(f"{source.name} holds no tokenizer, so nothing shows that it was trained with the parent's.")
     options = _scoring_options(config.eval_init, run_data(client, parent).params)
 
@@ -64,6 +65,9 @@ def register_trained(client: MlflowClient, config: RegisterConfig) -> TrainedRep
 
     with tempfile.TemporaryDirectory(prefix="tokext-") as scratch:
         assemble(trained, files, lineage[ORIGIN_TAG], folder := Path(scratch))
+        rows = Checkpoint(folder).summary["padded_vocab_size"]
+        if not has_tokenizer and rows not in (len(bpe), Checkpoint(files).summary["padded_vocab_size"]):
+            raise _unproven(source, f"its {rows:,} rows are not the parent's")
         digest, scores = folder_digest(folder), {"trained": score("trained", trained.at(folder))}
         scores = {"parent": score("parent", trained.at(cached.fetch(weights=True))), **scores}
         try:
@@ -74,6 +78,8 @@ def register_trained(client: MlflowClient, config: RegisterConfig) -> TrainedRep
             warnings.append(f"The original base was not scored: {error.cause}. Set base_model to where it is now.")
         for name in documents.keys() - {RETENTION}:
             if scores["trained"][name].bpb >= scores["parent"][name].bpb:
+                if not has_tokenizer and name == next(iter(documents)):
+                    raise _unproven(source, f"it is no better than the parent on {name}")
                 warnings.append(f"It is no better than its parent on {name}. Check the parent, and the token files.")
         lineage |= {BASE_TAG: cached.uri, TRAINED_TAG: "true", LANGUAGES_TAG: ",".join(languages_of(client, parent))}
         parameters = config.model_dump() | {"path": str(source), "eval_init": options.model_dump()}
@@ -99,6 +105,11 @@ def register_trained(client: MlflowClient, config: RegisterConfig) -> TrainedRep
             _log(client, version, report, len(bpe))
             set_alias(client, parent.name, config.alias, version.version)
     return report
+
+
+def _unproven(source: Path, sign: str) -> TokextError:
+    remedy = "Check `parent`. If it is right, copy the tokenizer that the job trained with into the folder."
+    return TokextError("wrong_parent", f"{source} holds no tokenizer, and {sign}", remedy)
 
 
 def _read(corpus: CorpusConfig) -> list[str]:
