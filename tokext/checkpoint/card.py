@@ -59,7 +59,7 @@ def write_card(folder: Path, base_model: str, languages: Sequence[str], *, train
         if is_url(base_model) or expand_home(base_model).is_dir():  # where it lay means nothing to a reader
             base_model = Path(redact(base_model)).name if is_url(base_model) else expand_home(base_model).resolve().name
     codes = [code for name in languages if name in profiles() for code in profiles()[name].codes[:1]]
-    metadata = {
+    metadata: dict[str, Any] = {
         "base_model": base_model,
         "language": list(dict.fromkeys([*_listed(earlier.get("language")), *codes])),
         **{key: earlier[key] for key in ("license", "license_name", "license_link") if key in earlier},
