@@ -48,7 +48,7 @@ def bits_per_byte(model, tokenizer, texts=TEXTS):
     return nats / len("".join(texts).encode()) / math.log(2)
 
 
-def assert_sound(base, out, auto_class=AutoModelForCausalLM):
+def assert_sound(base, out, auto_class=AutoModelForCausalLM, texts=TEXTS):
     """`verify` passes, the old ids have the base's logits, new ones occur, and `eval_init` scores both rightly."""
     expect("", out, base)
     before, after = load(base, auto_class), load(out, auto_class)
@@ -59,7 +59,7 @@ def assert_sound(base, out, auto_class=AutoModelForCausalLM):
     with torch.no_grad():
         expected, actual = before(old[None, 100::20][:, :20]).logits, after(new[None, 100::20][:, :20]).logits
     torch.testing.assert_close(actual[..., new], expected[..., old], rtol=0, atol=1e-5)
-    assert max(tokenizer.encode(TEXTS[1])) > new.max()
-    of_base, of_result = score(out.parent, base, out)
-    assert of_result.bpb == pytest.approx(bits_per_byte(after, tokenizer), rel=1e-5)
+    assert max(tokenizer.encode("\n".join(texts))) > new.max()
+    of_base, of_result = score(out.parent, base, out, texts=texts)
+    assert of_result.bpb == pytest.approx(bits_per_byte(after, tokenizer, texts), rel=1e-5)
     return of_base.bpb, before

@@ -16,15 +16,18 @@ from tests.verify.helpers import expect
 IMAGE = "<image_soft_token>"
 
 
-@pytest.fixture(scope="module")
-def base(tmp_path_factory):
-    root = tmp_path_factory.mktemp("gemma")
+def write_gemma(root):
     model = read_json(write_tokenizer(root / "pieces", "metaspace") / "tokenizer.json")["model"]
     roles = {"bos_token": "<s>", "eos_token": "</s>", "pad_token": "<unk>", "mask_token": "<unk>"}
     merges = [tuple(merge) for merge in model["merges"]]
     tokenizer = GemmaTokenizer(model["vocab"], merges, extra_special_tokens={"image_token": IMAGE}, **roles)
     tokenizer.save_pretrained(root / "tokenizer")
     return write_model(root / "base", root / "tokenizer", "gemma3_text", tied=True, spare_rows=-1)
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return write_gemma(tmp_path_factory.mktemp("gemma"))
 
 
 @pytest.mark.parametrize(("method", "keys"), [*((method, {}) for method in METHODS), ("add", CALIBRATED)])
@@ -75,4 +78,6 @@ def test_the_real_vocabulary_round_trips_and_verifies(real_base, corpora, tmp_pa
 @pytest.mark.slow
 def test_the_real_vocabulary_goes_through_every_stage(real_base, tmp_path):
     base = write_model(tmp_path / "base", real_base("gemma3"), "gemma3_text", tied=True, spare_rows=-1)
-    assert_sound(base, resize(base, tmp_path))
+    out = resize(base, tmp_path)
+    learned = Tokenizer.from_file(str(out / "tokenizer.json")).decode(list(range(262_145, 262_165)))
+    assert_sound(base, out, texts=[" ".join(learned.split())])

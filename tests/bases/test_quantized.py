@@ -1,6 +1,7 @@
 """Models with a quantized body and plain embeddings, stored as gpt-oss and DeepSeek-V3 are."""
 
 import re
+from functools import partial
 
 import pytest
 import torch
@@ -37,6 +38,14 @@ FORMATS = {
 }
 
 
+def write_quantized(folder, tokenizer, architecture="deepseek_v3", dtype=torch.bfloat16):
+    write_model(folder, tokenizer, architecture, dtype=dtype, spare_rows=15)
+    quantize, config = FORMATS[architecture]
+    edit_tensors(folder, quantize)
+    edit_json(folder / "config.json", quantization_config=config)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def tokenizer(tmp_path_factory):
     return write_tokenizer(tmp_path_factory.mktemp("tokenizer"), "specials_last")
@@ -44,14 +53,7 @@ def tokenizer(tmp_path_factory):
 
 @pytest.fixture
 def quantized(tmp_path, tokenizer):
-    def write(architecture="deepseek_v3", dtype=torch.bfloat16, **settings):
-        base = write_model(tmp_path / "base", tokenizer, architecture, dtype=dtype, spare_rows=15)
-        quantize, config = FORMATS[architecture]
-        edit_tensors(base, quantize)
-        edit_json(base / "config.json", quantization_config=config | settings)
-        return base
-
-    return write
+    return partial(write_quantized, tmp_path / "base", tokenizer)
 
 
 def assert_same_body(base, out):
