@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from zenml.client import Client
 
 from tokext.config.corpus import CorpusConfig
+from tokext.config.eval_init import PASSAGE_BYTES
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import PipelineConfig
 from tokext.steps.build import init_embeddings, verify_checkpoint
@@ -22,7 +23,6 @@ from tokext.storage.urls import is_model_uri
 
 # Only these bear on the counts, so that another method or budget finds them in the cache.
 _COUNTING_KEYS = {"script_normalizer", "remove_script", "max_distinct_words", "batch_size"}
-_PASSAGE_BYTES = 1024
 
 
 class Counted(NamedTuple):
@@ -131,7 +131,7 @@ def scoring_inputs(config: PipelineConfig, probe_source: Any, texts: tuple[Any, 
     keys = {key: value for key, value in options.as_configured().items() if key != "probe_corpus"}
     keys["dtype"] = _scoring_dtype(config)
     if options.passage_bytes is None:  # a token holds at least a byte, so a passage fits in one window
-        keys["passage_bytes"] = min(_PASSAGE_BYTES, options.max_length)
+        keys["passage_bytes"] = min(PASSAGE_BYTES, options.max_length)
     return keys, read_probe_text(probe_source, *texts, options.probe_keys(), others) if options.probe_steps else None
 
 

@@ -117,6 +117,7 @@ def test_a_step_that_was_given_a_gpu_must_use_it(model, run, monkeypatch, cuda, 
     monkeypatch.setattr(torch.cuda, "_lazy_init", fail)
     with pytest.raises(TokextError, match=f"^device_unavailable.*{reason}"):
         run(model, device="auto")
+    assert run(model, device="cpu").device == "cpu"
 
 
 @pytest.mark.parametrize("share", [0.01, 0.8])

@@ -64,7 +64,7 @@ def tensor_cores() -> Iterator[None]:
 
 def choose_placement(device: str = "auto", dtype: str = "auto") -> Placement:
     """The placement that the keys `device` and `dtype` ask for. `TOKEXT_REQUIRE_GPU=1` makes a missing GPU an error."""
-    if os.environ.get("TOKEXT_REQUIRE_GPU") == "1" and (fault := _cuda_fault()):
+    if device != "cpu" and os.environ.get("TOKEXT_REQUIRE_GPU") == "1" and (fault := _cuda_fault()):
         raise TokextError(
             "device_unavailable",
             f"this step was given a GPU (TOKEXT_REQUIRE_GPU=1), but {fault}",

@@ -1,6 +1,6 @@
 """Phrases that the terminal and the page share."""
 
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container
 
 from tokext.artifacts import TARGET, Price
 from tokext.decision.gates import metric_prefix
@@ -8,9 +8,9 @@ from tokext.decision.gates import metric_prefix
 METRIC_NAMES = {"fertility": "Tokens per word", "chars_per_token": "Characters per token"}
 
 
-def figure_names(texts: Iterable[str], metrics: Container[str], headline: str = "fertility") -> dict[str, str]:
+def figure_names(texts: Collection[str], metrics: Container[str], headline: str = "fertility") -> dict[str, str]:
     """The label of each metric that a run has for the named texts, in the order of its table."""
-    texts, names = list(texts), {}
+    names: dict[str, str] = {}
     for metric in sorted(METRIC_NAMES, key=lambda metric: metric != headline):
         names |= {metric_prefix(t) + metric: METRIC_NAMES[metric] + ("" if t == TARGET else f", {t}") for t in texts}
     names |= {f"{text}_bpb": f"Bits per byte, {text}" for text in texts}
