@@ -67,8 +67,9 @@ class TokextPipeline(HookedPipeline):
         except EntityExistsError as clash:
             raise TokextError("run_name_taken", first_line(clash), "Put `{date}_{time}` in `run_name`.") from None
         except (IllegalOperationError, TokextError) as error:
-            snapshot_id = self.last_snapshot_id
-            for run in Client().list_pipeline_runs(snapshot_id=snapshot_id, hydrate=True).items if snapshot_id else ():
+            if not self.last_snapshot_id:
+                raise
+            for run in Client().list_pipeline_runs(snapshot_id=self.last_snapshot_id, hydrate=True).items:
                 if _stopped_at_token_gates(run):  # the local orchestrator goes on, and is refused the next step
                     return run
                 close_mlflow_run(run, str(error))  # a step whose input can't be loaded fails before its hook is armed

@@ -1,6 +1,6 @@
 """The fields of `summary.json` and `init_summary.json`. They are plain dicts at run time, as users' scripts expect."""
 
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 
 class RetentionSummary(TypedDict):
@@ -103,6 +103,7 @@ class InitSummary(TypedDict):
     method: str
     options: dict[str, Any]
     language: str
+    remove_script: NotRequired[str]
     base_vocab_size: int
     vocab_size: int
     padded_vocab_size: int

@@ -40,7 +40,7 @@ def convert_tekken(file: Path, find: Callable[[str], Path | None]) -> Any:
         stated = read_json(config).get("chat_template") if config else None
         tokenizer = convert_tekken_tokenizer(f"{scratch}/{TEKKEN}", stated)
     del tokenizer.init_kwargs["vocab_file"]
-    tokenizer.vocab_file, tokenizer.add_bos_token = None, True
+    tokenizer.vocab_file, tokenizer.add_bos_token = None, True  # type: ignore[misc]  # it has a setter
     if not tokenizer.chat_template:
         logger.warning("%s comes with no chat template. For a chat model, install mistral-common to make one.", file)
     return tokenizer
