@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import tokext
@@ -76,11 +78,10 @@ def test_overrides_are_refused_for_several_languages(bases, tmp_path):
 
 @pytest.mark.slow
 def test_four_languages_share_tekkens_budget_evenly(real_base, corpora, tmp_path):
-    names, base = ("hindi", "marathi", "malayalam", "thai"), real_base("tekken")
+    names, base = ("hindi", "marathi", "malayalam", "thai"), Path(real_base("tekken"))
     blocks = {name: {"corpus": {"path": str(corpora / name / "train.jsonl.gz")}} for name in names}
     result = run_languages(base, tmp_path, blocks, extension_size=30_000)
     shares = {name: share(base, result, read_jsonl(corpora / name / "heldout.jsonl.gz")) for name in names}
-    print(shares)
     assert sum(shares.values()) / 4 <= 0.57
     assert shares["marathi"] <= 0.56
     assert shares["thai"] <= 0.53
