@@ -64,11 +64,11 @@ def test_weight_counts_and_the_size_of_a_corpus_does_not(bases, tmp_path):
 
 
 def test_each_language_has_its_own_normalizer(bases, tmp_path):
-    texts = {"hindi": ["कि\u00adताब"], "vietnamese": ["vi\u00adệt"]}
-    tokenizer = backend(run_languages(bases["metaspace"], tmp_path, blocks_of(tmp_path, texts)).path)
-    learned = "|".join(tokenizer.get_vocab())
-    assert "किताब" in learned
-    assert "việt" not in learned
+    """Hindi's keeps direction marks out of new tokens, and Vietnamese has none."""
+    texts = {"hindi": ["किताब\u200e"], "vietnamese": ["việt\u200f"]}
+    tokenizer = backend(run_languages(bases["gpt2"], tmp_path, blocks_of(tmp_path, texts)).path)
+    assert len(tokenizer.encode("\u200e").ids) > 1
+    assert len(tokenizer.encode("\u200f").ids) == 1
 
 
 def test_overrides_are_refused_for_several_languages(bases, tmp_path):
