@@ -1,6 +1,7 @@
 """The whole loop: extend, hand off, train, register, and extend the trained model for another language."""
 
 import json
+import shutil
 from pathlib import Path
 
 import torch
@@ -73,6 +74,10 @@ def test_versions_build_on_each_other(project, mlflow, tmp_path, monkeypatch, ca
         rows = hindi["vocab_size"] if len(tensor) == hindi["padded_vocab_size"] else None
         assert torch.equal(tensor[:rows], after[name][:rows]), name
 
+    stranger = shutil.copytree(folder, tmp_path / "stranger", ignore=shutil.ignore_patterns("tokenizer*"))
+    assert main(["register", str(stranger), f"parent={hindi['model_uri']}"]) == 2
+    assert "wrong_parent: " in capsys.readouterr().err
+
     from mlflow import pyfunc, transformers
 
     prompt = sample_in("bengali")[:20]
@@ -89,9 +94,13 @@ def test_versions_build_on_each_other(project, mlflow, tmp_path, monkeypatch, ca
     repeat = run_report(project.run(**keys, gates=gates | {"on_failure": "stop"}))
     assert (repeat.version, statuses(repeat)["min_gain_over_ready"]) == ("", "fail")
 
-    rebuild = {"extend": {"extension_size": 150}, "gates": gates | {"min_gain_over_ready": "off"}}
+    rebuild = {
+        "extend": {"extension_size": 150, "terms": ["New Delhi"]},
+        "gates": gates | {"min_gain_over_ready": "off"},
+    }
     refused = run_report(project.run(**rebuild))
     assert refused.aliases == ["candidate"]
+    assert {check.name: check.status for check in refused.details.verification.checks}["required_tokens"] == "pass"
     assert [name for name, status in statuses(refused).items() if status == "fail"] == ["keep_ids"]
     forced = run_report(project.run(**rebuild | {"gates": rebuild["gates"] | {"keep_ids": False}}))
     manifest = hand_off("rebuilt")
