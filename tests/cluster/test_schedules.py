@@ -142,5 +142,7 @@ def test_clean_frees_the_bucket_but_not_a_version_with_an_alias(cluster, schedul
         kept = {each["name"]: bool(each["kept_because"]) for each in listed if each["kind"] == "version"}
         assert kept == {f"models:/{name}/1": False, f"models:/{name}/2": True}
     cluster.store.invalidate_cache()
-    stored = [bool(cluster.store.find(cluster.mlflow.get_model_version(name, number).source)) for number in "12"]
+    # By bytes, since SeaweedFS lists an emptied folder for a while.
+    listings = [cluster.store.find(cluster.mlflow.get_model_version(name, n).source, detail=True) for n in "12"]
+    stored = [any(entry["size"] for entry in listing.values()) for listing in listings]
     assert stored == [False, True]
