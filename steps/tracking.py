@@ -32,6 +32,13 @@ from tokext.registry.publish import Candidate, Extended, judge_tokens, publish
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
+from tokext.steps.support.dashboards import (
+    MLFLOW_URL_KEY,
+    TRACKING_URI_KEY,
+    ZENML_URL_KEY,
+    mlflow_run_url,
+    zenml_run_url,
+)
 from tokext.steps.support.mlflow_store import connect
 from tokext.steps.support.needs import Needs
 from tokext.steps.support.pinning import fingerprint_corpus, fingerprint_engine, fingerprint_model
@@ -170,14 +177,18 @@ class Sources(NamedTuple):
 def start_run(config: PipelineConfig) -> tuple[str, Sources]:
     """Open the MLflow run of a pipeline or a sweep. Returns its id, and the fingerprints of the run's sources."""
     run = get_step_context().pipeline_run
-    tags = {runs.ZENML_RUN_TAG: str(run.id), runs.MODEL_NAME_TAG: config.registered_name}
+    zenml_url = zenml_run_url(run)
+    tags = {runs.ZENML_RUN_TAG: str(run.id), runs.ZENML_URL_TAG: zenml_url, runs.MODEL_NAME_TAG: config.registered_name}
     if Client().active_stack.orchestrator.flavor == "local":
         tags[runs.PROCESS_TAG] = runs.this_process()
     with connect() as client:
         parameters = config.model_dump(exclude={"cluster", "output_dir"})
         run_id = runs.open_run(client, config.registry.experiment, run.name, parameters, tags)
-        link = {MLFLOW_RUN_KEY: run_id, "mlflow_tracking_uri": redact(client.tracking_uri)}
-    log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
+        # The id goes first, since the failure hook needs it to close the run.
+        link = {MLFLOW_RUN_KEY: run_id, TRACKING_URI_KEY: redact(client.tracking_uri)}
+        log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
+        pages = {ZENML_URL_KEY: zenml_url, MLFLOW_URL_KEY: mlflow_run_url(client, run_id)}
+    log_metadata(metadata={**pages}, run_id_name_or_prefix=run.id)
     expire_steps_without_files()
     base = fingerprint_model(config.base)
     corpus = (

@@ -14,12 +14,14 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, Run, RunTag
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
 from tokext.formats import flatten
 from tokext.registry.store import all_pages, artifact_location, unless_missing
 from tokext.storage.urls import redact, redact_values
 
 ZENML_RUN_TAG = "zenml.run_id"
+ZENML_URL_TAG = "zenml.run_url"
 MODEL_NAME_TAG = "tokext.model_name"
 PROCESS_TAG = "tokext.process"
 _MAX_PARAM_CHARS = 6000
@@ -34,7 +36,15 @@ def open_run(
     found = client.search_runs([experiment_id], f"tags.`{ZENML_RUN_TAG}` = '{tags[ZENML_RUN_TAG]}'")
     run = found[0] if found else client.create_run(experiment_id, run_name=name, tags=dict(tags))
     log_parameters(client, run.info.run_id, parameters)
+    set_description(client, run.info.run_id, "")
     return str(run.info.run_id)
+
+
+def set_description(client: MlflowClient, run_id: str, markdown: str) -> None:
+    """Set the text at the top of a run's page. It opens with the link to the run's page in ZenML, if it has one."""
+    url = client.get_run(run_id).data.tags.get(ZENML_URL_TAG)
+    link = f"[Open this run in ZenML](<{url}>)" if url else ""
+    client.set_tag(run_id, MLFLOW_RUN_NOTE, f"{link}\n\n{markdown}".strip())
 
 
 @contextmanager

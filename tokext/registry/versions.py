@@ -19,6 +19,7 @@ from tokext.config.model_names import parse_model_uri
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format
 from tokext.registry.mlflow_model import MLFLOW_FILES, write_mlflow_model
+from tokext.registry.runs import set_description
 from tokext.registry.store import unless_missing
 from tokext.report.versions import model_description
 from tokext.storage.digests import file_digest, file_digests, folder_digest, json_digest
@@ -144,7 +145,7 @@ def ids_tag(folder: Path) -> str:
 
 def describe(client: MlflowClient, run_id: str, markdown: str, version: ModelVersion | None = None) -> None:
     """Give a run its description, and its version and model theirs unless someone has written one."""
-    client.set_tag(run_id, "mlflow.note.content", markdown)
+    set_description(client, run_id, markdown)
     if version and not version.description:
         client.update_model_version(version.name, version.version, markdown)
     if version and not client.get_registered_model(version.name).description:
