@@ -11,6 +11,7 @@ from mlflow.entities.model_registry import ModelVersion
 from tokext.artifacts import TARGET, CheckReport, ExtendedTokenizer, RunDetails, RunReport, TokenStudy
 from tokext.config.pipeline import PipelineConfig
 from tokext.decision.cost import estimate_price
+from tokext.decision.facts import run_facts
 from tokext.decision.gates import verdict
 from tokext.decision.results import Results
 from tokext.decision.warnings import run_warnings
@@ -171,6 +172,7 @@ def _report(
             price=estimate_price(study.model_size, summary["final_vocab_size"], reduction, config.init_embeddings),
             verification=verification,
             lineage={**lineage, "mlflow_run_id": run_id},
+            facts=run_facts(config, results),
         ),
     )
 
