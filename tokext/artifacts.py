@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 from pydantic import BaseModel, ConfigDict
 
 from tokext.formats import FORMAT_VERSION, read_json
+from tokext.formats.facts import RunFacts
 from tokext.formats.summaries import ExtendSummary, InitSummary
 
 SUMMARY = "summary.json"
@@ -302,6 +303,7 @@ class RunDetails(Record):
     price: Price | None
     verification: CheckReport | None
     lineage: dict[str, str]
+    facts: RunFacts | None = None
 
 
 class RunReport(Report):
