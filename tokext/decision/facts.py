@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from tokext.artifacts import RETENTION, TARGET
+from tokext.artifacts import RETENTION, TARGET, BpbResult
 from tokext.config.corpus import CorpusConfig
 from tokext.config.pipeline import PipelineConfig
+from tokext.config.versions import RegisterConfig
 from tokext.decision.results import Results
 from tokext.formats.facts import RunFacts, TextFacts
 from tokext.languages import profiles
@@ -21,7 +22,7 @@ def run_facts(config: PipelineConfig, results: Results) -> RunFacts:
         if each.fertility:
             sizes |= each.fertility[0].totals.model_dump(include={"docs", "words"})
         for result in each.bpb[0].results.values() if each.bpb else ():
-            sizes |= {"scored_docs": result.num_docs, "scored_bytes": result.num_bytes}
+            sizes |= _scored(result)
         is_first = each is results.evaluations[TARGET]
         facts = text_facts(config, results.summary, TARGET if is_first else key, each.language)
         texts[key] = facts.model_copy(update=sizes)
@@ -54,6 +55,20 @@ def text_facts(config: PipelineConfig, summary: Mapping[str, Any], key: str, lan
         learned |= {"corpus": source_of(target.corpus), "weight": target.weight}
         learned |= {"training_docs": stats["training_docs"], "training_words": stats["words"]}
     return facts.model_copy(update=learned)
+
+
+def trained_facts(config: RegisterConfig, parent: str, scores: Mapping[str, BpbResult]) -> RunFacts:
+    """The sources and sizes of the texts that a trained model was scored on. `scores` begin with its first language."""
+    texts = {key: TextFacts(name=language_name(key), source=f"the text stored with {parent}") for key in scores}
+    if config.eval_corpus:
+        first = next(iter(texts))
+        texts[first] = TextFacts(name=language_name(first), source=source_of(config.eval_corpus))
+    texts[RETENTION] = retention_facts(config.retention_corpus, list(scores))
+    return RunFacts(texts={key: each.model_copy(update=_scored(scores[key])) for key, each in texts.items()})
+
+
+def _scored(result: BpbResult) -> dict[str, int]:
+    return {"scored_docs": result.num_docs, "scored_bytes": result.num_bytes}
 
 
 def retention_facts(corpus: CorpusConfig, targets: list[str]) -> TextFacts:

@@ -69,7 +69,7 @@ def model_gates(gates: GatesConfig, metrics: Mapping[str, float], roles: Mapping
     checks = []
     for text, role in sorted(roles.items(), key=lambda entry: entry[1] == "target"):
         key = "max_target_bpb_ratio" if role == "target" else "max_retention_bpb_ratio"
-        ratio, detail = metrics[f"{text}_bpb_ratio"], "{:.4f}× the base's; allows {:g}×"
+        ratio, detail = metrics[f"{text}_bpb_ratio"], "{:.4f}× the base's bits per byte; allows {:g}×"
         checks.append(_gate(_gate_name(key, text), ratio, operator.le, getattr(gates, key), detail))
     return checks
 

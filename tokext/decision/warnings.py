@@ -5,6 +5,9 @@ from typing import Any
 
 from tokext.config.pipeline import PipelineConfig
 
+# Stored reports are known for demos by this sentence, so it must not be reworded.
+DEMO_WARNING = "This run learned from the small bundled sample. Set `corpus` before you train on the result."
+
 
 def run_warnings(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str]:
     """The warnings of a run, as sentences, from its config and its tokenizer's summary."""
@@ -18,5 +21,5 @@ def run_warnings(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str
             "`count_shards` and on the order of the documents."
         )
     if config.learns_from_a_sample:
-        warnings.append("This run learned from the small bundled sample. Set `corpus` before you train on the result.")
+        warnings.append(DEMO_WARNING)
     return [warning for warning in warnings if warning]

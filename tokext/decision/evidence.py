@@ -1,0 +1,15 @@
+"""What continued pretraining has shown, which no run can measure for itself. docs/results.md has the experiment."""
+
+TRIAL = "a trial on SmolLM2-135M"
+
+RECOVERY = f"In {TRIAL}, one pass of pretraining won back a loss of 54%."
+CATCHING_UP = f"In {TRIAL}, `calibrated` led early, and `subword` caught up within one pass of pretraining."
+SHORT_PROBE = "The probe is short, so it overstates an engine's lasting lead."
+NO_PROBE = "These scores are from before any training, so they overstate an engine's lasting lead."
+MULTIWORD = (
+    f"In {TRIAL}, multiword tokens saved a further 12% of the tokens, "
+    "and ended pretraining 4–6% worse in bits per byte."
+)
+USUAL_FORGETTING = 0.15
+"""How much worse than the untrained base English ended, at most."""
+FORGETTING = f"In {TRIAL}, pretraining left English up to {USUAL_FORGETTING:.0%} worse, and 12% without any extension."

@@ -1,0 +1,79 @@
+"""The verdict on a run, worded once for the report, the terminal and the dashboards."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Literal
+
+from tokext.artifacts import RunReport
+from tokext.config.pipeline import PipelineConfig
+from tokext.decision import evidence, findings
+from tokext.decision.remedies import Setup, advice_and_command, remedy, why
+from tokext.decision.texts import text_changes, text_names
+from tokext.decision.warnings import DEMO_WARNING
+from tokext.formats.facts import RunFacts
+
+Outcome = Literal["good", "caution", "demo", "failed"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """Whether a result is good, what it gained and cost, and what to do next. Keys in its text stand in backticks."""
+
+    outcome: Outcome
+    headline: str
+    parts: dict[str, str]
+    """Sentences by label, in reading order. Each opens with its answer, and the last leads to `command`."""
+    command: str | None
+    basis: str
+    """When the figures were measured, and on how much of which text. Empty if the report doesn't record that."""
+    notes: list[str]
+    """The report's warnings, less those that the rest of the verdict has made."""
+
+
+def run_verdict(report: RunReport) -> Verdict:
+    """The verdict on a pipeline run. Only a model that is fit for pretraining gets the hand-off as its command."""
+    details, names = report.details, text_names(report)
+    facts, price = (details.facts, details.price) if details else (None, None)
+    changes, passed = text_changes(report.texts, names, report.metrics), report.gates.passed
+    parts = {
+        "Gain": findings.gain(changes, report.metrics, report.headline_metric, price),
+        "Cost": findings.cost(changes, price),
+        "Normal?": findings.normality(changes, passed),
+    }
+    notes = [warning for warning in report.warnings if not (passed and warning == DEMO_WARNING)]
+    notes += [evidence.MULTIWORD] if facts and facts.multiword_tokens else []
+    outcome: Outcome = "caution" if findings.unusual(changes) else "good"
+    command: str | None = None
+    if failed := [check for check in report.gates.checks if check.status == "fail"]:
+        chosen, outcome = remedy(failed[0], run_setup(report)), "failed"
+        lead = f"Don't train on version {report.version}" if report.version else "The run stopped with no model"
+        headline, parts = f"{lead}: {chosen.fault}", {"Why": why(failed), **parts}
+        parts["Next"], command = advice_and_command(chosen)
+    elif DEMO_WARNING in report.warnings:
+        outcome, headline = "demo", "The demo worked, but its model is not for pretraining"
+        parts["Next"], command = own_corpus("run", details.model_id if details else None)
+    elif not report.version:
+        headline = "The tokenizer is good so far"
+        parts["Next"] = "Build and score the model. The run does that next, unless it was stopped."
+    else:
+        ready = f"version {report.version} is ready for pretraining"
+        headline = f"Good: {ready}" if outcome == "good" else f"Unusually costly, though {ready}"
+        parts |= {"Caution": caution} if (caution := findings.sample_caution(facts)) else {}
+        parts["Next"] = "Fetch the model, and pretrain it:"
+        command = f"tokext handoff models:/{report.model_name}/{report.version}"
+    return Verdict(outcome, headline, parts, command, findings.basis(facts), notes)
+
+
+def run_setup(report: RunReport) -> Setup:
+    """What the advice on a run's failed gates depends on."""
+    if not (details := report.details):
+        return Setup(report.metrics, text_names(report), None, None, RunFacts())
+    return Setup(report.metrics, text_names(report), details.method, details.engine, details.facts or RunFacts())
+
+
+def own_corpus(command: str, model_id: str | None) -> tuple[str, str]:
+    """The last part of a demo's verdict, and the `tokext` command that does the same on the user's text."""
+    is_default = model_id in (None, PipelineConfig.model_fields["model_id"].default)
+    base = "" if is_default else f" model_id={shlex.quote(str(model_id))}"
+    advice = "Run it on your own text. The demo learned from a small bundled sample, which is too little to train on."
+    return advice, f"tokext {command}{base} language=hindi corpus.path=YOUR_TEXT"
