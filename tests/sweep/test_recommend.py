@@ -95,7 +95,7 @@ def test_a_budget_that_is_a_tie_or_unfilled_or_slower_is_not_taken():
         (0.697, {}, "add", "short of the 1.0% asked"),
         (0.697, {"min_method_gain": 0}, "expand", "0.43% fewer"),
         (0.68, {"noise": {"expand-500": 0.35}}, "add", "ties with add"),
-        (0.68, {"retention": {"expand-500": 1.05}}, "add", "retention text 5.0% longer"),
+        (0.68, {"retention": {"expand-500": 1.05}}, "add", "the text to keep 5.0% longer"),
     ],
 )
 def test_the_plainest_method_stands_unless_clearly_beaten(expand, more, method, reason):
@@ -141,3 +141,30 @@ def test_with_a_probe_engines_are_ranked_by_where_it_ends():
     base, *engines = (scores(start, target_probe=counts(end)) for start, end in ((1, 1), (1.3, 1.2), (1.4, 1.1)))
     verified = [CheckReport(subject="", passed=True, checks=[])] * 2
     assert choose_engine(config, base, engines, verified, ROLES)[1].name == "baseline"
+
+
+def test_multiword_tokens_are_offered_with_their_cost_and_not_recommended():
+    shares = {"add-500": 0.70, "add-multiword0.5-500": 0.60}
+    choice = choose(shares, extension_sizes=[500], multiword_fractions=[0, 0.5])
+    assert choice.arm == "add-500"
+    for said in ("14.29% fewer tokens", "worse in bits per byte", "extend.multiword_fraction=0.5"):
+        assert said in choice.reasons["method"]
+    assert choose(shares, extension_sizes=[500], multiword_fractions=[0.5]).arm == "add-multiword0.5-500"
+
+
+@pytest.mark.parametrize(
+    ("subword", "gates", "chosen"),
+    [
+        (scores(1.5), {}, "subword"),
+        (scores(1.5), {"max_target_bpb_ratio": 1.2}, "calibrated"),
+        (scores(1.5, retention=1.1), {}, "calibrated"),
+        (scores(9), {"max_target_bpb_ratio": "off"}, "calibrated"),
+    ],
+)
+def test_calibrated_is_recommended_only_where_subword_starts_badly(subword, gates, chosen):
+    calibrated = {"method": "calibrated", "calibrated": {"retention_corpus": {"path": "keep.txt"}}}
+    config = SweepConfig.parse({"engines": [calibrated, "subword"], "gates": gates})
+    verified = [CheckReport(subject="", passed=True, checks=[])] * 2
+    _, engine, why = choose_engine(config, scores(1), [scores(0.9), subword], verified, ROLES)
+    assert engine.name == chosen and "overstate" in why
+    assert ("caught up" in why and "calibrated is lowest, at 0.900" in why) == (chosen == "subword")

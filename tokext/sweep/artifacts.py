@@ -8,6 +8,7 @@ from pydantic import Field
 
 from tokext.artifacts import RETENTION, TARGET, CheckReport, ModelSize, Price, Record, Report, Role, TokenUse
 from tokext.config.sweep import Arm
+from tokext.formats.facts import RunFacts
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,9 @@ class SweepReport(Choice):
     """The keys for `tokext run`."""
     warnings: list[str]
     lineage: dict[str, str]
+    texts: dict[str, Role] = Field({TARGET: "target", RETENTION: "retention"})
+    """The role of each gated text, by the name that its metrics have."""
+    facts: RunFacts | None = None
 
     @property
     def chosen(self) -> ArmResult:

@@ -1,14 +1,18 @@
 """Putting a sweep's findings together."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from tokext.artifacts import TARGET, CheckReport
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import GatesConfig
 from tokext.config.sweep import SweepConfig
 from tokext.decision.cost import estimate_price
+from tokext.decision.facts import source_of, text_facts, with_settings
+from tokext.decision.findings import sentence
 from tokext.decision.gates import metric_prefix, tokenizer_gates, verdict
 from tokext.decision.warnings import run_warnings
+from tokext.formats.facts import RunFacts
 from tokext.storage.urls import redact, redact_values
 from tokext.sweep.artifacts import (
     ArmMeasurement,
@@ -41,8 +45,8 @@ def conclude(
         "tokens_spliced": chosen.tokens_spliced,
         **{f"{metric_prefix(name)}token_reduction": -each.value for name, each in chosen.against_base.items()},
     }
-    reasons = dict(choice.reasons)
-    warnings = run_warnings(config, measured.summary) + _notes(base, chosen)
+    reasons, facts = dict(choice.reasons), _facts(config, base, measured, scores)
+    warnings = run_warnings(config, measured.summary) + _notes(base, chosen, facts)
     engines: list[EngineResult] = []
     engine = options = None
     if config.engines:
@@ -80,7 +84,20 @@ def conclude(
         recommended=redact_values(keys),
         warnings=warnings,
         lineage=lineage,
+        texts=base.roles,
+        facts=facts,
     )
+
+
+def _facts(config: SweepConfig, base: BaseMeasurement, arm: ArmMeasurement, scores: Sequence[BlockScores]) -> RunFacts:
+    texts = {}
+    for key, counts in base.measurement.tokens.items():
+        known = text_facts(config, arm.summary, key, config.first_language.name if key == TARGET else key)
+        more: dict[str, Any] = {"docs": len(counts), "words": base.words if key == TARGET else 0}
+        more |= {"scored_bytes": sum(scores[0].num_bytes.get(key, ()))} if scores else {}
+        more |= {"source": source_of(config.other_corpora[key])} if key in config.other_corpora else {}
+        texts[key] = known.model_copy(update=more)
+    return with_settings(config, arm.summary, texts)
 
 
 def _repriced(arms: Sequence[ArmResult], base: BaseMeasurement, options: InitOptions) -> list[ArmResult]:
@@ -89,14 +106,14 @@ def _repriced(arms: Sequence[ArmResult], base: BaseMeasurement, options: InitOpt
     return [arm.model_copy(update={"price": price}) for arm, price in zip(arms, prices, strict=True)]
 
 
-def _notes(base: BaseMeasurement, chosen: ArmResult) -> list[str]:
+def _notes(base: BaseMeasurement, chosen: ArmResult, facts: RunFacts) -> list[str]:
     notes = [
-        f"The {name} text takes {cost.value:.2%} more tokens than under the base."
+        sentence(f"{facts.texts[name].name} takes {cost.value:.2%} more tokens than under the base")
         for name, cost in chosen.against_base.items()
         if cost.low > 0
     ]
     if (docs := len(base.measurement.tokens[TARGET])) < _FEW_DOCS:
         notes.append(f"The intervals rest on only {docs} documents, and are likely too narrow.")
     if chosen.price and chosen.price.estimated_speedup < 1:
-        notes.append("The larger head is estimated to cost more decoding time than the shorter text saves.")
+        notes.append("The larger output layer is estimated to cost more decoding time than the shorter text saves.")
     return notes

@@ -5,7 +5,10 @@ from collections.abc import Mapping, Sequence
 from tokext.artifacts import TARGET, CheckReport, Documents, ModelRef, Role
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.sweep import SweepConfig
+from tokext.decision import evidence
+from tokext.decision.findings import unusual
 from tokext.decision.gates import bpb_metrics, model_gates, require_alike, verdict
+from tokext.decision.texts import text_changes
 from tokext.storage.urls import redact_values
 from tokext.sweep.artifacts import BlockScores, EngineResult
 from tokext.sweep.bootstrap import change
@@ -50,6 +53,7 @@ def choose_engine(
     """Each engine's result, the chosen one, and the reason.
 
     The choice is the first listed that ties with the lowest BPB, among those that pass the gates if any does.
+    `calibrated` then gives way to a `subword` engine whose cost is normal, since its lead doesn't outlast pretraining.
     """
     names, metrics = config.engine_names, [_metrics(base, each) for each in scores]
     gates = [verdict(model_gates(config.gates, each, roles)) for each in metrics]
@@ -65,6 +69,17 @@ def choose_engine(
     best = min(eligible, key=lambda index: sum(bits[index]))
     differences = [change(bits[best], each) for each in bits]
     chosen = next(index for index in eligible if differences[index].is_tie)
+    plain = [
+        index
+        for index in eligible
+        if config.engines[index].method == "subword"
+        and gates[index].passed
+        and not unusual(text_changes(roles, {name: name for name in roles}, metrics[index]))
+    ]
+    overtaken = chosen if plain and config.engines[chosen].method == "calibrated" else None
+    if overtaken is not None:
+        lowest = min(plain, key=lambda index: sum(bits[index]))
+        chosen = next(index for index in plain if change(bits[lowest], bits[index]).is_tie)
     results = [
         EngineResult(
             name=names[index],
@@ -76,7 +91,14 @@ def choose_engine(
         )
         for index, engine in enumerate(config.engines)
     ]
-    return results, results[chosen], _reason(results, results[chosen], results[best], text)
+    reason = _reason(results, results[chosen], results[best], text)
+    if overtaken is not None:
+        reason += (
+            f" {evidence.CATCHING_UP} So `calibrated` is worth its time only if you will train for less than that."
+        )
+    if len(results) > 1:
+        reason += f" {evidence.SHORT_PROBE if config.eval_init.probe_steps else evidence.NO_PROBE}"
+    return results, results[chosen], reason
 
 
 def _metrics(base: BlockScores, own: BlockScores) -> dict[str, float]:
@@ -96,8 +118,10 @@ def _reason(results: Sequence[EngineResult], chosen: EngineResult, best: EngineR
             continue
         if chosen.gates.passed and not other.gates.passed:
             sentences.append(f"{other.name} fails a gate.")
+        elif other is best and chosen.against_best and not chosen.against_best.is_tie:
+            sentences.append(f"{other.name} is lowest, at {other.metrics[f'{text}_bpb']:.3f}.")
         elif other.against_best and not other.against_best.is_tie:
             sentences.append(f"{other.name} is {other.against_best.value:.1%} above {best.name}.")
         else:
-            sentences.append(f"{other.name} ties, and is listed later.")
+            sentences.append(f"{other.name} ties with the lowest.")
     return " ".join(sentences if chosen.gates.passed else [*sentences, "No engine passes the gates."])

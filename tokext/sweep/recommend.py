@@ -2,7 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from tokext.artifacts import RETENTION
 from tokext.config.sweep import SweepConfig
+from tokext.decision import evidence
+from tokext.decision.facts import language_name
 from tokext.sweep.artifacts import ArmMeasurement, ArmResult, BaseMeasurement, Change, Choice
 from tokext.sweep.bootstrap import change
 from tokext.sweep.results import arm_results, weighted_tokens
@@ -62,7 +65,7 @@ def _budget_step(smaller: ArmResult, larger: ArmResult, step: Change, min_gain: 
     if rate < min_gain:
         return False, f"{saving}: {rate:.1%} for each {_BUDGET_STEP:,} ids, short of the {min_gain:.1%} asked"
     if smaller.price and larger.price and larger.price.estimated_speedup < smaller.price.estimated_speedup:
-        return False, f"{saving}, but the larger head is estimated to slow decoding by more"
+        return False, f"{saving}, but the larger output layer is estimated to slow decoding by more"
     return True, saving
 
 
@@ -75,6 +78,8 @@ def _method(peers: Sequence[ArmResult], compare: Compare, min_gain: float) -> tu
         wins, outcome = _challenge(holder, other, compare(holder, other), min_gain)
         sentences.append(f"{other.arm.family} {outcome}.")
         holder = other if wins else holder
+    if holder.arm.multiword_fraction == 0 and (most := max(each.arm.multiword_fraction for each in peers)):
+        sentences.append(f"{evidence.MULTIWORD} If speed matters more, set `extend.multiword_fraction={most}`.")
     return holder, " ".join(sentences) or "Only one method was tried."
 
 
@@ -86,9 +91,12 @@ def _challenge(holder: ArmResult, other: ArmResult, difference: Change, min_gain
     saving = f"takes {-difference.value:.2%} fewer tokens than {holder.arm.family}"
     if -difference.value < min_gain:
         return False, f"{saving}, short of the {min_gain:.1%} asked"
+    if other.arm.multiword_fraction and not holder.arm.multiword_fraction:  # token counts can't show what they cost
+        return False, f"{saving}, but is likely to make a worse model"
     for name, cost in other.against_base.items():
         if cost.low > 0 and cost.value > max(min_gain, holder.against_base[name].value):
-            return False, f"{saving}, but makes the {name} text {cost.value:.1%} longer than under the base"
+            text = "the text to keep" if name == RETENTION else language_name(name)
+            return False, f"{saving}, but makes {text} {cost.value:.1%} longer than under the base"
     return True, saving
 
 
