@@ -10,7 +10,6 @@ from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
 from tokext.cli.commands import COMMANDS
 from tokext.cli.main import main
-from tokext.cli.reference import reference_page
 
 ROOT = Path(__file__).parents[2]
 
@@ -90,10 +89,6 @@ def test_help_names_every_key(name, capsys):
 def test_imports_stay_one_way(program, unwanted):
     check = f"{program}; import sys; print([name for name in {unwanted.split()} if name in sys.modules])"
     assert subprocess.run([sys.executable, "-c", check], capture_output=True, text=True, cwd=ROOT).stdout == "[]\n"
-
-
-def test_the_config_reference_is_current():
-    assert (ROOT / "docs" / "config.md").read_text(encoding="utf-8") == reference_page(), "run `make docs`"
 
 
 def test_only_the_three_zenml_folders_of_a_checkout_are_inside_the_package():

@@ -1,5 +1,6 @@
-"""The keys of each command, for `--help`. As a program, prints `docs/config.md`."""
+"""The keys of each command, for `--help`. As a program, prints `docs/config.md`, or with `--all` every key in full."""
 
+import sys
 import textwrap
 from collections.abc import Iterator
 from typing import Literal, get_args, get_origin
@@ -7,37 +8,74 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from tokext.cli.commands import COMMANDS
-from tokext.config.base import Config, blocks
+from tokext.config.base import Config, LoadsModel, blocks
 from tokext.config.corpus import CorpusConfig
+from tokext.config.eval_init import ScoringOptions
+from tokext.config.extend import ExtendOptions
+from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.sweep import SweepConfig
 
 _INTRODUCTION = """# Config reference
 
-Generated from the config models by `make docs`.
-
-Commands take `-c FILE.yaml`, then `key=value` overrides with dotted keys: `corpus.path=data/`, `models=[a,b]`.
-`null` leaves a key unset, and an unknown key is an error. `--json` prints the result as JSON.
-In a file, `${oc.env:NAME,default}` stands for an environment variable and `${key}` for another key, as in OmegaConf.
+Commands take `-c FILE.yaml`, then `key=value` overrides with dotted keys, such as `corpus.path=data/` or
+`models=[a,b]`. `null` leaves a key unset, and an unknown key is an error. `--json` prints the result as JSON.
+In a file, `${oc.env:NAME,default}` stands for an environment variable and `${key}` for another key.
 A file may hold 1 MiB, nest 50 deep, and have 100,000 keys and values once its aliases are expanded.
+
+Defaults are in parentheses. A key whose name ends in `corpus` holds a block of [corpus keys](#corpus-keys).
+`make docs` generates this page.
 """
 _LEADS: dict[type[Config], str] = {SweepConfig: "The keys of `tokext run`, and these:"}
+# The manual describes each of these groups once, and links to it from the commands that take it.
+_SHARED: dict[type[Config], str] = {
+    CorpusConfig: "Corpus keys",
+    LoadsModel: "Model keys",
+    ExtendOptions: "Extension keys",
+    InitOptions: "Initialization keys",
+    ScoringOptions: "Scoring keys",
+}
 
 
-def _rows(model: type[Config], prefix: str = "") -> Iterator[tuple[str, str, str]]:
+def _rows(model: type[Config], prefix: str = "", link_shared: bool = False) -> Iterator[tuple[str, str, str]]:
+    """Each key with its default and meaning. With `link_shared`, the keys of the `_SHARED` groups are left out."""
     # A list or mapping of blocks gets one row, whose description names its keys.
     nested = {name: block for name, block in blocks(model).items() if not _is_collection(model.model_fields[name])}
+    groups = _shared_bases(model) if link_shared else []
     for name, field in model.model_fields.items():
+        block = nested.get(name)
         if model is SweepConfig and name in PipelineConfig.model_fields:
             continue
-        if nested.get(name, CorpusConfig) is not CorpusConfig:
-            yield from _rows(nested[name], f"{prefix}{name}.")
+        if any(name in group.model_fields and _alike(field, group.model_fields[name]) for group in groups):
             continue
-        choices = get_args(field.annotation) if get_origin(field.annotation) is Literal else ()
-        notes = [field.description, "A corpus block." if name in nested else None]
-        if choices:
-            notes.append(f"One of {', '.join(f'`{choice}`' for choice in choices)}.")
-        yield prefix + name, _default(field), " ".join(filter(None, notes))
+        if block is None or block is CorpusConfig:
+            note = "A corpus block." if block and not link_shared else None
+            yield prefix + name, _default(field), " ".join(filter(None, [field.description, note, _choices(field)]))
+        elif link_shared and block in _SHARED:
+            yield prefix + name, "", f"A block of {_link(block)}."
+        else:
+            yield from _rows(block, f"{prefix}{name}.", link_shared)
+
+
+def _shared_bases(model: type[Config]) -> list[type[Config]]:
+    return [group for group in _SHARED if issubclass(model, group) and model is not group]
+
+
+def _alike(field: FieldInfo, other: FieldInfo) -> bool:
+    return (field.description, field.default) == (other.description, other.default)
+
+
+def _link(group: type[Config]) -> str:
+    title = _SHARED[group].lower()
+    return f"[{title}](#{title.replace(' ', '-')})"
+
+
+def _choices(field: FieldInfo) -> str | None:
+    """The values that a key takes, unless its description names them all."""
+    if get_origin(field.annotation) is not Literal:
+        return None
+    choices = [f"`{choice}`" for choice in get_args(field.annotation)]
+    return f"One of {', '.join(choices)}." if any(each not in (field.description or "") for each in choices) else None
 
 
 def _is_collection(field: FieldInfo) -> bool:
@@ -69,18 +107,39 @@ def keys_help(model: type[Config]) -> str:
 
 
 def reference_page() -> str:
-    """The Markdown of `docs/config.md`: a table of keys for each command."""
+    """Every key of every command as Markdown tables, with a shared key repeated under each command that takes it."""
     models = {f"tokext {name}": command.config for name, command in COMMANDS.items()} | {"Corpus block": CorpusConfig}
-    sections = [
+    return "\n".join(
         f"## {title}\n\n"
         + (f"{_LEADS[model]}\n\n" if model in _LEADS else "")
         + "| Key | Default | Meaning |\n|---|---|---|\n"
         + "".join(f"| `{key}` | {default} | {meaning} |\n" for key, default, meaning in _rows(model))
         for title, model in models.items()
         if model.model_fields
-    ]
+    )
+
+
+def manual_page() -> str:
+    """The Markdown of `docs/config.md`, which describes each key once."""
+    models = {f"tokext {name}": command.config for name, command in COMMANDS.items()}
+    models |= {title: group for group, title in _SHARED.items()}
+    sections = [_section(title, model) for title, model in models.items() if model.model_fields]
     return "\n".join([_INTRODUCTION, *sections])
 
 
+def _section(title: str, model: type[Config]) -> str:
+    # Sibling blocks with the same key, such as `cluster.cpu` and `cluster.gpu`, share a line.
+    lines: dict[tuple[str, str, str], list[str]] = {}
+    for key, default, meaning in _rows(model, link_shared=True):
+        lines.setdefault((key.rpartition(".")[2], default, meaning), []).append(f"`{key}`")
+    links = " and ".join(map(_link, _shared_bases(model)))
+    lead = _LEADS.get(model, links and f"The {links}, and these:")
+    items = "".join(
+        f"- {', '.join(keys)}{f' ({default})' if default else ''}: {meaning}\n"
+        for (_, default, meaning), keys in lines.items()
+    )
+    return "\n\n".join(filter(None, [f"## {title}", lead, items]))
+
+
 if __name__ == "__main__":
-    print(reference_page(), end="")
+    print(reference_page() if "--all" in sys.argv else manual_page(), end="")
