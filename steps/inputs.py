@@ -3,12 +3,14 @@
 from typing import Annotated
 
 from tokext.artifacts import Documents, Fingerprint, NamedTexts, PartCounts, WordCounts
+from tokext.compute.cores import worker_count
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.pipeline import HoldoutConfig
 from tokext.corpus.counting import Counting
-from tokext.corpus.holdout import Holdout, Overlap, sample_training_text
+from tokext.corpus.holdout import Holdout, Overlap, sample_corpus
+from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
@@ -30,7 +32,7 @@ def count_words(
     source: Fingerprint, language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None = None
 ) -> tuple[Annotated[WordCounts, "word_counts"], Annotated[Documents, "eval_text"]]:
     """Count a corpus's words. The evaluation text is `given_text`, or else is held out from the count."""
-    corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
+    corpus = ParallelCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
     counting = _counting(language, extend, holdout, given_text)
     counts = counting.whole(corpus)
     check_corpus_unchanged(source, corpus)
@@ -76,8 +78,8 @@ def sample_running_text(
     source: Fingerprint, eval_text: Documents, max_chars: int
 ) -> Annotated[Documents, "running_text"]:
     """Sample training documents for multiword tokens, since word counts have lost the order of words."""
-    corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
-    texts = sample_training_text(corpus, eval_text.texts, max_chars)
+    corpus = ParallelCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
+    texts = sample_corpus(corpus, eval_text.texts, max_chars, worker_count())
     check_corpus_unchanged(source, corpus)
     return Documents(texts, source.pinned)
 
@@ -100,11 +102,12 @@ def read_probe_text(
 def _counting(language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None) -> Counting:
     options, held = ExtendOptions.parse(extend), HoldoutConfig.parse(holdout)
     split = Overlap(given_text.texts) if given_text else Holdout(held.fraction, held.max_docs)
-    return Counting(split, options.target_language(language).normalize, options.max_distinct_words, options.batch_size)
+    normalize = options.target_language(language).normalize
+    return Counting(split, normalize, options.max_distinct_words, options.batch_size, worker_count(options.workers))
 
 
 def _held_out(source: Fingerprint, holdout: Keys, counting: Counting, counts: WordCounts) -> Documents:
-    if not counting.split.texts:
+    if not (counting.split and counting.split.texts):
         raise TokextError(
             "empty_holdout",
             f"none of the corpus's {counts.stats['training_docs']} documents fell in the held-out share",

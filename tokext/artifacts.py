@@ -357,6 +357,8 @@ class Fingerprint(Report):
     pinned: dict[str, Any]
     checksums: list[str] = []
     """Of a corpus's files, so that a step can check only those that it read."""
+    file_stamps: dict[str, tuple[int, int, str]] = {}
+    """Each local corpus file's size, change time and checksum, so that a step hashes only what has been touched."""
     stamp: str | None = None
     """Of a local model's file sizes and change times, so that a step can check it without hashing the weights."""
 

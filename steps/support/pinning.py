@@ -13,11 +13,11 @@ from tokext.artifacts import Fingerprint, ModelRef
 from tokext.config.corpus import CorpusConfig
 from tokext.config.engines import revision_key
 from tokext.config.init_embeddings import InitOptions
-from tokext.corpus.fingerprint import fingerprint
+from tokext.corpus.fingerprint import Stamps, fingerprint, remember_checksums
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.languages import Language
-from tokext.storage.digests import file_digest, folder_digest, json_digest
+from tokext.storage.digests import file_digest, file_stamp, folder_digest, json_digest
 from tokext.storage.download import RemoteFile
 from tokext.storage.hub import local_folder, resolve_commit
 from tokext.storage.remote_model import RemoteModel
@@ -37,7 +37,8 @@ def fingerprint_model(model: ModelRef) -> Fingerprint:
 def fingerprint_corpus(config: CorpusConfig, known_checksums: Mapping[int, str] | None = None) -> Fingerprint:
     """A corpus's fingerprint. The files whose checksums are given, by position, aren't read again."""
     found = fingerprint(config, known_checksums)
-    return Fingerprint(digest=found.digest, pinned=found.pinned.as_configured(), checksums=found.checksums)
+    pinned = found.pinned.as_configured()
+    return Fingerprint(digest=found.digest, pinned=pinned, checksums=found.checksums, file_stamps=found.stamps)
 
 
 def fingerprint_engine(config: InitOptions, language: Language | None = None) -> Fingerprint:
@@ -48,9 +49,11 @@ def fingerprint_engine(config: InitOptions, language: Language | None = None) ->
     options = config.engine_options
     digests: dict[str, str] = {}
     pinned: dict[str, Any] = {}
+    stamps: Stamps = {}
     for key, corpus in options.corpora.items():
         source = fingerprint_corpus(corpus)
         digests[key], pinned[key] = source.digest, source.pinned
+        stamps |= source.file_stamps
     for key, model_id in options.models(language).items():
         digests[key], model = _pin_model(ModelRef(model_id, getattr(options, revision_key(key))))
         pinned[key], pinned[revision_key(key)] = model.model_id, model.revision
@@ -58,7 +61,7 @@ def fingerprint_engine(config: InitOptions, language: Language | None = None) ->
         digests[key], pinned[key] = file_digest(path), str(path)
     for key, url in options.urls.items():
         digests[key] = RemoteFile.at(url).version
-    return Fingerprint(digest=json_digest(digests), pinned=pinned)
+    return Fingerprint(digest=json_digest(digests), pinned=pinned, file_stamps=stamps)
 
 
 def with_pinned_inputs(keys: dict[str, Any], inputs: Fingerprint) -> dict[str, Any]:
@@ -73,6 +76,7 @@ def with_pinned_inputs(keys: dict[str, Any], inputs: Fingerprint) -> dict[str, A
 
 def check_engine_unchanged(inputs: Fingerprint, config: InitOptions) -> None:
     """Raise `engine_input_changed` unless the engine's inputs still have that fingerprint."""
+    remember_checksums(inputs.file_stamps)
     if fingerprint_engine(config).digest != inputs.digest:
         cause = f"an input that `init_embeddings.{config.method}` names changed during the run"
         raise TokextError("engine_input_changed", cause, _REMEDY)
@@ -81,6 +85,7 @@ def check_engine_unchanged(inputs: Fingerprint, config: InitOptions) -> None:
 def check_corpus_unchanged(source: Fingerprint, corpus: Corpus, files_read: range | None = None) -> None:
     """Raise `corpus_changed` unless the corpus, or the files of it that were read, still has that fingerprint."""
     unread = {i: value for i, value in enumerate(source.checksums) if files_read is not None and i not in files_read}
+    remember_checksums(source.file_stamps)
     if fingerprint(corpus.config, unread).digest != source.digest:
         raise TokextError("corpus_changed", f"{corpus.label} changed during the run", _REMEDY)
 
@@ -123,8 +128,7 @@ def _stamp(model: ModelRef) -> str | None:
     """A digest of a local model's file sizes and change times, which any write alters. None for other models."""
     if is_url(model.model_id) or is_model_uri(model.model_id) or not (folder := local_folder(model)):
         return None
-    stats = {name: (folder / name).stat() for name in _model_files(folder)}
-    return json_digest({name: (stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()})
+    return json_digest({name: file_stamp(folder / name) for name in _model_files(folder)})
 
 
 def _model_files(folder: Path) -> list[str]:

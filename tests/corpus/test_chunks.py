@@ -1,11 +1,13 @@
 import re
 import sys
 from collections import Counter
+from itertools import pairwise
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tokext.corpus.chunks import ChunkTable, weighted_batches
+from tokext.corpus.chunk_table import ChunkTable
+from tokext.corpus.chunks import Chunks, weighted_batches
 from tokext.corpus.holdout import sample_training_text
 
 TEXTS = st.lists(st.text("aab   \n\u00a0\u3000\x1f\0ह🙂", max_size=30), max_size=6)
@@ -20,18 +22,35 @@ def test_the_table_counts_what_a_regular_expression_does(batches):
     table = ChunkTable()
     for batch in batches:
         table.add(batch)
-    assert table.drain() == by_regex(text for batch in batches for text in batch)
-    assert table.drain() == {}
+    assert table.drain().as_dict() == by_regex(text for batch in batches for text in batch)
+    assert table.drain().as_dict() == {}
 
 
 @given(TEXTS)
 def test_joined_chunks_come_apart_into_the_same_counts(texts):
     table = ChunkTable()
     table.add(texts)
-    joined = list(table.drain_joined())
+    joined = list(table.drain().joined())
     assert joined == list(weighted_batches(by_regex(texts), join=True))
     repeated = [text for batch in joined for text, times in zip(*batch, strict=True) for _ in range(times)]
     assert by_regex(repeated) == by_regex(texts)
+
+
+@given(TEXTS, TEXTS)
+def test_indices_spell_each_text_again(earlier, texts):
+    table = ChunkTable()
+    table.add(earlier)
+    known = len(table)
+    indices, bounds = table.add(texts)
+    chunks = table.chunks().texts()
+    assert ["".join(chunks[i] for i in indices[start:end]) for start, end in pairwise(bounds)] == texts
+    assert table.chunks(known).texts() == chunks[known:]
+
+
+@given(st.sets(st.text("ab\0ह\U0010ffff", max_size=9), max_size=40))
+def test_chunks_sort_as_strings_do(texts):
+    counts = {text: count for count, text in enumerate(texts)}
+    assert list(Chunks.of(counts).sorted().as_dict().items()) == sorted(counts.items())
 
 
 def test_every_whitespace_character_and_a_growing_table():
@@ -41,7 +60,7 @@ def test_every_whitespace_character_and_a_growing_table():
     table = ChunkTable()
     for start in range(0, len(texts), 100):
         table.add(texts[start : start + 100])
-    assert table.drain() == by_regex(texts)
+    assert table.drain().as_dict() == by_regex(texts)
 
 
 def test_running_text_is_sampled_whatever_the_order_and_without_evaluation_text():

@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerFast
 from tests.tiny_tokenizers import LLAMA3_PATTERN, STYLES, TRAINING_TEXT, write_tokenizer
 from tokext.artifacts import ModelRef
 from tokext.tokenizer import chunking
-from tokext.tokenizer.chunking import Tally, count_tokens, exactness
+from tokext.tokenizer.chunking import Tally, TokenCounter, exactness
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 from tokext.tokenizer.pattern import repair_pre_tokenizer
 
@@ -29,6 +29,13 @@ AWKWARD = [
     *(f"{left} {right} the {left} {right}" for left in FRAGMENTS[3:] for right in FRAGMENTS[3:]),
     *(f"{fragment}the the river{fragment}" for fragment in FRAGMENTS),
 ]
+
+
+def count_tokens(tokenizer, texts, batch_size, max_chunks):
+    counter = TokenCounter(tokenizer, batch_size, max_chunks)
+    for piece in counter.cut(texts):
+        counter.add(piece)
+    return counter.total()
 
 
 def plain(tokenizer, texts):
@@ -148,13 +155,13 @@ def test_real_bases_are_counted_by_chunks(real_base, name, monkeypatch):
 @pytest.mark.parametrize("word_length", [1, 400])
 def test_the_table_stays_under_its_cap(tiny, word_length, monkeypatch):
     held = []
-    add = chunking.ChunkTable.add
+    merge = chunking.ChunkTable.merge
 
-    def spy(table, texts):
+    def spy(table, chunks):
         held.append((len(table), table.chars))
-        add(table, texts)
+        return merge(table, chunks)
 
-    monkeypatch.setattr(chunking.ChunkTable, "add", spy)
+    monkeypatch.setattr(chunking.ChunkTable, "merge", spy)
     tokenizer, texts = tiny("gpt2"), [f"{'a' * word_length}{n} b{n}" for n in range(200)]
     assert count_tokens(tokenizer, iter(texts), 1, 50) == plain(tokenizer, texts)
     assert max(chunks for chunks, _ in held) < 50

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokext import CorpusConfig, TokextError
-from tokext.corpus import fingerprint, reader
+from tokext.corpus import fingerprint
 from tokext.corpus.counting import Counting
 from tokext.corpus.holdout import Holdout, Overlap
+from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.parts import SplitCorpus
-from tokext.corpus.reader import Corpus
 from tokext.pipelines.runtime.launch import run_report
 from tokext.steps.inputs import count_shard
 from tokext.steps.support.pinning import fingerprint_corpus
@@ -33,7 +33,7 @@ def count(config, shards, new_split, max_distinct=10**6):
     last = counting()
     try:
         if shards == 1:
-            return last.whole(Corpus(config)), last.split.texts
+            return last.whole(ParallelCorpus(config)), last.split.texts
         parts = [counting().part(SplitCorpus(config, 0, shards), index) for index in range(shards)]
         return last.merge(SplitCorpus(config, 0, shards), parts), last.split.texts
     except TokextError as error:
@@ -67,9 +67,10 @@ def test_a_cap_that_only_the_merge_hits_is_reported(tmp_path):
 def test_a_shard_reads_and_checks_only_its_own_files(tmp_path, monkeypatch):
     source = fingerprint_corpus(CorpusConfig.parse({"path": write_files(tmp_path, [["a"], ["b"], ["c"], ["d"]])}))
     hashed, read = [], []
-    checksum, documents = fingerprint._checksum, reader.Corpus._documents
+    checksum, documents = fingerprint._checksum, ParallelCorpus.read_slice
     monkeypatch.setattr(fingerprint, "_checksum", lambda file: hashed.append(Path(file.path).stem) or checksum(file))
-    monkeypatch.setattr(reader.Corpus, "_documents", lambda *args: read.append(args[-1]) or documents(*args))
+    monkeypatch.setattr(ParallelCorpus, "read_slice", lambda *args: read.append(args[1].shard) or documents(*args))
+    monkeypatch.setenv("TOKEXT_WORKERS", "1")
     count_shard.entrypoint(source, 1, 2, "hindi", {}, {})
     assert (read, hashed) == ([1, 3], ["1", "3"])
     (tmp_path / "3.txt").write_text("e\n")

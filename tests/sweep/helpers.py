@@ -2,9 +2,10 @@
 
 from tokext.artifacts import RETENTION, TARGET, Documents, TrainingText
 from tokext.config.extend import ExtendConfig
+from tokext.corpus.counting import Counting
 from tokext.corpus.holdout import sample_training_text
+from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.reader import Corpus
-from tokext.corpus.words import count_words
 from tokext.stages.extend import Extender
 from tokext.sweep.arms import build_arms, measure_base
 from tokext.tokenizer.load import load_tokenizer
@@ -17,8 +18,10 @@ def extend_keys(config, arm):
 
 def measure(config, eval_texts, folder):
     extend, base = ExtendConfig.parse(extend_keys(config, config.arms[0])), load_tokenizer(config.base)
-    corpus = Corpus(config.corpus)
-    words = count_words(corpus, extend.target_language(config.language).normalize, extend.max_distinct_words, 100)
+    corpus = ParallelCorpus(config.corpus)
+    words = Counting(None, extend.target_language(config.language).normalize, extend.max_distinct_words, 100).whole(
+        corpus
+    )
     words.stats["eval_docs_in_training"] = 0
     texts = {TARGET: Documents(eval_texts, {}), RETENTION: Documents(list(Corpus(config.retention_corpus)), {})}
     running_text = sample_training_text(corpus, (), extend.multiword_sample_chars)

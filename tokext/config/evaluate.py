@@ -4,6 +4,7 @@ from pydantic import Field, PositiveInt
 
 from tokext.config.base import LoadsModel
 from tokext.config.corpus import CorpusConfig
+from tokext.config.workers import WorkerCount
 
 BATCH_SIZE = 1000
 MAX_DISTINCT_CHUNKS = 2_000_000
@@ -20,3 +21,4 @@ class EvaluateConfig(LoadsModel):
     max_distinct_chunks: PositiveInt = Field(
         MAX_DISTINCT_CHUNKS, description="Distinct words to hold in memory. A lower cap costs time, not accuracy."
     )
+    workers: WorkerCount = None

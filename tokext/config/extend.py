@@ -9,6 +9,7 @@ from tokext.artifacts import ModelRef
 from tokext.config.base import Config, LoadsModel
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.config.targets import NamesTargets
+from tokext.config.workers import WorkerCount
 from tokext.errors import TokextError
 from tokext.languages import Language, resolve_language
 from tokext.storage.paths import expand_home
@@ -68,7 +69,8 @@ class ExtendOptions(Config):
     )
     max_token_chars: PositiveInt = Field(64, description="The most characters in a learned token.")
     max_distinct_words: int = Field(10_000_000, ge=2, description="Beyond this many, the rarest words are dropped.")
-    batch_size: PositiveInt = Field(1000, description="Documents counted between checks on memory.")
+    batch_size: PositiveInt = Field(1000, description="Documents to take at a time.")
+    workers: WorkerCount = None
 
     @field_validator("terms", mode="before")
     @classmethod

@@ -23,8 +23,18 @@ def read_parquet(file: DataFile, config: CorpusConfig, tally: records.Tally) -> 
         # Without a buffer size, a row group's whole column is read at once.
         table = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)
         columns = records.columns_for(config.text_field, list(_columns(table.schema_arrow)), file.name)
-        batches = table.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
-        yield from records.texts_in(_rows(batches, file), config.text_field, file.name, "row", tally)
+        groups = range(*file.span) if file.span else None
+        rows = _rows(table.iter_batches(_BATCH_ROWS, groups, columns, use_threads=False), file)
+        yield from records.texts_in(rows, config.text_field, file.name, "row", tally, file.is_later_span)
+
+
+def row_group_sizes(file: DataFile) -> list[int]:
+    """The bytes in each row group of a Parquet file, once decompressed."""
+    import pyarrow.parquet as pq
+
+    with _open_table(file) as stream:
+        metadata = pq.read_metadata(stream)
+    return [metadata.row_group(index).total_byte_size for index in range(metadata.num_row_groups)]
 
 
 def read_arrow(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:

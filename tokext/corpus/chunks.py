@@ -1,12 +1,12 @@
-"""Counting a text's chunks in compiled code.
+"""A text's chunks, as arrays and as batches to encode.
 
 "to be or to be" has the chunks "to", " be", " or", " to", " be": the cuts fall before each single space that stands
 between two non-whitespace characters. Running text repeats few chunks, so only those become Python strings.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
-from typing import Any
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,8 @@ Batch = tuple[list[str], list[int]]
 
 _BATCH_CHARS = 1_000_000
 _JOINED_CHARS = 2_000
-_IS_SPACE = np.array([chr(point).isspace() for point in range(0x3001)])  # none lies above U+3000
-_START, _HASH, _COUNT = range(3)
+IS_SPACE = np.array([chr(point).isspace() for point in range(0x3002)])
+"""Whether each code point is whitespace. The last entry stands for all later ones, of which none is."""
 _UTF32 = ("utf-32-le", "surrogatepass")
 
 
@@ -41,8 +41,42 @@ def weighted_batches(counts: Mapping[str, int], join: bool) -> Iterator[Batch]:
     """Texts to encode, and how often each counts. `join` is for tokenizers that can't see across a cut."""
     if not join:
         return _batched(counts.items())
-    bounds = np.cumsum([0, *map(len, counts)], dtype=np.int64)
-    return _batched(_joined(_code_points(counts), bounds, np.fromiter(counts.values(), np.int64)))
+    return Chunks.of(counts).joined()
+
+
+class Chunks(NamedTuple):
+    """Distinct chunks end to end, with their counts. As arrays they pass between processes at little cost."""
+
+    points: Points
+    bounds: Ints
+    counts: Ints
+
+    @classmethod
+    def of(cls, counts: Mapping[str, int]) -> Self:
+        """The same counts as arrays."""
+        return cls(code_points(counts), bounds_of(counts), np.fromiter(counts.values(), np.int64, len(counts)))
+
+    def texts(self) -> list[str]:
+        """Each chunk as a string."""
+        text = _text(self.points)
+        return [text[start:end] for start, end in pairwise(self.bounds.tolist())]
+
+    def as_dict(self) -> dict[str, int]:
+        """Each chunk's count."""
+        return dict(zip(self.texts(), self.counts.tolist(), strict=True))
+
+    def taken(self, order: Ints) -> "Chunks":
+        """The chunks at the positions in `order`."""
+        points, bounds = _gather(self.points, self.bounds, order)
+        return Chunks(points[: bounds[-1]], bounds, self.counts[order])
+
+    def sorted(self) -> "Chunks":
+        """The chunks in the order of their strings."""
+        return self.taken(_sorted_order(self.points, self.bounds))
+
+    def joined(self) -> Iterator[Batch]:
+        """`weighted_batches(self.as_dict(), join=True)`, without a string for each chunk."""
+        return _batched(_joined(*self))
 
 
 def _batched(weighted: Iterable[tuple[str, int]]) -> Iterator[Batch]:
@@ -62,7 +96,7 @@ def _joined(points: Points, bounds: Ints, counts: Ints) -> Iterator[tuple[str, i
     """Equally frequent chunks side by side, where the seam is a cut. One long call is far cheaper than many."""
     starts, ends = bounds[:-1], bounds[1:]
     inner = points[np.stack([np.minimum(starts + 1, ends - 1), ends - 1])]
-    joinable = (points[starts] == ord(" ")) & ~np.isin(inner, np.flatnonzero(_IS_SPACE)).any(axis=0)
+    joinable = (points[starts] == ord(" ")) & ~np.isin(inner, np.flatnonzero(IS_SPACE)).any(axis=0)
     for chunk in np.flatnonzero(~joinable).tolist():
         yield _text(points[starts[chunk] : ends[chunk]]), int(counts[chunk])
     order = np.flatnonzero(joinable)
@@ -76,67 +110,18 @@ def _joined(points: Points, bounds: Ints, counts: Ints) -> Iterator[tuple[str, i
             yield _text(gathered[edges[start] : edges[min(start + step, first + size)]]), int(values[group])
 
 
-def _code_points(texts: Iterable[str]) -> Points:
+def code_points(texts: Iterable[str]) -> Points:
     return np.frombuffer("".join(texts).encode(*_UTF32), np.uint32)
+
+
+def bounds_of(texts: Collection[str]) -> Ints:
+    bounds = np.zeros(len(texts) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)), out=bounds[1:])
+    return bounds
 
 
 def _text(points: Points) -> str:
     return points.tobytes().decode(*_UTF32)
-
-
-class ChunkTable:
-    """A counter of chunks: a hash table with open addressing, whose keys lie end to end in one array."""
-
-    def __init__(self) -> None:
-        self._clear()
-
-    def _clear(self) -> None:
-        self._size = 0
-        self._points = np.empty(0, np.uint32)
-        self._entries = np.zeros((1, 3), np.int64)  # one row more than chunks, for where the last one ends
-        self._slots = np.zeros(1, np.int64)
-
-    def __len__(self) -> int:
-        return self._size
-
-    @property
-    def chars(self) -> int:
-        """The total length of the distinct chunks."""
-        return int(self._entries[self._size, _START])
-
-    def add(self, texts: list[str]) -> None:
-        """Count the chunks of `texts`."""
-        points = _code_points(texts)
-        most = self._size + int(np.count_nonzero(points == ord(" "))) + len(texts)
-        self._points = _with_room(self._points, self.chars + len(points))
-        self._entries = _with_room(self._entries, most + 1)
-        if len(self._slots) < 2 * most:
-            self._slots = np.zeros(1 << (2 * most).bit_length(), np.int64)
-            _rehash(self._slots, self._entries, self._size)
-        ends = np.cumsum([len(text) for text in texts], dtype=np.int64)
-        self._size = _count(points, ends, _IS_SPACE, self._slots, self._entries, self._points, self._size)
-
-    def drain(self) -> dict[str, int]:
-        """The counts so far. The table is empty afterwards."""
-        text = _text(self._points[: self.chars])
-        chunks = [text[start:end] for start, end in pairwise(self._entries[: self._size + 1, _START].tolist())]
-        counts = dict(zip(chunks, self._entries[: self._size, _COUNT].tolist(), strict=True))
-        self._clear()
-        return counts
-
-    def drain_joined(self) -> Iterator[Batch]:
-        """`weighted_batches(self.drain(), join=True)`, without a string for each chunk."""
-        entries, points = self._entries[: self._size + 1], self._points
-        self._clear()
-        return _batched(_joined(points, entries[:, _START].copy(), entries[:-1, _COUNT]))
-
-
-def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
-    if len(array) >= length:
-        return array
-    grown = np.empty((2 * length, *array.shape[1:]), array.dtype)
-    grown[: len(array)] = array
-    return grown
 
 
 @compiled
@@ -152,52 +137,23 @@ def _gather(points: Points, bounds: Ints, order: Ints) -> tuple[Points, Ints]:
 
 
 @compiled
-def _rehash(slots: Ints, entries: Ints, size: int) -> None:
-    for entry in range(size):
-        slot = entries[entry, _HASH] & (len(slots) - 1)
-        while slots[slot]:
-            slot = (slot + 1) & (len(slots) - 1)
-        slots[slot] = entry + 1
-
-
-@compiled
-def _count(
-    text: Points, ends: Ints, is_space: NDArray[np.bool_], slots: Ints, entries: Ints, points: Points, size: int
-) -> int:
-    start = 0
-    for document_end in ends:
-        while start < document_end:
-            end, code = start, 0
-            while True:
-                code = (code ^ int(text[end])) * 0x100000001B3  # FNV-1a; it wraps around
-                end += 1
-                if end == document_end:
-                    break
-                if text[end] == 32 and end + 1 < document_end:
-                    before, after = text[end - 1], text[end + 1]
-                    if not (before < len(is_space) and is_space[before]) and not (
-                        after < len(is_space) and is_space[after]
-                    ):
-                        break
-            code ^= code >> 29
-            slot = code & (len(slots) - 1)
-            while slots[slot]:
-                entry = slots[slot] - 1
-                at = entries[entry, _START]
-                if entries[entry, _HASH] == code and entries[entry + 1, _START] - at == end - start:
-                    same = 0
-                    while same < end - start and points[at + same] == text[start + same]:
-                        same += 1
-                    if same == end - start:
-                        break
-                slot = (slot + 1) & (len(slots) - 1)
-            entry = slots[slot] - 1
-            if entry < 0:
-                entry, size, at = size, size + 1, entries[size, _START]
-                for offset in range(end - start):
-                    points[at + offset] = text[start + offset]
-                slots[slot] = size
-                entries[entry, _HASH], entries[entry, _COUNT], entries[size, _START] = code, 0, at + end - start
-            entries[entry, _COUNT] += 1
-            start = end
-    return size
+def _sorted_order(points: Points, bounds: Ints) -> Ints:
+    """A radix sort, three code points at a time, which reads each chunk only as far as it differs from the others."""
+    order = np.arange(len(bounds) - 1)
+    runs = [(0, len(order), 0)]
+    while runs:
+        first, last, depth = runs.pop()
+        run = order[first:last]
+        keys = np.zeros(len(run), np.int64)
+        for index, chunk in enumerate(run):
+            for at in range(bounds[chunk] + depth, bounds[chunk] + depth + 3):
+                keys[index] = keys[index] << 21 | (points[at] + 1 if at < bounds[chunk + 1] else 0)
+        by_key = np.argsort(keys)
+        start = 0
+        for index, chunk in enumerate(run[by_key]):
+            run[index] = chunk
+            if index + 1 == len(run) or keys[by_key[index + 1]] != keys[by_key[start]]:
+                if index > start:
+                    runs.append((first + start, first + index + 1, depth + 3))
+                start = index + 1
+    return order

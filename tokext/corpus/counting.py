@@ -1,44 +1,74 @@
 """Counting a corpus's words and setting its evaluation text aside, at once or in parts."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+
+from tqdm import tqdm
 
 from tokext.artifacts import PartCounts, WordCounts
+from tokext.corpus.chunk_table import load_compiled_code
 from tokext.corpus.holdout import Holdout, Overlap
+from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.parts import SplitCorpus
-from tokext.corpus.reader import Corpus
-from tokext.corpus.words import count_raw, count_words
+from tokext.corpus.words import Counted, WordCounter, count_chunks
+
+_SetAside = dict[str, int]
 
 
 @dataclass(frozen=True)
 class Counting:
     """One count of a corpus's training words. After `whole` or `merge`, `split.texts` is the evaluation text."""
 
-    split: Holdout | Overlap
+    split: Holdout | Overlap | None
     normalize: Callable[[str], str]
     max_distinct: int
-    check_every: int
+    batch_size: int
+    workers: int = 1
 
-    def whole(self, corpus: Corpus) -> WordCounts:
+    def whole(self, corpus: ParallelCorpus) -> WordCounts:
         """The word counts of the whole corpus."""
-        return self._count(corpus, corpus, [])
+        return self._finish(corpus, self._sum(corpus.scan(self._count_slice, self.workers)))
 
     def part(self, corpus: SplitCorpus, part: int) -> PartCounts:
         """The counts of one part, for `merge`."""
-        documents = self.split.training_documents(corpus.part(part))
-        counts, stats = count_raw(documents, self.normalize, self.max_distinct, self.check_every)
-        return PartCounts(counts, stats, self.split.set_aside, corpus.progress)
+        counter = self._sum(corpus.scan_part(part, self._count_slice, self.workers))
+        return PartCounts(
+            counter.normalized(), counter.stats, self.split.set_aside if self.split else {}, corpus.progress
+        )
 
     def merge(self, corpus: SplitCorpus, parts: Sequence[PartCounts]) -> WordCounts:
         """The word counts that `whole` would give, from those of all the parts."""
-        set_aside = chain.from_iterable(Counter(part.set_aside).elements() for part in parts)
-        documents = chain(self.split.undecided(set_aside), corpus.rest([part.progress for part in parts]))
-        return self._count(corpus, documents, parts)
+        rest = corpus.scan_rest([part.progress for part in parts], self._count_slice, self.workers)
+        return self._finish(corpus, self._sum(rest, parts))
 
-    def _count(self, corpus: Corpus, documents: Iterable[str], parts: Sequence[PartCounts]) -> WordCounts:
-        training = self.split.training_documents(documents)
-        words = count_words(training, self.normalize, self.max_distinct, self.check_every, parts)
-        evaluation = {"eval_docs": len(self.split.texts), "eval_docs_in_training": self.split.overlap}
+    def _count_slice(self, documents: Iterator[str]) -> Iterator[Counted | _SetAside]:
+        split = self.split and self.split.fresh()
+        yield from count_chunks(split.training_documents(documents) if split else documents, self.batch_size)
+        yield split.set_aside if split else {}
+
+    def _sum(self, results: Iterable[Counted | _SetAside], parts: Sequence[PartCounts] = ()) -> WordCounter:
+        load_compiled_code()
+        counter = WordCounter(self.normalize, self.max_distinct)
+        for part in parts:
+            counter.add_part(part)
+            self._judge_again(part.set_aside, counter)
+        with tqdm(desc="Counting words", unit=" docs", disable=None, leave=False) as progress:
+            for result in results:
+                if isinstance(result, Counted):
+                    counter.add(result)
+                    progress.update(result.docs)
+                else:
+                    self._judge_again(result, counter)
+        return counter
+
+    def _judge_again(self, set_aside: _SetAside, counter: WordCounter) -> None:
+        if self.split:
+            released = self.split.training_documents(self.split.undecided(Counter(set_aside).elements()))
+            for counted in count_chunks(released, self.batch_size):
+                counter.add(counted)
+
+    def _finish(self, corpus: ParallelCorpus, counter: WordCounter) -> WordCounts:
+        words, split = counter.words(), self.split
+        evaluation = {"eval_docs": len(split.texts), "eval_docs_in_training": split.overlap} if split else {}
         return WordCounts(words.counts, corpus.stats | words.stats | evaluation)

@@ -62,7 +62,7 @@ def without_compression(name: str) -> str:
 @contextmanager
 def open_bytes(file: DataFile) -> Iterator[io.BufferedReader]:
     """The file's bytes, decompressed as its first bytes say: downloads are often misnamed."""
-    with storage_errors(file.name), file.fs.open(file.path, "rb") as raw:
+    with storage_errors(file.name), file.open() as raw:
         source = io.BufferedReader(raw, _BUFFER_BYTES)
         if source.peek().startswith(_LFS_POINTER):
             cause = f"{file.name} is a Git LFS pointer, not the data"
@@ -75,6 +75,35 @@ def open_bytes(file: DataFile) -> Iterator[io.BufferedReader]:
             if not decompress or getattr(error, "errno", None):  # the store's fault, not the file's
                 raise
             raise records.corrupt(file.name, error) from None
+
+
+class _Span(io.RawIOBase):
+    """A range of another stream's bytes."""
+
+    def __init__(self, stream: Any, start: int, stop: int) -> None:
+        stream.seek(start)
+        self._stream, self._left = stream, stop - start
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = int(self._stream.readinto(memoryview(buffer)[: self._left]))
+        self._left -= count
+        return count
+
+
+@contextmanager
+def _open_span(file: DataFile, start: int, stop: int) -> Iterator[io.BufferedReader]:
+    with storage_errors(file.name), file.open() as raw:
+        yield io.BufferedReader(_Span(raw, start, stop), _BUFFER_BYTES)
+
+
+def is_plain_utf8(file: DataFile) -> bool:
+    """Whether the file starts with neither a compression's signature nor the byte-order mark of another encoding."""
+    with _open_span(file, 0, _BUFFER_BYTES) as stream:
+        start = stream.peek()
+    return filetype.guess_extension(start) not in _DECOMPRESSORS and identify_sig_or_bom(start)[0] in (None, "utf_8")
 
 
 @dataclass(frozen=True)
@@ -105,8 +134,8 @@ class TextFile:
 @contextmanager
 def open_text(file: DataFile, encoding: str | None, newline: str | None = None) -> Iterator[TextFile]:
     """The file as text, in the encoding that its byte-order mark names, else in `encoding`, else in UTF-8."""
-    with open_bytes(file) as data:
-        start = data.peek()
+    with _open_span(file, *file.span) if file.span else open_bytes(file) as data:
+        start = b"" if file.is_later_span else data.peek()
         text = io.TextIOWrapper(data, identify_sig_or_bom(start)[0] or encoding or "utf-8", newline=newline)
         head = start.decode(text.encoding, "replace").removeprefix(BOM)
         # UTF-16 with no mark is often valid UTF-8 as well.

@@ -1,9 +1,11 @@
 """Which files a `path` means, in a fixed order, and which it passes over."""
 
+import copy
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -40,6 +42,18 @@ class DataFile:
 
     fs: Any
     path: str
+    span: tuple[int, int] | None = None
+    """The bytes to read, or a Parquet file's row groups. None is the whole file."""
+    _listed_by: int = field(default_factory=os.getpid, compare=False)
+
+    def open(self, **options: Any) -> Any:
+        """The whole file's bytes as a stream. A forked process makes a client of its own for the store."""
+        return (self.fs if os.getpid() == self._listed_by else copy.copy(self.fs)).open(self.path, "rb", **options)
+
+    @property
+    def is_later_span(self) -> bool:
+        """Whether this is a span after the first, whose start says nothing about the file's format."""
+        return bool(self.span and self.span[0])
 
     @property
     def is_local(self) -> bool:

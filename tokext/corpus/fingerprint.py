@@ -2,18 +2,30 @@
 
 import hashlib
 import json
+import time
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from tokext.compute.cores import worker_count
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import DataFile, absolute, list_corpus, storage_errors
 from tokext.corpus.formats import choose_readers
 from tokext.corpus.hf_datasets import HfDataset
-from tokext.storage.digests import stated_checksum
+from tokext.storage.digests import file_stamp, stated_checksum
 
 _LOCATION_KEYS = {"path", "glob", "hf_dataset", "hf_data_dir", "hf_data_files", "hf_revision"}
 _ALIASED_KEYS = {"samples", "num_docs", "hf_name", "hf_config"}
+
+
+Stamps = dict[str, tuple[int, int, str]]
+"""By path, a local file's `file_stamp` and the checksum that it had then."""
+
+# File systems keep time in ticks of up to two seconds, so a second write soon after one may leave the stamp as it is.
+_SETTLED_NS = 2 * 10**9
+_hashed: Stamps = {}
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class CorpusFingerprint:
     pinned: CorpusConfig
     checksums: list[str]
     """Of each file of a `path`."""
+    stamps: Stamps
 
 
 def fingerprint(config: CorpusConfig, trusted: Mapping[int, str] | None = None) -> CorpusFingerprint:
@@ -31,12 +44,13 @@ def fingerprint(config: CorpusConfig, trusted: Mapping[int, str] | None = None) 
 
     `trusted` gives, by position, the checksums of files that needn't be read again.
     """
+    stamps: Stamps = {}
     contents: list[Any]
     checksums: list[str] = []
     if config.path:
         listing = list_corpus(config.path, config.glob, config.hf_split)
         readers = choose_readers(listing, config)
-        checksums = [(trusted or {}).get(index) or _checksum(file) for index, file in enumerate(listing.files)]
+        checksums = _checksums(listing.files, trusted or {}, stamps)
         contents = [(read.__name__, checksum) for read, checksum in zip(readers, checksums, strict=True)]
         pinned = config.model_copy(update={"path": absolute(config.path)})
     elif (source := HfDataset(config)).on_hub:
@@ -44,13 +58,36 @@ def fingerprint(config: CorpusConfig, trusted: Mapping[int, str] | None = None) 
         contents = [pinned.hf_dataset, pinned.hf_revision, pinned.hf_data_dir, pinned.hf_data_files]
     else:
         contents = [config.hf_dataset if source.is_builder else None]
-        contents += [_checksum(file) for path in source.data_files() for file in list_corpus(path).files]
+        contents += _checksums([file for path in source.data_files() for file in list_corpus(path).files], {}, stamps)
         pinned = source.config
     selection = config.model_dump(exclude=_LOCATION_KEYS | _ALIASED_KEYS)
     # An unset cap is not 0: training gives it a default.
     selection.update(samples=config.doc_cap(-1), hf_name=config.hf_name or config.hf_config)
     digest = hashlib.sha256(json.dumps([contents, selection], sort_keys=True).encode())
-    return CorpusFingerprint(digest.hexdigest(), pinned, checksums)
+    return CorpusFingerprint(digest.hexdigest(), pinned, checksums, stamps)
+
+
+def remember_checksums(stamps: Stamps) -> None:
+    """Take over another process's checksums. This process hashes a file again only once its stamp has changed."""
+    _hashed.update(stamps)
+
+
+def _checksums(files: list[DataFile], trusted: Mapping[int, str], stamps: Stamps) -> list[str]:
+    """Each file's checksum, several at a time. It notes in `stamps` those that can be trusted later."""
+
+    def checksum(index: int, file: DataFile) -> str:
+        if index in trusted or not file.is_local:
+            return trusted.get(index) or _checksum(file)
+        with storage_errors(file.name):
+            stamp = file_stamp(Path(file.path))  # first, so that a write during the hashing shows later
+        if time.time_ns() - stamp[1] < _SETTLED_NS:
+            return _checksum(file)
+        known = _hashed.get(file.path)
+        stamps[file.path] = _hashed[file.path] = known if known and known[:2] == stamp else (*stamp, _checksum(file))
+        return stamps[file.path][2]
+
+    with ThreadPoolExecutor(worker_count()) as pool:
+        return list(pool.map(checksum, range(len(files)), files))
 
 
 def _checksum(file: DataFile) -> str:

@@ -1,11 +1,14 @@
 """Keeping evaluation text out of training."""
 
+import copy
 import hashlib
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from tokext.artifacts import Documents
+from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 
@@ -26,6 +29,10 @@ class Holdout:
         self._max_docs = max_docs
         self._copies: dict[float, Counter[str]] = {}
         self._highest_first: list[float] = []
+
+    def fresh(self) -> "Holdout":
+        """The same split before any document, for a worker."""
+        return Holdout(self._fraction, self._max_docs)
 
     def training_documents(self, documents: Iterable[str]) -> Iterator[str]:
         """The documents that are not held out."""
@@ -61,8 +68,15 @@ class Overlap:
 
     def __init__(self, texts: list[str]) -> None:
         self.texts = texts
-        self._unseen = Counter(map(_position, texts))
+        self._positions = list(map(_position, texts))
+        self._unseen = Counter(self._positions)
         self.overlap = 0
+
+    def fresh(self) -> "Overlap":
+        """The same split before any document, for a worker."""
+        fresh = copy.copy(self)
+        fresh._unseen, fresh.overlap = Counter(self._positions), 0
+        return fresh
 
     def training_documents(self, documents: Iterable[str]) -> Iterator[str]:
         """All the documents. Those that are also evaluation text are counted in `overlap`."""
@@ -73,7 +87,7 @@ class Overlap:
     @property
     def set_aside(self) -> dict[str, int]:
         """The evaluation documents that were seen."""
-        return {text: 1 for text in self.texts if _position(text) not in self._unseen}
+        return {text: 1 for text, at in zip(self.texts, self._positions, strict=True) if at not in self._unseen}
 
     def undecided(self, set_aside: Iterable[str]) -> Iterable[str]:
         """No documents: a part has counted the words of what it saw, so only the overlap is left to note."""
@@ -81,15 +95,25 @@ class Overlap:
         return ()
 
 
+class ScoredText:
+    """The scored documents as a set, which knows one even where `max_doc_chars` has cut only one of two copies."""
+
+    def __init__(self, scored: Iterable[Documents], max_doc_chars: int) -> None:
+        self._by_limit: dict[int | None, set[float]] = {}
+        for documents in scored:
+            limit = min(filter(None, (max_doc_chars, documents.source.get("max_doc_chars"))), default=None)
+            self._by_limit.setdefault(limit, set()).update(_position(text[:limit]) for text in documents.texts)
+
+    def __contains__(self, text: str) -> bool:
+        return any(_position(text[:limit]) in positions for limit, positions in self._by_limit.items())
+
+
 def unscored_documents(corpus: Corpus, scored: Iterable[Documents]) -> Iterator[str]:
-    """The corpus without the `scored` documents, even where `max_doc_chars` has cut only one of two copies."""
-    excluded: dict[int | None, set[float]] = {}
-    for documents in scored:
-        limit = min(filter(None, (corpus.config.max_doc_chars, documents.source.get("max_doc_chars"))), default=None)
-        excluded.setdefault(limit, set()).update(_position(text[:limit]) for text in documents.texts)
+    """The corpus without the `scored` documents."""
+    excluded = ScoredText(scored, corpus.config.max_doc_chars)
     any_left = False
     for text in corpus:
-        if not any(_position(text[:limit]) in positions for limit, positions in excluded.items()):
+        if text not in excluded:
             any_left = True
             yield text
     if not any_left:
@@ -102,13 +126,25 @@ def unscored_documents(corpus: Corpus, scored: Iterable[Documents]) -> Iterator[
 
 def sample_training_text(documents: Iterable[str], eval_texts: Iterable[str], max_chars: int) -> list[str]:
     """Distinct documents of about `max_chars` in all, none of them evaluation text, chosen whatever their order."""
+    return [text for _, text in _highest(_placed(documents, set(map(_position, eval_texts))), max_chars)]
+
+
+def sample_corpus(corpus: ParallelCorpus, eval_texts: Iterable[str], max_chars: int, workers: int) -> list[str]:
+    """`sample_training_text` of a corpus, which several processes read."""
     excluded = set(map(_position, eval_texts))
+    samples = corpus.scan(lambda documents: [_highest(_placed(documents, excluded), max_chars)], workers)
+    return [text for _, text in _highest(chain.from_iterable(samples), max_chars)]
+
+
+def _placed(documents: Iterable[str], excluded: set[float]) -> Iterator[tuple[float, str]]:
+    return ((position, text) for text in documents if (position := _position(text)) not in excluded)
+
+
+def _highest(documents: Iterable[tuple[float, str]], max_chars: int) -> list[tuple[float, str]]:
     kept: dict[float, str] = {}
     lowest_first: list[float] = []
     chars = 0
-    for text in documents:
-        if (position := _position(text)) in excluded:
-            continue
+    for position, text in documents:
         if position not in kept:
             heapq.heappush(lowest_first, position)
         # Of copies that differ in whitespace, the same one must win in any order.
@@ -117,4 +153,4 @@ def sample_training_text(documents: Iterable[str], eval_texts: Iterable[str], ma
         chars += len(kept[position]) - len(previous or "")
         while chars - len(kept[lowest_first[0]]) >= max_chars:
             chars -= len(kept.pop(heapq.heappop(lowest_first)))
-    return [text for _, text in sorted(kept.items())]
+    return sorted(kept.items())

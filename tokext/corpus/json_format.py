@@ -24,8 +24,8 @@ _PIECE_CHARS = 2**14
 def read_json(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:
     """The texts of a JSON file's records. All three layouts occur under every extension."""
     with open_text(file, config.encoding) as source:
-        values = _streamed_values(source) if _SPANS_LINES.match(source.head) else _line_values(source, tally)
-        for text in records.texts_in(values, config.text_field, file.name, "line", tally):
+        values = _streamed_values(source) if spans_lines(source.head) else _line_values(source, tally)
+        for text in records.texts_in(values, config.text_field, file.name, "line", tally, file.is_later_span):
             try:
                 text.encode("utf-16-le")  # the quickest search for surrogates
             except UnicodeEncodeError:
@@ -33,6 +33,11 @@ def read_json(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Ite
                 tally["lone_surrogates"] += 1
                 text = _SURROGATE.sub("\ufffd", text)
             yield text
+
+
+def spans_lines(head: str) -> bool:
+    """Whether a file that starts with `head` has values of more than one line."""
+    return bool(_SPANS_LINES.match(head))
 
 
 def _line_values(source: TextFile, tally: records.Tally) -> Iterator[tuple[int, Any]]:

@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
-from tokext.corpus.files import list_corpus
-from tokext.corpus.formats import choose_readers
+from tokext.corpus.files import DataFile, list_corpus
+from tokext.corpus.formats import Reader, choose_readers
 from tokext.corpus.hf_datasets import HfDataset
 from tokext.corpus.records import Shard, Tally
 from tokext.corpus.sampling import select
@@ -38,13 +38,13 @@ class Corpus:
         self._cap = config.doc_cap(default_cap)
         self._dataset = None if config.path else HfDataset(config)
         self.label = self._dataset.label if self._dataset else redact(str(config.path))
-        self._shards: list[Shard] = []
+        self._files: list[tuple[Reader, DataFile]] = []
         self._ignored: list[str] = []
         if config.path:
             listing = list_corpus(config.path, config.glob, config.hf_split)
-            readers = choose_readers(listing, config)
-            self._shards = [partial(read, file, config) for read, file in zip(readers, listing.files, strict=True)]
+            self._files = list(zip(choose_readers(listing, config), listing.files, strict=True))
             self._ignored = listing.ignored
+        self._shards: list[Shard] = [partial(read, file, config) for read, file in self._files]
         self._tally = Tally()
         self._shard_tallies: dict[int, Tally] = {}
         self._warned = False
@@ -64,7 +64,7 @@ class Corpus:
         open_shard = partial(self._documents, self._shard_tallies)
         selection = select(open_shard, len(self._shards), self.config.skip_docs, self._cap, self.config.diversify)
         try:
-            yield from self._accept(selection)
+            yield from self._accept(selection, self._tally)
         except GeneratorExit:
             self._warn()
             raise
@@ -83,7 +83,7 @@ class Corpus:
         self._start()
         selection = select(ranked, len(self._shards), self.config.skip_docs, self._cap, self.config.diversify)
         in_order = sorted(selection, key=lambda entry: entry[:2] if entry else ())
-        texts = list(self._accept(entry[2] if entry else None for entry in in_order))
+        texts = list(self._accept((entry[2] if entry else None for entry in in_order), self._tally))
         self._finish()
         return texts
 
@@ -93,8 +93,8 @@ class Corpus:
         self._tally = Tally()
         self._shard_tallies = {}
 
-    def _accept(self, selection: Iterator[str | None]) -> Iterator[str]:
-        tally, limit = self._tally, self.config.max_doc_chars
+    def _accept(self, selection: Iterator[str | None], tally: Tally) -> Iterator[str]:
+        limit = self.config.max_doc_chars
         for text in selection:
             if text is None:
                 tally["skipped"] += 1
@@ -117,9 +117,13 @@ class Corpus:
 
     def _documents(self, tallies: dict[int, Tally], index: int) -> Generator[str, None, None]:
         # A shard that is opened again is read further than before, so its new tally takes the place of the old.
-        tally = tallies[index] = Tally()
+        tallies[index] = Tally()
+        return self._nonblank(self._shards[index], tallies[index])
+
+    @staticmethod
+    def _nonblank(shard: Shard, tally: Tally) -> Generator[str, None, None]:
         empty = True
-        for text in self._shards[index](tally):
+        for text in shard(tally):
             if not text or text.isspace():
                 tally["blank"] += 1
             else:

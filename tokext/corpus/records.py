@@ -59,9 +59,13 @@ def columns_for(field: str, columns: list[str], where: str) -> list[str]:
     raise wrong_field(where, field, columns)
 
 
-def texts_in(records: Iterable[tuple[int, Any]], field: str, name: str, unit: str, tally: Tally) -> Iterator[str]:
-    """The texts of numbered records; `unit` is what the numbers count in the shard called `name`."""
-    found = False
+def texts_in(
+    records: Iterable[tuple[int, Any]], field: str, name: str, unit: str, tally: Tally, found: bool = False
+) -> Iterator[str]:
+    """The texts of numbered records; `unit` is what the numbers count in the shard called `name`.
+
+    `found` says that an earlier record of the shard had the field.
+    """
     columns: dict[str, None] = {}
     for number, record in records:
         value = record.get(field) if type(record) is dict else record

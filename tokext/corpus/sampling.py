@@ -4,7 +4,7 @@ Documents have one rank order, whatever the cap: shard after shard, or with `div
 shard, then the second of each, and so on). A selection is a range of ranks, so ranges that don't meet share nothing.
 """
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from itertools import islice
 from typing import Generic, TypeVar
@@ -25,18 +25,6 @@ def select(open_shard: Open[T], shard_count: int, skip: int, cap: int, diversify
         yield from islice(documents, cap or None)
 
 
-def certain_shares(shard_count: int, cap: int) -> list[tuple[int, int | None]]:
-    """Each shard's index and the documents that a diversified cap asks of it at the least. None is all."""
-    return _shares(dict.fromkeys(range(shard_count), 0), cap or None)
-
-
-def still_owed(open_shard: Open[T], shard_count: int, cap: int, taken: Mapping[int, int]) -> Iterator[T]:
-    """The documents that complete a diversified cap, given how many documents each shard had for its certain share."""
-    short = {index for index, share in certain_shares(shard_count, cap) if taken[index] != share}
-    turns = _Turns(open_shard, {index: taken.get(index, 0) for index in range(shard_count) if index not in short})
-    return turns.take(cap - sum(taken.values()))
-
-
 class _Turns(Generic[T]):
     """Gives what reading in turns would give, but a shard's whole share at once, so only one shard is ever open.
 
@@ -49,7 +37,7 @@ class _Turns(Generic[T]):
 
     def take(self, count: int | None) -> Iterator[T]:
         while self._taken and count != 0:
-            for index, share in _shares(self._taken, count):
+            for index, share in next_shares(self._taken, count):
                 start = self._taken[index]
                 stop = None if share is None else start + share
                 with closing(self._open_shard(index)) as documents:
@@ -62,7 +50,8 @@ class _Turns(Generic[T]):
                     del self._taken[index]
 
 
-def _shares(taken: dict[int, int], count: int | None) -> list[tuple[int, int | None]]:
+def next_shares(taken: dict[int, int], count: int | None) -> list[tuple[int, int | None]]:
+    """What each shard owes of the next `count` documents in turns, given how many it has had `taken`. None is all."""
     if count is None:
         return [(index, None) for index in taken]
     each, extra = divmod(count, len(taken))

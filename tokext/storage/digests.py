@@ -24,6 +24,12 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def file_stamp(path: Path) -> tuple[int, int]:
+    """A file's size and change time. Any write alters the latter, so a file with the same stamp needs no new hash."""
+    stat = path.stat()
+    return stat.st_size, stat.st_ctime_ns
+
+
 def file_digests(folder: Path, names: Iterable[str] | None = None) -> dict[str, str]:
     """The SHA-256 of each named file of a folder, by default of all."""
     names = list(list_files(folder) if names is None else names)

@@ -6,7 +6,7 @@ chunks' tokens are the text's tokens. `exactness` checks that stage by stage; an
 
 import logging
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,8 @@ from tokenizers import AddedToken, Tokenizer
 from tokenizers.models import BPE
 
 from tokext.compute.memory import paused_gc
-from tokext.corpus.chunks import ChunkTable, batches
+from tokext.corpus.chunk_table import WORKER_CHARS, ChunkTable
+from tokext.corpus.chunks import Chunks, batches
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.families import components, stage_settings
 from tokext.tokenizer.load import LoadedTokenizer
@@ -38,35 +39,57 @@ class Tally:
     used_ids: set[int] = field(default_factory=set)
 
 
-def count_tokens(tokenizer: LoadedTokenizer, texts: Iterable[str], batch_size: int, max_chunks: int) -> Tally:
-    """The totals that encoding each text gives, with about `max_chunks` distinct chunks in memory at most."""
-    encode, is_exact = raw_encoder(tokenizer), exactness(tokenizer)
-    if is_exact is None:
-        logger.info("This tokenizer's tokens may depend on text across a space, so each document is encoded whole.")
-    tally, table = Tally(), ChunkTable()
+class TokenCounter:
+    """The totals that encoding each text gives, with about `max_chunks` distinct chunks in memory at most.
 
-    def add(batch: list[str], counts: list[int]) -> None:
-        for text, times, ids in zip(batch, counts, encode(batch), strict=True):
-            tally.words += len(text.split()) * times
-            tally.tokens += len(ids) * times
-            tally.used_ids.update(ids)
+    `cut` may run in other processes. Its results go to `add`.
+    """
 
-    def flush() -> None:
-        with paused_gc():
-            for batch, counts in table.drain_joined():
-                add(batch, counts)
+    def __init__(self, tokenizer: LoadedTokenizer, batch_size: int, max_chunks: int) -> None:
+        self._encode, self._is_exact = raw_encoder(tokenizer), exactness(tokenizer)
+        if self._is_exact is None:
+            logger.info("This tokenizer's tokens may depend on text across a space, so each document is encoded whole.")
+        self._batch_size, self._max_chunks = batch_size, max_chunks
+        self._tally, self._table = Tally(), ChunkTable()
 
-    for batch in batches(texts, batch_size):
-        chunked: list[str] = []
-        whole: list[str] = []
-        for text in batch:
-            (chunked if is_exact and is_exact(text) else whole).append(text)
-        table.add(chunked)
-        add(whole, [1] * len(whole))
-        if len(table) >= max_chunks or table.chars >= max_chunks * _CHARS_PER_CHUNK:
-            flush()
-    flush()
-    return tally
+    def cut(self, texts: Iterable[str]) -> Iterator[Chunks | list[str]]:
+        """The texts as counted chunks, and as batches of those that must be encoded whole."""
+        table = ChunkTable()
+        for batch in batches(texts, self._batch_size):
+            chunked: list[str] = []
+            whole: list[str] = []
+            for text in batch:
+                (chunked if self._is_exact and self._is_exact(text) else whole).append(text)
+            table.add(chunked)
+            yield whole
+            if self._is_full(table) or table.chars >= WORKER_CHARS:
+                yield table.drain()
+        yield table.drain()
+
+    def add(self, piece: Chunks | list[str]) -> None:
+        """Take in one result of `cut`."""
+        if not isinstance(piece, Chunks):
+            self._count(piece, [1] * len(piece))
+            return
+        self._table.merge(piece)
+        if self._is_full(self._table):
+            self.total()
+
+    @paused_gc()
+    def total(self) -> Tally:
+        """The totals so far."""
+        for batch, counts in self._table.drain().joined():
+            self._count(batch, counts)
+        return self._tally
+
+    def _is_full(self, table: ChunkTable) -> bool:
+        return len(table) >= self._max_chunks or table.chars >= self._max_chunks * _CHARS_PER_CHUNK
+
+    def _count(self, batch: list[str], counts: list[int]) -> None:
+        for text, times, ids in zip(batch, counts, self._encode(batch), strict=True):
+            self._tally.words += len(text.split()) * times
+            self._tally.tokens += len(ids) * times
+            self._tally.used_ids.update(ids)
 
 
 def raw_encoder(tokenizer: LoadedTokenizer) -> Callable[[list[str]], list[list[int]]]:

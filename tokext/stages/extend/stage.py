@@ -4,7 +4,6 @@ import heapq
 import logging
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,12 +17,15 @@ from tokext.artifacts import (
     TrainingText,
     WordCounts,
 )
+from tokext.compute.cores import tokenizer_threads, worker_count
 from tokext.compute.memory import paused_gc
+from tokext.compute.workers import meanwhile
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
 from tokext.config.extend import ExtendConfig
-from tokext.corpus.holdout import sample_training_text
+from tokext.corpus.counting import Counting
+from tokext.corpus.holdout import sample_corpus
+from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.reader import Corpus
-from tokext.corpus.words import count_words
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, write_json
 from tokext.formats.summaries import ExtendSummary, LanguageSummary, RemovalSummary, RetentionSummary
@@ -62,21 +64,27 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     check_replaceable(folder, _KIND)
     if (base_folder := local_folder(config.base)) and base_folder.resolve() == folder.resolve():
         raise TokextError("output_overlaps_input", f"{folder} is the base itself", "Choose another `output_dir`.")
-    corpora = [Corpus(target.corpus, TRAINING_DOC_CAP) for target in config.targets]
+    corpora = [ParallelCorpus(target.corpus, TRAINING_DOC_CAP) for target in config.targets]
     retention = Documents(
         list(Corpus(config.retention_corpus, SCORING_DOC_CAP)), config.retention_corpus.as_configured()
     )
-    base = load_tokenizer(config.base)
-    logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base fails here, before the long read
-    training = [_read(config, corpus, language) for corpus, language in zip(corpora, languages, strict=True)]
-    return extend_from_counts(config, base, training, retention, folder, started)
+    workers = worker_count(config.workers)
+
+    def read() -> list[TrainingText]:
+        return [_read(config, corpus, language, workers) for corpus, language in zip(corpora, languages, strict=True)]
+
+    with tokenizer_threads(workers):
+        with meanwhile(read, workers) as training_text:
+            base = load_tokenizer(config.base)
+            logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base ends the long read here
+            training = training_text()
+        return extend_from_counts(config, base, training, retention, folder, started)
 
 
-def _read(config: ExtendConfig, corpus: Corpus, language: Language) -> TrainingText:
-    words = count_words(corpus, language.normalize, config.max_distinct_words, config.batch_size)
-    words = replace(words, stats=corpus.stats | words.stats)
+def _read(config: ExtendConfig, corpus: ParallelCorpus, language: Language, workers: int) -> TrainingText:
+    words = Counting(None, language.normalize, config.max_distinct_words, config.batch_size, workers).whole(corpus)
     chars = config.multiword_sample_chars // len(config.targets)
-    return TrainingText(words, sample_training_text(corpus, (), chars) if config.multiword_budget else [])
+    return TrainingText(words, sample_corpus(corpus, (), chars, workers) if config.multiword_budget else [])
 
 
 def extend_from_counts(

@@ -1,0 +1,49 @@
+"""How many cores this process may keep busy."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tokext.errors import TokextError
+
+_CGROUP = Path("/sys/fs/cgroup")
+# The files that hold the quota and then its period: cgroup v2, then v1.
+_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+
+
+def worker_count(requested: int | None = None) -> int:
+    """`requested`, else `TOKEXT_WORKERS`, else the cores that this process may use."""
+    if requested:
+        return requested
+    if not (given := os.environ.get("TOKEXT_WORKERS")):
+        return usable_cores()
+    if not (given.isdecimal() and int(given)):
+        raise TokextError("invalid_value", f"`TOKEXT_WORKERS` is {given!r}", "Set it to a whole number above 0.")
+    return int(given)
+
+
+def usable_cores(cgroup: Path = _CGROUP) -> int:
+    """The cores of this process's affinity, within the container's CPU limit: the affinity shows the whole node."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
+            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+    return cores
+
+
+@contextmanager
+def tokenizer_threads(count: int) -> Iterator[None]:
+    """Keep the tokenizers library to `count` threads. A process sizes its thread pool once, at the first use."""
+    name, value = ("TOKENIZERS_PARALLELISM", "false") if count == 1 else ("RAYON_NUM_THREADS", str(count))
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
