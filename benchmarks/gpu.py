@@ -20,7 +20,7 @@ from tokext.stages.init_embeddings.calibrated import engine, memory
 _NANO_LAYERS = "MEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEM*EMEMEMEM*EMEMEMEME"
 _NEW_TOKENS = 30_000
 # What torch finds free on an idle H100 of 80 GB.
-_H100_FREE = int(78.5 * 2**30)
+H100_FREE = int(78.5 * 2**30)
 
 
 def nano(layers: int) -> Any:
@@ -58,7 +58,7 @@ def main() -> None:
         if options.plan:
             config.save_pretrained(base)
             size = memory.FitSize(config.vocab_size, _NEW_TOKENS, config.hidden_size, False, 256, 2048)
-            plan = memory.plan_memory(ModelRef(str(base)), "bfloat16", size, [_H100_FREE])
+            plan = memory.plan_memory(ModelRef(str(base)), "bfloat16", size, [H100_FREE])
             print(f"{options.shape}: {plan}; {gib(plan.weights + plan.room)} with headroom.")
             return
         with torch.device("cuda"):

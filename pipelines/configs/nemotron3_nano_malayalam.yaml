@@ -16,7 +16,7 @@ parameters:
     extension_size: 30000
     target_script_only: true
   init_embeddings:
-    method: calibrated   # `subword` needs no GPU, and starts far worse
+    method: calibrated   # `subword` needs no GPU here; it starts far worse, and catches up in pretraining
     calibrated:
       retention_corpus:
         hf_dataset: wikimedia/wikipedia
@@ -26,5 +26,5 @@ parameters:
     max_docs: 500
   cluster:
     checkpoint_size: 60Gi
-    # One GPU of 80 GB: the plan for `calibrated` is 73 GiB, of which 59 are weights. For smaller GPUs, raise `gpus`.
+    # One GPU of 80 GB: `calibrated` plans 73.1 GiB, of which 58.8 GiB are weights. For smaller GPUs, raise `gpus`.
     gpu: {gpus: 1, cpus: 8, memory: 96Gi}

@@ -59,7 +59,7 @@ def loop_curve(folder, batches, scratch):
 def test_the_curve_is_that_of_a_plain_loop(
     architecture, tied, tokens_per_pass, tokenizer, score, batches, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(probe, "_TOKENS_PER_PASS", tokens_per_pass)
+    monkeypatch.setattr(probe, "TOKENS_PER_PASS", tokens_per_pass)
     folder = write_model(tmp_path / "model", tokenizer, architecture, tied, initializer_range=0.3)
     before = folder_digest(folder)
     result = score(folder, probe_eval_every=2, **PROBE)

@@ -100,7 +100,7 @@ def test_kernels_are_fetched_on_request(model, no_network):
 def test_offloading_is_refused(model, monkeypatch, share):
     free = int(share * (model / "model.safetensors").stat().st_size)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (free, free))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda *_: (free, 2**36))
     with pytest.raises(TokextError, match=r"^offload_refused"):
         score(model, dtype="float32")
 

@@ -111,7 +111,7 @@ def test_every_retention_corpus_is_held_even_if_the_steps_neglect_it(trained_bas
     sums = {"path": tmp_path / "sums.txt"}
     keys = calibrated(other_retention_corpora={"sums": {**sums, "samples": 180}}) | {"untie": True}
     held = init(trained_base, **keys).path
-    monkeypatch.setattr(retention, "_CORRECTIONS", 0)
+    monkeypatch.setattr(retention, "_CHECK_STEPS", retention._CHECK_STEPS[:1])
     leaky = init(trained_base, output_dir=tmp_path / "leaky", **keys).path
     for unseen in (UNSEEN_ENGLISH, {**sums, "skip_docs": 180}):
         assert bpb(held, unseen) < 1.01 * bpb(trained_base, unseen) < bpb(leaky, unseen)

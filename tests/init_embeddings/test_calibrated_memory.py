@@ -1,17 +1,21 @@
 """The parts of the fit that serve a GPU, as far as a CPU can run them."""
 
+from dataclasses import replace
+
 import pytest
 import torch
+from transformers import AutoConfig
 
 from tests.init_embeddings.helpers import load_model
 from tokext import TokextError
 from tokext.artifacts import ModelRef
 from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.config.engines import CalibratedOptions
+from tokext.config.init_embeddings import InitOptions
 from tokext.inference.footprint import empty_model, trace_activations
-from tokext.inference.placement import Placement
+from tokext.inference.placement import Placement, tensor_cores
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
-from tokext.stages.init_embeddings.calibrated.memory import FitSize, place_fit, plan_memory
+from tokext.stages.init_embeddings.calibrated.memory import FitSize, fit_memory, place_fit, plan_memory
 
 SIZE = FitSize(old_rows=500, new_rows=40, width=32, tied=False, window=64, step_tokens=2048)
 
@@ -74,3 +78,37 @@ def test_a_larger_step_never_leaves_fewer_updates_than_a_cpu_makes():
     assert CalibratedOptions().budget(4000) == (40_000, 1)
     assert CalibratedOptions().budget(4000, on_cuda=True) == (160_000, 4)
     assert [CalibratedOptions(tokens=tokens).budget(4000, True)[1] for tokens in (4000, 90_000, 10**7)] == [1, 2, 4]
+
+
+def test_the_check_of_many_retention_corpora_is_planned_for(model):
+    source = ModelRef(str(model()))
+    few, many = (plan_memory(source, "bfloat16", replace(SIZE, retention_corpora=n), [2**40]) for n in (10, 11))
+    assert many.fit - few.fit == 48 * 2048 * 32 * 4  # one more corpus's steps of float32 states
+
+
+def test_the_need_from_a_config_alone_is_where_the_plan_gives_up(model):
+    base = model()
+    (base / "model.safetensors").unlink()
+    corpora = {key: {"path": "sample:hindi"} for key in ("corpus", "retention_corpus")}
+    need = fit_memory(ModelRef(str(base)), InitOptions.parse({"method": "calibrated", "calibrated": corpora}), 40)
+    size = replace(SIZE, old_rows=AutoConfig.from_pretrained(base).vocab_size, window=256)
+    fastest, smallest = (
+        plan_memory(ModelRef(str(base)), "bfloat16", size, [free]) for free in (need.fastest, need.least)
+    )
+    assert (fastest.step_tokens, fastest.recompute, smallest.step_tokens, smallest.recompute) == (
+        2048,
+        False,
+        512,
+        True,
+    )
+    with pytest.raises(TokextError, match=r"^oom_during_init"):
+        plan_memory(ModelRef(str(base)), "bfloat16", size, [need.least - 1])
+
+
+def test_tf32_is_switched_on_whichever_way_the_process_had_set_it():
+    matmul = torch.backends.cuda.matmul
+    for before in ("tf32", "none"):  # the last is the default
+        matmul.fp32_precision = before
+        with tensor_cores():
+            assert matmul.fp32_precision == "tf32"
+        assert matmul.fp32_precision == before

@@ -32,6 +32,7 @@ class SplitModel:
     def logits(self, inputs: Tensor) -> Tensor:
         """The whole model's logits, of shape (batch, positions, rows)."""
         # Padding is on the right, where no causal layer lets an earlier position see it, so nothing is masked.
+        inputs = inputs.to(self.model.device)
         output = self.model(input_ids=inputs, attention_mask=torch.ones_like(inputs), use_cache=False)
         logits: Tensor = output[0]
         return logits

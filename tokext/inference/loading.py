@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from tokenizers import Tokenizer
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoModelForCausalLM
 
 from tokext.artifacts import ModelRef
 from tokext.checkpoint.pretrained import load_config, load_pretrained
 from tokext.errors import TokextError, first_line
+from tokext.inference.footprint import auto_class_of, context_of
 from tokext.inference.placement import Placement
 from tokext.storage.hub import fetch_model, local_folder
 from tokext.storage.weight_files import missing_weights, weight_files
@@ -24,7 +25,6 @@ from tokext.tokenizer.load import LoadedTokenizer
 
 logger = logging.getLogger(__name__)
 
-_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length", "seq_length", "n_ctx")
 # The most that a later token may move earlier logits, as a share of how it moves its own. It allows for rounding.
 _LEAK_TOLERANCE = 0.05
 
@@ -53,7 +53,7 @@ class CheckedModel:
                 self.source,
                 download_kernels,
                 dtype=getattr(torch, placement.dtype),
-                device_map={"cpu": None, "cuda": "auto"}.get(placement.device, placement.device),
+                device_map=placement.device_map,
                 max_memory=placement.free_gpu_memory(),  # without the CPU's, so that no time goes on filling that
                 output_loading_info=True,
                 ignore_mismatched_sizes=True,  # so that they are reported below, by name
@@ -101,10 +101,9 @@ def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
             if file.endswith(".safetensors"):
                 safe_open(folder / file, "pt")  # refuses a file that is cut short
         config = load_config(AutoModelForCausalLM, source)
-    auto_class, config = _auto_class(config), config.get_text_config()
     ids = max(tokenizer.hf.get_vocab().values()) + 1
     start_id = _start_id(model_id, tokenizer)
-    if (rows := getattr(config, "vocab_size", ids)) < ids:
+    if (rows := getattr(config.get_text_config(), "vocab_size", ids)) < ids:
         tokenizer = _without_rowless_specials(tokenizer, rows)
         if max(start_id, *tokenizer.hf.get_vocab().values()) >= rows:
             raise TokextError(
@@ -112,16 +111,7 @@ def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
                 f"{model_id} has {rows} embedding rows, but its tokenizer has {ids} ids",
                 "Resize the model with `tokext init_embeddings`.",
             )
-    context = next((size for key in _CONTEXT_KEYS if isinstance(size := getattr(config, key, None), int)), 0)
-    return CheckedModel(model_id, tokenizer, start_id, context if context > 0 else None, source, auto_class)
-
-
-def _auto_class(config: Any) -> Any:
-    """Most vision-language models have no causal class."""
-    is_causal = type(config) in AutoModelForCausalLM._model_mapping
-    reads_images = type(config) in AutoModelForImageTextToText._model_mapping and not config.is_encoder_decoder
-    has_own_code = AutoModelForCausalLM.__name__ in (getattr(config, "auto_map", None) or {})
-    return AutoModelForImageTextToText if reads_images and not (is_causal or has_own_code) else AutoModelForCausalLM
+    return CheckedModel(model_id, tokenizer, start_id, context_of(config), source, auto_class_of(config))
 
 
 def _without_rowless_specials(tokenizer: LoadedTokenizer, rows: int) -> LoadedTokenizer:
@@ -172,6 +162,11 @@ def _offload_refused(model_id: str) -> TokextError:
     )
 
 
+def remedy_for(error: Exception, otherwise: str) -> str:
+    """What to do about a model that failed to load: trust its code if it asked for that, and else `otherwise`."""
+    return "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else otherwise
+
+
 @contextmanager
 def _load_errors(model_id: str) -> Iterator[None]:
     try:
@@ -187,9 +182,8 @@ def _load_errors(model_id: str) -> Iterator[None]:
     except Exception as error:  # safetensors and remote code raise types of their own
         if re.search("offload_folder|offload_dir|disk_offload", str(error)):  # what can't be offloaded in place
             raise _offload_refused(model_id) from None
-        remedy = "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else ""
         raise TokextError(
             "unreadable_model",
             f"transformers can't load {model_id} ({first_line(error)})",
-            remedy or "Check that it is a causal language model, and that its files are whole.",
+            remedy_for(error, "Check that it is a causal language model, and that its files are whole."),
         ) from None

@@ -17,7 +17,7 @@ from tokext.inference.head import SplitModel
 logger = logging.getLogger(__name__)
 
 _CPU_SLICE_LOGITS = 2**24
-_GPU_SLICE_LOGITS = 2**27
+GPU_SLICE_LOGITS = 2**27
 # Positions and ids in a tile: 4 MB of float32.
 _TILE = 1024
 
@@ -29,7 +29,7 @@ class SlicedLoss:
         self._split = SplitModel(model)
         self._head, self._project = self._split.head, self._split.project
         self.on_gpu: bool = model.device.type == "cuda"
-        budget = _GPU_SLICE_LOGITS if self.on_gpu else _CPU_SLICE_LOGITS
+        budget = GPU_SLICE_LOGITS if self.on_gpu else _CPU_SLICE_LOGITS
         self._slice = max(budget // self._split.rows, 1)
         self._tiled = self._project is self._head and _is_plain_cpu_linear(self._head)
         if self._project is None:
@@ -39,7 +39,6 @@ class SlicedLoss:
     @torch.no_grad()
     def nats(self, inputs: Tensor, scored: Tensor, targets: Tensor) -> float:
         """The summed negative log-likelihood of `targets`, at the positions where `scored` is true."""
-        inputs = inputs.to(self._split.model.device)
         if self._project is None:
             rows = zip(inputs.split(1), scored.split(1), targets.split(1), strict=True)
             return sum(self._sum(torch.nn.Identity(), self._split.logits(ids), *rest) for ids, *rest in rows)

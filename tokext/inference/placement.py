@@ -24,6 +24,16 @@ class Placement:
     def on_cuda(self) -> bool:
         return self.device.startswith("cuda")
 
+    @property
+    def first_device(self) -> str:
+        """The device, or the first of several GPUs."""
+        return "cuda:0" if self.device == "cuda" else self.device
+
+    @property
+    def device_map(self) -> str | None:
+        """The `device_map` for transformers. Its even shares would strand memory if the GPUs' reserves differ."""
+        return {"cpu": None, "cuda": "sequential" if self.reserved else "auto"}.get(self.device, self.device)
+
     def memory(self) -> dict[int, int]:
         """The free bytes of each GPU in use, by index."""
         index = self.device.partition(":")[2]
@@ -55,11 +65,12 @@ def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
 def tensor_cores() -> Iterator[None]:
     """A context in which CUDA's float32 products round their factors to TF32, which holds any bfloat16 exactly."""
     matmul = torch.backends.cuda.matmul
-    before, matmul.allow_tf32 = matmul.allow_tf32, True
+    # Not `allow_tf32`, which can't be read once anything in the process has used this newer switch.
+    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:
         yield
     finally:
-        matmul.allow_tf32 = before
+        matmul.fp32_precision = before
 
 
 def choose_placement(device: str = "auto", dtype: str = "auto") -> Placement:

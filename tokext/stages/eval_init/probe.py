@@ -1,6 +1,5 @@
 """The probe: a short spell of continued pretraining, in memory only, on the same text for every model."""
 
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -8,38 +7,19 @@ import torch
 from torch.nn.functional import cross_entropy
 from tqdm import tqdm
 
-from tokext.artifacts import Documents, ModelRef
+from tokext.artifacts import Documents
 from tokext.config.eval_init import ALL, ScoringOptions
 from tokext.corpus.holdout import unscored_documents
 from tokext.corpus.passages import sample_passages
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
-from tokext.inference.footprint import empty_model, gib
 from tokext.inference.loading import CheckedModel
-from tokext.inference.placement import Placement
 from tokext.stages.eval_init.windows import Window, encode_text, pad
 
 _BETAS = (0.9, 0.95)
 _MAX_GRADIENT_NORM = 1.0
 # A pass holds whole logits and their gradient, so a larger step is summed over several.
-_TOKENS_PER_PASS = 2048
-# The weight, its gradient and Adam's two moments, in float32.
-_BYTES_PER_PARAMETER = 16
-
-
-def check_probe_fits(source: ModelRef, placement: Placement) -> None:
-    """Refuse, from its config alone, a model whose training state is larger than the device's memory."""
-    if (model := empty_model(source, "float32")) is None:
-        return
-    count = sum(parameter.numel() for parameter in model.parameters())
-    room = sum(placement.memory().values()) or os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    if count * _BYTES_PER_PARAMETER > room:
-        raise TokextError(
-            "oom_during_probe",
-            f"to train the {count:,} parameters of {source.model_id}, the probe needs "
-            f"{gib(count * _BYTES_PER_PARAMETER)} besides activations, and `{placement.device}` has {gib(room)}",
-            "Use `device=cuda` with more GPUs visible, or set `probe_steps=0`.",
-        )
+TOKENS_PER_PASS = 2048
 
 
 def sample_probe_text(corpus: Corpus, options: ScoringOptions, scored: Sequence[Documents]) -> Documents:
@@ -106,7 +86,7 @@ def _parameter_groups(model: Any, options: ScoringOptions) -> list[dict[str, Any
 
 def _micro_batches(windows: list[Window]) -> Iterator[list[Window]]:
     while windows:
-        count = max(_TOKENS_PER_PASS // windows[0].length, 1)
+        count = max(TOKENS_PER_PASS // windows[0].length, 1)
         yield windows[:count]
         windows = windows[count:]
 

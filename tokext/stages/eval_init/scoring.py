@@ -16,13 +16,13 @@ from tokext.stages.eval_init.windows import EncodedText, pad
 logger = logging.getLogger(__name__)
 
 _CPU_BATCH_TOKENS = 2048
-_GPU_BATCH_TOKENS = 16384
+GPU_BATCH_TOKENS = 16384
 
 
 def score_text(loss: SlicedLoss, text: EncodedText, options: ScoringOptions, label: str) -> BpbResult:
     """The model's negative log-likelihood of `text`, per token and per byte. Batches halve when memory runs out."""
     queue, size = text.windows(options.max_length, options.stride), options.batch_size
-    budget = size * queue[0].length if size else _GPU_BATCH_TOKENS if loss.on_gpu else _CPU_BATCH_TOKENS
+    budget = size * queue[0].length if size else GPU_BATCH_TOKENS if loss.on_gpu else _CPU_BATCH_TOKENS
     nats, done = 0.0, 0
     with tqdm(total=text.num_tokens, desc=f"Scoring {label}", unit=" tokens", disable=None, leave=False) as progress:
         while done < len(queue):

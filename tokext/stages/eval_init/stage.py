@@ -15,7 +15,8 @@ from tokext.errors import TokextError
 from tokext.inference.loading import CheckedModel, check_model
 from tokext.inference.logits import SlicedLoss
 from tokext.inference.placement import Placement, choose_placement
-from tokext.stages.eval_init.probe import check_probe_fits, sample_probe_text, train_probe
+from tokext.stages.eval_init.memory import check_probe_fits
+from tokext.stages.eval_init.probe import sample_probe_text, train_probe
 from tokext.stages.eval_init.scoring import score_text
 from tokext.stages.eval_init.windows import EncodedText, encode_text
 from tokext.storage.paths import expand_home

@@ -14,6 +14,7 @@ from tokext.artifacts import ModelRef
 from tokext.checkpoint.model import open_model
 from tokext.checkpoint.pretrained import load_pretrained
 from tokext.errors import TokextError, first_line
+from tokext.inference.loading import remedy_for
 from tokext.inference.placement import choose_placement
 from tokext.storage.hub import fetch_model
 from tokext.storage.urls import redact
@@ -91,9 +92,9 @@ class AuxiliaryModel:
             ) from None
         except Exception as error:  # safetensors and remote code raise types of their own
             cause = error.cause if isinstance(error, TokextError) else first_line(error)
-            remedy = "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else ""
+            remedy = "Give a whole, unquantized model: an encoder as `bert_model`, a decoder as `gemma_model`."
             raise TokextError(
                 "unusable_auxiliary_model",
                 f"{name} can't serve as `subword.{self.key}` ({cause})",
-                remedy or "Give a whole, unquantized model: an encoder as `bert_model`, a decoder as `gemma_model`.",
+                remedy_for(error, remedy),
             ) from None

@@ -13,7 +13,7 @@ from tokext.corpus.holdout import sample_training_text
 from tokext.errors import TokextError
 from tokext.inference.loading import check_model
 from tokext.inference.placement import choose_placement, tensor_cores
-from tokext.stages.init_embeddings.calibrated.fit import STEP_TOKENS, FitTexts, RowFit
+from tokext.stages.init_embeddings.calibrated.fit import STEP_TOKENS, TARGET_WINDOW, FitTexts, RowFit
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel, cannot_calibrate
 from tokext.stages.init_embeddings.calibrated.memory import FitSize, place_fit
 from tokext.stages.init_embeddings.calibrated.text import Encoded, TokenStream
@@ -21,8 +21,7 @@ from tokext.stages.init_embeddings.context import InitContext
 from tokext.stages.init_embeddings.matrix import TokenMatrix
 from tokext.tokenizer.chunking import raw_encoder
 
-_TARGET_WINDOW = 256
-# Shorter, since new tokens leak into other languages most where there is little context.
+# Shorter than the target's, since new tokens leak into other languages most where there is little context.
 _RETENTION_WINDOW = 64
 # Characters to tokenize for each token of the budget. The target's surplus only lends labels.
 _TARGET_CHARS, _RETENTION_CHARS = 100, 10
@@ -47,29 +46,30 @@ class Calibrated:
         new_rows = len(context.plan.new_ids)
         tokens, scale = options.budget(new_rows, placement.on_cuda)
         inputs, outputs = context.matrix(layout.input, "input"), context.matrix(layout.output, "output")
-        window = min(_TARGET_WINDOW, checked.context or _TARGET_WINDOW)
-        size = FitSize(layout.rows, new_rows, outputs.width, context.tied, window, scale * STEP_TOKENS)
+        window = min(TARGET_WINDOW, checked.context or TARGET_WINDOW)
+        kept = {key: corpus for key, corpus in options.corpora.items() if "retention" in key.partition(".")[0]}
+        size = FitSize(layout.rows, new_rows, outputs.width, context.tied, window, scale * STEP_TOKENS, len(kept))
         plan, placement = place_fit(checked.source, placement, size)
 
         def stream(corpora: Sequence[Encoded], window: int) -> TokenStream:
             start_id = context.plan.survivors[checked.start_id]
             return TokenStream(corpora, start_id, min(window, checked.context or window), random)
 
-        kept = {key: corpus for key, corpus in options.corpora.items() if "retention" in key.partition(".")[0]}
         targets = {key: corpus for key, corpus in options.corpora.items() if key not in kept}
         chars = min(tokens * _TARGET_CHARS, _MOST_CHARS) // len(targets)
         target, held_out = zip(*(_target_text(context, *each, chars) for each in targets.items()), strict=True)
         chars = min(tokens * _RETENTION_CHARS, _MOST_CHARS // len(kept))
         retention = [_encoded(context, *each, chars) for each in kept.items()]
         texts = FitTexts(
-            stream(target, _TARGET_WINDOW), stream(held_out, _TARGET_WINDOW), stream(retention, _RETENTION_WINDOW)
+            stream(target, TARGET_WINDOW), stream(held_out, TARGET_WINDOW), stream(retention, _RETENTION_WINDOW)
         )
         counts = torch.from_numpy(texts.target.counts(context.plan.vocab_size)[context.plan.new_ids]).float()
 
         test_ids = context.trained[-_TEST_IDS:]
         matrices = (None if context.tied else inputs, outputs)
         try:
-            model = FrozenModel(checked.load(placement), context.plan, test_ids, (inputs.rows, outputs.rows), bias)
+            stored = inputs.rows, outputs.rows
+            model = FrozenModel(checked.load(placement), context.plan, test_ids, stored, bias, placement.first_device)
             if plan.recompute:
                 model.recompute_activations()
             with torch.enable_grad(), tensor_cores() if placement.dtype == "bfloat16" else nullcontext():

@@ -12,7 +12,7 @@ from tqdm import tqdm
 from tokext.errors import TokextError
 from tokext.inference.placement import upload
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
-from tokext.stages.init_embeddings.calibrated.retention import States, hold_retention
+from tokext.stages.init_embeddings.calibrated.retention import TARGET_STEPS, States, hold_retention
 from tokext.stages.init_embeddings.calibrated.rows import InputRows, OutputRows, PieceRows
 from tokext.stages.init_embeddings.calibrated.text import Continuations, Ints, TokenStream
 from tokext.stages.init_embeddings.matrix import TokenMatrix
@@ -20,6 +20,7 @@ from tokext.stages.init_embeddings.matrix import TokenMatrix
 logger = logging.getLogger(__name__)
 
 STEP_TOKENS = 512
+TARGET_WINDOW = 256
 _REPLAYS_PER_STEP = 2
 # The states in one replay, for each token of a step.
 _REPLAYED_PER_TOKEN = 2
@@ -134,7 +135,7 @@ class RowFit:
         """The input and output rows, learned and then kept out of the retention text."""
         inputs, outputs = (rows.to(self._model.device) for rows in self.learn())
         self._optimizer.state.clear()
-        drawn = [self._target.draw(self._step_tokens) for _ in range(_CHECK_STEPS**2)]
+        drawn = [self._target.draw(self._step_tokens) for _ in range(TARGET_STEPS)]
         target = [States(h, old, self._model.is_new(self._texts.target.following(at))) for at, h, old in drawn]
         rows, whiten = (inputs if self._inputs else None, outputs), self._outputs.whiten
         outputs = _finite(hold_retention(self._model, self._texts.retention, target, rows, whiten, self._step_tokens))

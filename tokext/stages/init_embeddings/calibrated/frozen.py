@@ -28,8 +28,13 @@ def cannot_calibrate(cause: str) -> TokextError:
 class FrozenModel:
     """The base's forward pass and loss over the extended vocabulary, with the new rows given as arguments."""
 
-    def __init__(self, model: Any, plan: RowPlan, test_ids: Tensor, rows: tuple[Tensor, Tensor], bias: float) -> None:
-        """`rows` are the stored input and output matrices, checked at `probe_ids`. `bias` is the new tokens'."""
+    def __init__(
+        self, model: Any, plan: RowPlan, test_ids: Tensor, rows: tuple[Tensor, Tensor], bias: float, device: str = "cpu"
+    ) -> None:
+        """`rows` are the stored input and output matrices, checked at `test_ids`. `bias` is the new tokens'.
+
+        `device` is where the fit runs. Sharding may have left it none of the model's weights.
+        """
         self._split = SplitModel(model.requires_grad_(False))
         if self._split.project is None:
             raise cannot_calibrate(f"{type(model).__name__} has no separable output head")
@@ -39,7 +44,7 @@ class FrozenModel:
             self._input_scale = self._find_input_scale(rows[0][test_ids].float())
             self._old_bias = self._check_head(rows[1][test_ids].float())
             self._logit_scale, self._logit_cap = self._find_squash()
-        self.device: torch.device = model.device
+        self.device = torch.device(device)
         self._old_bias = self._old_bias.to(self.device)
         # In float32, whatever the model's dtype: Pythia's logits are near 900, where bfloat16 steps by 4.
         self._old_rows = rows[1].to(self.device).float()

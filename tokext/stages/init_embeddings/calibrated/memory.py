@@ -2,14 +2,27 @@
 
 import logging
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 
 from tokext.artifacts import ModelRef
+from tokext.config.init_embeddings import InitOptions
 from tokext.errors import TokextError
-from tokext.inference.footprint import Activations, empty_model, gib, trace_activations
+from tokext.inference.footprint import (
+    Activations,
+    MemoryNeed,
+    context_of,
+    empty_model,
+    gib,
+    layers_of,
+    trace_activations,
+    weight_bytes,
+    with_headroom,
+)
 from tokext.inference.placement import Placement
-from tokext.stages.init_embeddings.calibrated.fit import REPLAY_SLOTS, STEP_TOKENS
+from tokext.stages.init_embeddings.calibrated.fit import REPLAY_SLOTS, STEP_TOKENS, TARGET_WINDOW
+from tokext.stages.init_embeddings.calibrated.retention import steps_kept
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +30,6 @@ logger = logging.getLogger(__name__)
 _COPIES_PER_SIDE = 9
 # The logits, and what the backward pass makes of them.
 _LOGIT_COPIES = 4
-# For what the allocator can't reuse, and the libraries' workspaces.
-_HEADROOM, _WORKSPACE = 1.1, 2**29
 
 
 @dataclass(frozen=True)
@@ -32,6 +43,7 @@ class FitSize:
     window: int
     step_tokens: int
     """The largest step that is wanted."""
+    retention_corpora: int = 1
 
 
 @dataclass(frozen=True)
@@ -52,7 +64,7 @@ class MemoryPlan:
     @property
     def room(self) -> int:
         """The bytes to keep free of weights."""
-        return int((self.fit + self.activations) * _HEADROOM + _WORKSPACE)
+        return with_headroom(self.fit + self.activations)
 
     def __str__(self) -> str:
         return (
@@ -60,6 +72,18 @@ class MemoryPlan:
             f"{gib(self.activations)} of {'recomputed ' * self.recompute}activations, "
             f"in steps of {self.step_tokens:,} tokens"
         )
+
+
+def fit_memory(source: ModelRef, options: InitOptions, new_tokens: int) -> MemoryNeed | None:
+    """The GPU memory that `calibrated` needs in bfloat16, from the base's config alone. None if that can't tell."""
+    if (model := empty_model(source, "bfloat16")) is None or not weight_bytes(model):
+        return None
+    table, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    window = min(TARGET_WINDOW, context_of(model.config) or TARGET_WINDOW)
+    step_tokens = options.calibrated.budget(new_tokens, on_cuda=True)[1] * STEP_TOKENS
+    tied, corpora = table is head and not options.untie, 1 + len(options.calibrated.other_retention_corpora)
+    plans = _plans(model, FitSize(len(head), new_tokens, head.shape[1], tied, window, step_tokens, corpora))
+    return MemoryNeed(*(plan.weights + plan.room for plan in (plans[-1], plans[0])))
 
 
 def place_fit(source: ModelRef, placement: Placement, size: FitSize) -> tuple[MemoryPlan, Placement]:
@@ -70,40 +94,50 @@ def place_fit(source: ModelRef, placement: Placement, size: FitSize) -> tuple[Me
     plan = plan_memory(source, placement.dtype, size, list(free.values()))
     if plan.weights and plan.weights + plan.room <= free[first := next(iter(free))]:
         return plan, replace(placement, device=f"cuda:{first}")
-    return plan, replace(placement, reserved=(plan.room, *[_later_room(plan)] * (len(free) - 1)))
+    return plan, replace(placement, reserved=_rooms(plan, len(free)))
 
 
 def plan_memory(source: ModelRef, dtype: str, size: FitSize, free: list[int]) -> MemoryPlan:
     """The fastest plan that fits GPUs with `free` bytes each."""
     if (model := empty_model(source, dtype)) is None:
         return MemoryPlan(recompute=True)
-    weights = sum(parameter.nbytes for parameter in model.parameters())
-    if getattr(model.config, "quantization_config", None):
-        weights = 0  # that depends on the quantizer, so only loading can tell
-    traced = trace_activations(model, size.window)
-    steps = dict.fromkeys(max(size.step_tokens // part, STEP_TOKENS) for part in (1, 2, 4))
-    plans = [_plan(size, weights, traced, tokens, recompute) for tokens in steps for recompute in (False, True)]
-    for plan in plans if traced and weights else plans[-1:]:
-        if plan.room <= free[0] and weights + plan.room + _later_room(plan) * (len(free) - 1) <= sum(free):
+    # Sharding keeps each block whole, which can leave up to a block's size unused on each GPU.
+    blocks = [*layers_of(model), model.get_input_embeddings()]
+    unused = max(sum(each.nbytes for each in block.parameters()) for block in blocks) if weight_bytes(model) else 0
+    for plan in _plans(model, size):
+        rooms = _rooms(plan, len(free))
+        shared = sum(max(has - room - unused, 0) for has, room in zip(free, rooms, strict=True))
+        if plan.room <= free[0] and plan.weights <= max(free[0] - plan.room, shared):
             logger.info("Planned GPU memory: %s.", plan)
             return plan
     raise TokextError(
         "oom_during_init",
-        f"the smallest fit needs {plans[-1]}, or {gib(weights + plans[-1].room)} with headroom; "
+        f"the smallest fit needs {plan}, or {gib(plan.weights + plan.room)} with headroom; "
         f"the GPUs have {' + '.join(map(gib, free))} free",
         "Use more or larger GPUs, fewer new tokens, or `method=subword`.",
     )
 
 
-def _later_room(plan: MemoryPlan) -> int:
-    return replace(plan, fit=0).room
+def _plans(model: Any, size: FitSize) -> list[MemoryPlan]:
+    """The plans from the fastest to the smallest; only the smallest, if the weights or activations are unknown."""
+    weights, traced = weight_bytes(model), trace_activations(model, size.window)
+    steps = dict.fromkeys(max(size.step_tokens // part, STEP_TOKENS) for part in (1, 2, 4))
+    plans = [_plan(size, weights, traced, tokens, recompute) for tokens in steps for recompute in (False, True)]
+    return plans if traced and weights else plans[-1:]
+
+
+def _rooms(plan: MemoryPlan, gpus: int) -> tuple[int, ...]:
+    """The bytes to keep free on each GPU. The later ones hold only activations."""
+    return plan.room, *[replace(plan, fit=0).room] * (gpus - 1)
 
 
 def _plan(size: FitSize, weights: int, traced: Activations | None, tokens: int, recompute: bool) -> MemoryPlan:
     rows = size.old_rows + 2 * REPLAY_SLOTS + size.new_rows * _COPIES_PER_SIDE * (1 if size.tied else 2)
     logits = tokens * (_LOGIT_COPIES * size.old_rows + size.new_rows)
+    # The retention check comes last. It keeps its states, but takes no gradient through the logits.
+    check = tokens * (steps_kept(size.retention_corpora) * size.width + _LOGIT_COPIES // 2 * size.old_rows)
     activations = traced.total if traced else 0
     if traced and recompute:
         activations = traced.largest_layer + traced.layers * size.width * torch.float32.itemsize
-    fit = (rows * size.width + logits) * torch.float32.itemsize
+    fit = (rows * size.width + max(logits, check)) * torch.float32.itemsize
     return MemoryPlan(tokens, recompute, weights, fit, tokens * activations)

@@ -20,8 +20,10 @@ logger = logging.getLogger(__name__)
 
 # Half of what the default gate allows, since the gate's text is of another kind.
 _MOST_LEAK = 0.005
-_CORRECTIONS = 4
-_CHECK_STEPS = 4
+# For each check, the steps of fresh text from each corpus. All but the last may be followed by a correction.
+_CHECK_STEPS = (4, 8, 12, 12, 12)
+TARGET_STEPS = 16
+"""The steps of target text that a correction must leave as they are."""
 _RETENTION_WEIGHT = 64.0
 _RIDGE = 0.02
 
@@ -39,6 +41,11 @@ class States:
         return model.new_logits(self.states, rows).logsumexp(1) - self.old_totals
 
 
+def steps_kept(corpora: int) -> int:
+    """The most steps whose hidden states `hold_retention` holds at once."""
+    return TARGET_STEPS + corpora * sum(_CHECK_STEPS)
+
+
 @torch.no_grad()
 def hold_retention(
     model: FrozenModel,
@@ -51,9 +58,9 @@ def hold_retention(
     """The output rows, shifted until no corpus of `stream` leaks on fresh text. A tied model has no input `rows`."""
     inputs, outputs = rows
     seen: list[States] = []
-    for done in range(_CORRECTIONS + 1):
+    for done, steps in enumerate(_CHECK_STEPS):
         leaks, losses = np.zeros((2, stream.corpora))
-        for _ in range(_CHECK_STEPS * min(done + 1, 3) * stream.corpora):
+        for _ in range(steps * stream.corpora):
             positions = stream.draw(step_tokens)
             states = model.states(stream.inputs(positions), outputs if inputs is None else inputs)
             old, following = model.old_logits(states), stream.following(positions.ravel())
@@ -67,7 +74,7 @@ def hold_retention(
         logger.info("The new tokens add at most %.2f%% to the loss on a retention corpus.", 100 * worst)
         if worst <= _MOST_LEAK:
             return outputs
-        if done < _CORRECTIONS:
+        if done + 1 < len(_CHECK_STEPS):
             weight = _RETENTION_WEIGHT * 2**done * stream.corpora
             outputs = outputs + _shift(model, outputs, whiten, [(1, target), (weight, seen)])
     logger.warning("The new tokens still add %.1f%% to a retention loss. Give more retention text.", 100 * worst)
@@ -80,15 +87,17 @@ def _shift(model: FrozenModel, rows: Tensor, whiten: Tensor, texts: list[tuple[f
     for weight, batches in texts:
         signs = torch.cat([1 - 2 * batch.is_new.float() for batch in batches])
         odds = torch.cat([batch.odds(model, rows) for batch in batches])
-        terms.append((weight, signs, odds, torch.cat([batch.states @ whiten for batch in batches])))
+        terms.append((weight, signs, odds, batches))
     shift = torch.zeros_like(rows[0], requires_grad=True)
     optimizer = torch.optim.LBFGS([shift], max_iter=40, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
         optimizer.zero_grad()
-        total = _RIDGE * shift.square().sum()
-        for weight, signs, odds, features in terms:
-            total = total + weight * softplus(signs * (odds + features @ shift)).mean()
+        # Whitening the shift in place of the states saves a copy of them all.
+        total, vector = _RIDGE * shift.square().sum(), whiten @ shift
+        for weight, signs, odds, batches in terms:
+            changes = torch.cat([batch.states @ vector for batch in batches])
+            total = total + weight * softplus(signs * (odds + changes)).mean()
         total.backward()
         return total
 
