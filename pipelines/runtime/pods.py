@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from fractions import Fraction
-from typing import Any
+from typing import Any, SupportsFloat
 
 from zenml.client import Client
 from zenml.config import DockerSettings, StepRetryConfig
@@ -12,7 +12,7 @@ from zenml.enums import ExecutionMode
 from zenml.pipelines.pipeline_definition import Pipeline
 from zenml.steps.step_invocation import StepInvocation
 
-from tokext.config.cluster import ClusterConfig, PodConfig, size_in_bytes
+from tokext.config.cluster import ClusterConfig, PodConfig, cpu_quantity, size_in_bytes, size_quantity
 from tokext.config.pipeline import PipelineConfig
 from tokext.errors import TokextError, did_you_mean
 from tokext.steps.support.needs import needs_of
@@ -74,12 +74,21 @@ def place(pipeline: Pipeline, config: PipelineConfig) -> None:
     if "docker" not in pipeline.configuration.settings:
         pipeline.configure(settings={"docker": _prebuilt(_image(config))})
     retry = StepRetryConfig(max_retries=cluster.retries, delay=0, backoff=0) if cluster.retries else None
+    shared = _shared_pod_settings(pipeline)
     for step_id, invocation in pipeline.invocations.items():
         options: dict[str, Any] = {"extra": {"pod": wanted[step_id].as_configured()}}
         if orchestrator.flavor == "kubernetes":
-            options = {"settings": {"orchestrator": {"pod_settings": _pod_settings(wanted[step_id], config)}}}
+            options = {"settings": {"orchestrator": {"pod_settings": _pod_settings(wanted[step_id], config, shared)}}}
         environment = {REQUIRE_GPU: "1"} if wanted[step_id].gpus else None
         invocation.step = invocation.step.with_options(retry=retry, environment=environment, **options)
+
+
+def workers_variables(cpus: SupportsFloat | None) -> list[dict[str, str]]:
+    """The variable that gives a pod a worker for each core that it requests. With no limit, it sees all of its node's.
+
+    It belongs on the pod, not on the step, whose variables are part of its cache key.
+    """
+    return [{"name": "TOKEXT_WORKERS", "value": str(max(1, math.floor(cpus)))}] if cpus else []
 
 
 def _image(config: PipelineConfig) -> str:
@@ -101,9 +110,28 @@ def _prebuilt(name: str) -> DockerSettings:
     )
 
 
-def _pod_settings(pod: PodConfig, config: PipelineConfig) -> dict[str, Any]:
-    limits = {"memory": pod.memory, GPU: pod.gpus}
-    requests = limits | {"cpu": pod.cpus, "ephemeral-storage": pod.disk}
+def _shared_pod_settings(pipeline: Pipeline) -> dict[str, Any]:
+    """What the stack, and then the run's `settings`, give every pod."""
+    holders = Client().active_stack.orchestrator.config, pipeline.configuration.settings.get("orchestrator")
+    given = [each.model_dump(exclude_unset=True).get("pod_settings") or {} for each in holders if each]
+    return {key: value for settings in given for key, value in settings.items()}
+
+
+def _unlimited_request(pod: PodConfig, shared: dict[str, dict[str, str]]) -> SupportsFloat | None:
+    """The cores that a pod requests, itself or through the shared resources, unless those set a limit."""
+    from kubernetes.utils import parse_quantity  # a local run needs no Kubernetes client
+
+    if "cpu" in shared.get("limits", {}):
+        return None
+    return pod.cpus or parse_quantity(shared.get("requests", {}).get("cpu", 0))
+
+
+def _pod_settings(pod: PodConfig, config: PipelineConfig, shared: dict[str, Any]) -> dict[str, Any]:
+    limits = {"memory": pod.memory and size_quantity(pod.memory), GPU: pod.gpus}
+    requests = limits | {
+        "cpu": pod.cpus and cpu_quantity(pod.cpus),
+        "ephemeral-storage": pod.disk and size_quantity(pod.disk),
+    }
     settings: dict[str, Any] = {
         "resources": {
             section: {name: str(amount) for name, amount in amounts.items() if amount}
@@ -111,12 +139,13 @@ def _pod_settings(pod: PodConfig, config: PipelineConfig) -> dict[str, Any]:
         },
         "node_selectors": pod.node_selector or {},
     }
-    # ZenML merges a step's mappings into the stack's, but a list takes the place of the stack's.
-    shared = Client().active_stack.orchestrator.config.model_dump().get("pod_settings") or {}
+    # ZenML merges a step's mappings into the shared ones, but a list takes the place of the shared list.
+    workers = workers_variables(_unlimited_request(pod, shared.get("resources", {})))
+    settings["env"] = [*workers, *shared.get("env", [])]  # of two values, Kubernetes keeps the last
     if pod.tolerations:
         tolerations = [toleration.model_dump(exclude_none=True) for toleration in pod.tolerations]
         settings["tolerations"] = [*shared.get("tolerations", []), *tolerations]
     if secret := config.cluster.hf_token_secret:
         token = {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": secret, "key": "HF_TOKEN"}}}
-        settings["env"] = [*shared.get("env", []), token]
+        settings["env"].append(token)
     return settings

@@ -79,6 +79,8 @@ def test_a_steps_keys_beat_its_kinds_which_beat_its_pools():
         ({"steps": {"score_base": {"memry": "1Gi"}}}, "unknown_key: .* Did you mean `memory`"),
         ({"gpu": {"tolerations": [{"key": "a", "efect": "NoSchedule"}]}}, "unknown_key: .* Did you mean `effect`"),
         ({"cpu": {"memory": "64"}}, "invalid_value: `cluster.cpu.memory`"),
+        ({"cpu": {"memory": "६४Gi"}}, "invalid_value: `cluster.cpu.memory`"),
+        ({"cpu": {"cpus": "0m"}}, "invalid_value: `cluster.cpu.cpus`"),
         ({"hf_token_secret": "My_Secret"}, "invalid_value: `cluster.hf_token_secret`"),
     ],
 )
@@ -153,6 +155,33 @@ def test_kubernetes_settings_join_the_stacks_and_yield_to_zenmls_keys(register):
     assert all(not each.step.configuration.settings for each in pipeline.invocations.values())
 
 
+@pytest.mark.parametrize(
+    ("cpus", "shared", "workers"),
+    [
+        (None, {}, []),
+        ("500m", {}, ["1"]),
+        (2.5, {"requests": {"cpu": "8"}}, ["2"]),
+        (None, {"requests": {"cpu": "8000m"}}, ["8"]),
+        (2, {"limits": {"cpu": "8"}}, []),
+    ],
+)
+def test_a_pod_with_no_cpu_limit_gets_a_worker_for_each_core_it_requests(register, tmp_path, cpus, shared, workers):
+    register()
+    proxy = {"name": "NO_PROXY", "value": "*"}
+    run = {
+        "parameters": {"cluster": {"cpu": {"cpus": cpus}}},
+        "settings": {"orchestrator": {"pod_settings": {"env": [proxy], "resources": shared}}},
+    }
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(run))
+    pipeline = extend_and_eval.with_options(config_path=str(tmp_path / "run.yaml"))
+    pipeline.prepare()
+    step = pipeline._compile(**pipeline._run_args)[0].step_configurations["count_words"]
+    pod = Client().active_stack.orchestrator.get_settings(step).pod_settings
+    assert pod.env == [*({"name": "TOKEXT_WORKERS", "value": each} for each in workers), proxy]
+    assert pod.resources["limits"] == shared.get("limits", {})
+    assert not step.config.environment, "more cores would void the cache"
+
+
 def test_a_sweeps_groups_wait_only_for_their_inputs_and_only_steps_that_run_a_model_get_gpus(register):
     register()
     pipeline = sweep.copy()
@@ -171,7 +200,7 @@ def test_a_sweeps_groups_wait_only_for_their_inputs_and_only_steps_that_run_a_mo
 
 
 def test_requests_reach_the_compiled_kubeflow_spec(register, monkeypatch):
-    register(orchestrator="kubeflow")
+    register(orchestrator="kubeflow", kubeflow_scratch_class="open")
     compiled = []
 
     def upload(_, snapshot, pipeline_file_path, run_name):
@@ -199,11 +228,39 @@ def test_requests_reach_the_compiled_kubeflow_spec(register, monkeypatch):
     pod = platform["platforms"]["kubernetes"]["deploymentSpec"]["executors"]["exec-score-checkpoint"]
     assert pod["nodeSelector"]["labels"] == {"pool": "h100"}
     assert pod["tolerations"] == [{"key": GPU, "operator": "Exists"}]
-    assert pod["genericEphemeralVolume"][0]["size"] == f"{66 * 1024}Mi"
+    (scratch,) = pod["genericEphemeralVolume"]
+    assert (scratch["size"], scratch["storageClassName"]) == (f"{66 * 1024}Mi", "open")
     assert pod["pvcMount"][0]["mountPath"] == "/cache"
     from_secrets = {key["envVar"] for secret in pod["secretAsEnv"] for key in secret["keyToEnv"]}
     assert {"HF_TOKEN", "ZENML_STORE_API_KEY", "AWS_SECRET_ACCESS_KEY"} <= from_secrets
     assert "the-token" not in compiled[0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"context": None}, "missing_key: `context` is not set"),
+        ({"kubeflow_scratch_class": "open"}, "invalid_value: .* Set `orchestrator: kubeflow`"),
+        ({"orchestrator": "kubeflow", "kubeflow_url": "https://a.invalid"}, "invalid_value: .* Remove `context`"),
+        ({"orchestrator": "kubeflow", "kubeflow_token_file": "/token"}, "missing_key: .* needs `kubeflow_url`"),
+        ({"kubeflow_url": "https://me:word@a.invalid"}, "invalid_value: `kubeflow_url` holds a credential"),
+        ({"mlflow_ui_url": "https://me:word@a.invalid"}, "invalid_value: `mlflow_ui_url` holds a credential"),
+    ],
+)
+def test_stack_keys_that_cannot_work_are_refused(stack_keys, keys, message):
+    with pytest.raises(TokextError, match=message):
+        StackConfig.parse(stack_keys | keys)
+
+
+def test_the_browsers_addresses_come_and_go_with_their_keys(register):
+    register(mlflow_ui_url="https://m.invalid", zenml_ui_url="https://z.invalid")
+    variables = Client().get_stack(Client().active_stack_model.id).environment
+    assert (variables["TOKEXT_MLFLOW_UI_URL"], variables["TOKEXT_ZENML_UI_URL"]) == (
+        "https://m.invalid",
+        "https://z.invalid",
+    )
+    register()
+    assert not [name for name in Client().get_stack(Client().active_stack_model.id).environment if "_UI_" in name]
 
 
 def test_the_stock_kubeflow_orchestrator_is_refused(register, stack_keys):

@@ -1,13 +1,15 @@
 """The pipeline's `cluster` block: what each step's pod asks for."""
 
+import math
 import re
-from typing import Annotated, Literal
+from fractions import Fraction
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeInt, PositiveFloat
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveFloat
 
 from tokext.config.base import Config
 
-_SIZE = re.compile(r"(\d+(?:\.\d+)?)([MGT])(i?)")
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)([MGT])(i?)", re.ASCII)
 
 
 def size_in_bytes(size: str) -> int:
@@ -15,7 +17,21 @@ def size_in_bytes(size: str) -> int:
     # A unit is required, and a capital one: to Kubernetes `64` is 64 bytes and `64m` is less than one.
     if not (parts := _SIZE.fullmatch(size)) or not float(parts[1]):
         raise ValueError("It should be a size such as 512Mi or 64Gi")
-    return int(float(parts[1]) * (1024 if parts[3] else 1000) ** ("MGT".index(parts[2]) + 2))
+    return math.ceil(Fraction(parts[1]) * (1024 if parts[3] else 1000) ** ("MGT".index(parts[2]) + 2))
+
+
+def size_quantity(size: str) -> str:
+    """`size` as a whole number of a unit, rounded up. Kubeflow refuses `1.5Gi`, and `1.1Gi` is no whole byte count."""
+    return f"{math.ceil(size_in_bytes(size) / 2**20)}Mi" if "." in size else size
+
+
+def cpu_quantity(cpus: float) -> str:
+    """`cpus` in whole millicores, rounded up, which is the finest that Kubernetes counts."""
+    return f"{math.ceil(Fraction(str(cpus)) * 1000)}m"
+
+
+def _from_millicores(cpus: Any) -> Any:
+    return int(cpus[:-1]) / 1000 if isinstance(cpus, str) and re.fullmatch(r"[0-9]+m", cpus) else cpus
 
 
 def _check_size(size: str) -> str:
@@ -29,6 +45,7 @@ def _check_name(name: str) -> str:
     return name
 
 
+Cores = Annotated[PositiveFloat, BeforeValidator(_from_millicores)]
 Size = Annotated[str, AfterValidator(_check_size)]
 KubernetesName = Annotated[str, AfterValidator(_check_name)]
 
@@ -45,7 +62,7 @@ class Toleration(Config):
 class PodConfig(Config):
     """The resources and placement that a step's pod requests."""
 
-    cpus: PositiveFloat | None = Field(None, description="Cores to request.")
+    cpus: Cores | None = Field(None, description="Cores to request, as `4` or `500m`. Each whole one gets a worker.")
     memory: Size | None = Field(None, description="Memory to request, and the limit: `64Gi`.")
     gpus: NonNegativeInt | None = Field(
         None, description="`nvidia.com/gpu`. Unset: 1 for steps that run a model, else 0."

@@ -84,6 +84,10 @@ def _kubeflow(config: StackConfig) -> tuple[str, dict[str, Any]]:
     return KUBEFLOW, {
         "kubernetes_context": config.context,
         "kubeflow_namespace": config.namespace,
+        "user_namespace": config.namespace if config.kubeflow_url else None,
+        "kubeflow_hostname": config.kubeflow_url,
+        "token_file": config.kubeflow_token_file,
+        "scratch_class": config.kubeflow_scratch_class,
         "timeout": _WEEK_SECONDS,  # how long the command waits; ZenML's 20 minutes are less than a real run
         "credentials_secret": config.credentials_secret,
         "cache_claim": config.cache_claim,
@@ -116,6 +120,8 @@ def _stack(client: Client, config: StackConfig, ids: dict[StackComponentType, UU
     # Not an experiment tracker, since ZenML's refuses a server that has no login.
     variables = {
         "MLFLOW_TRACKING_URI": config.mlflow_uri,
+        "TOKEXT_MLFLOW_UI_URL": config.mlflow_ui_url,
+        "TOKEXT_ZENML_UI_URL": config.zenml_ui_url,
         "AWS_ENDPOINT_URL": config.s3_endpoint,
         "XDG_CACHE_HOME": CACHE_PATH if config.cache_claim else None,
     }
