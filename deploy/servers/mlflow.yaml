@@ -42,12 +42,16 @@ spec:
           persistentVolumeClaim: {claimName: mlflow}
       containers:
         - name: mlflow
-          image: ghcr.io/mlflow/mlflow:v3.18.2
+          # Ours, named in kustomization.yaml. MLflow's own has no boto3, so it can't show a report from the bucket.
+          image: tokext
           # Checkpoints go straight to the bucket, not through this pod.
           command: [mlflow, server, --host, 0.0.0.0, --port, "5000", --workers, "1", --no-serve-artifacts]
           workingDir: /data # where mlflow.db goes, unless the Secret sets MLFLOW_BACKEND_STORE_URI
           env:
-            - {name: MLFLOW_SERVER_ALLOWED_HOSTS, value: "mlflow.tokext-servers.svc.cluster.local:5000,localhost:*"}
+            # MLflow refuses any other Host, and the searches of its own pages from any other origin but localhost.
+            - name: MLFLOW_SERVER_ALLOWED_HOSTS
+              value: mlflow.tokext-servers.svc.cluster.local:5000,localhost:*,127.0.0.1:*,$(INGRESS_HOST)
+            - {name: MLFLOW_SERVER_CORS_ALLOWED_ORIGINS, value: "$(INGRESS_SCHEME)://$(INGRESS_HOST)"}
             - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
             - {name: MLFLOW_DISABLE_TELEMETRY, value: "true"}
             - {name: HOME, value: /data}
@@ -55,6 +59,8 @@ spec:
               valueFrom:
                 secretKeyRef: {name: mlflow, key: MLFLOW_DEFAULT_ARTIFACT_ROOT}
           envFrom:
+            - configMapRef: {name: mlflow-ingress}
+            - secretRef: {name: bucket, optional: true} # to read reports; workload identity needs none
             - secretRef: {name: mlflow}
           ports:
             - {name: http, containerPort: 5000}

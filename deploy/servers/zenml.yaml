@@ -58,6 +58,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: zenml, key: ZENML_SERVER_JWT_SECRET_KEY}
           envFrom:
+            - secretRef: {name: bucket, optional: true} # to read previews and logs; workload identity needs none
             - secretRef: {name: zenml}
           ports:
             - {name: http, containerPort: 8080}

@@ -2,18 +2,24 @@ import pytest
 import yaml
 from zenml.client import Client
 
-from tests.cluster.harness import ROOT, kubectl, tokext
+from tests.cluster.harness import ROOT, kubectl, state, tokext
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
 
 def test_the_api_server_accepts_every_manifest():
-    files = [path for path in (ROOT / "deploy").glob("*/*.yaml") if path.name != "kustomization.yaml"]
+    files = [path for folder in ("pipeline", "servers") for path in (ROOT / "deploy" / folder).glob("*.yaml")]
+    files = [path for path in files if path.name != "kustomization.yaml"]
     written = [document for path in files for document in yaml.safe_load_all(path.read_text())]
     checks = ("--dry-run=server", "--validate=strict", "--warnings-as-errors")
     accepted = kubectl("apply", "-k", ROOT / "deploy", *checks, "-o", "name", namespace=None).split()
-    assert len(accepted) == len(written) > 10
+    assert len([name for name in accepted if not name.startswith("configmap/")]) == len(written) > 10
     assert "Secret" not in {document["kind"] for document in written}
+
+
+def test_kubeflows_job_left_the_cache_writable_for_the_steps_group():
+    group, mode = (state() / "opened-cache").read_text().split()
+    assert (group, mode[4:7]) == ("1000", "rws")
 
 
 @pytest.mark.parametrize(
