@@ -95,6 +95,10 @@ def test_a_bad_override(override):
         apply_overrides({}, [override])
 
 
+def doubling(line, first="x" * 1000):
+    return "\n".join([f"a0: {first}", *(line.format(n=n, next=n + 1) for n in range(40))])
+
+
 ALIASES = "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(12))
 MERGES = "".join(f"a{n + 1}: &a{n + 1} {{<<: [{f'*a{n},' * 9}]}}\n" for n in range(12))
 OVERSIZED = {
@@ -103,6 +107,12 @@ OVERSIZED = {
     "merges": ("a0: &a0 {k: x}\n" + MERGES, "over 100,000 keys and values"),
     "nesting": ("a: " + "{k: " * 2000 + "}" * 2000, "nested over 50 deep"),
     "recursion": ("a: &a {x: *a}\nb: ${a}", "an alias refers to its own block"),
+    "references": (doubling("a{next}: ${{a{n}}}${{a{n}}}"), "expand too far"),
+    "references in lists": (doubling("a{next}: ['${{a{n}}}', '${{a{n}}}']"), "expand too far"),
+    "references to one name": (doubling("a{next}: {{k: '${{a{n}.k}}${{a{n}.k}}'}}", "{k: x}"), "expand too far"),
+    "computed references": (doubling("n{n}: a{n}\na{next}: ${{${{n{n}}}}}${{oc.select:a{n}}}"), "expand too far"),
+    "a wide reference": (f"a: {'x' * 100_000}\nb: {'${a}' * 1000}", "expand too far"),
+    "a long chain": ("".join(f"a{n}: ${{a{n + 1}}}\n" for n in range(300)) + "a300: x", "nest too deep"),
     "bytes": ("#" * (2**20 + 1), "over 1 MiB"),
 }
 

@@ -7,7 +7,7 @@ Scalars stay strings until pydantic gives them their type, so YAML's guesses nev
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import Any
 
 import yaml
 from charset_normalizer.utils import identify_sig_or_bom
@@ -92,21 +92,12 @@ def read_yaml(path: str, *, typed: bool = False) -> dict[str, Any]:
         raise TokextError("invalid_config_file", f"{path} holds no keys", "Write it as `key: value` lines.")
     if typed or not data or "${" not in text:
         return data or {}
+    from tokext.config.interpolation import interpolated  # few configs need OmegaConf
+
     # Beside `parameters` stand ZenML's keys, which have a `${NAME}` syntax of their own.
     if isinstance(data.get("parameters"), dict):
-        return {**data, "parameters": _interpolated(data["parameters"], path)}
-    return _interpolated(data, path)
-
-
-def _interpolated(data: dict[str, Any], path: str) -> dict[str, Any]:
-    from omegaconf import OmegaConf
-    from omegaconf.errors import OmegaConfBaseException
-
-    try:
-        return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(data), resolve=True))
-    except OmegaConfBaseException as error:
-        remedy = "Write `${oc.env:NAME,default}` for a variable, `${key}` for another key, or `\\${` for the text."
-        raise TokextError("invalid_config_file", f"{path}, `{error.full_key}`: {first_line(error)}", remedy) from None
+        return {**data, "parameters": interpolated(data["parameters"], path)}
+    return interpolated(data, path)
 
 
 def _explain(error: Exception, path: str, text: str) -> TokextError:
