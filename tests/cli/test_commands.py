@@ -42,7 +42,7 @@ def test_the_stages_chain_from_a_file_and_overrides(tmp_path, monkeypatch, capsy
             "extend model_id=m corpus.path=c extention_size=5",
             "unknown_key: `extention_size` is not a key. Did you mean `extension_size`?",
         ),
-        ("extend model_id=m corpus.pth=c", "unknown_key: `corpus.pth` is not a key. Did you mean `path`?"),
+        ("extend model_id=m corpus.pth=c", "unknown_key: `corpus.pth` is not a key. Did you mean `corpus.path`?"),
         ("extend model_id=m", "corpus_source_unset: "),
         ("extend corpus.path=c", "missing_key: `model_id` is not set."),
         ("extend model_id=m corpus=c", "invalid_value: `corpus` can't be 'c'. It should be a block of keys."),

@@ -64,7 +64,11 @@ def test_a_crontab_line_survives_odd_paths_and_never_overlaps(tmp_path, monkeypa
             ("apply", [HINDI | {"cron": cron}], "invalid_value: `schedules.0.cron`")
             for cron in ("61 3 * * *", "0 3 * *", "0 3 * * 7", "5-1 * * * *", "*/0 * * * *", "* * * * *;ls", "@daily")
         ),
-        ("apply", [HINDI | {"crn": "x"}], "unknown_key: `schedules.0.crn` is not a key. Did you mean `cron`?"),
+        (
+            "apply",
+            [HINDI | {"crn": "x"}],
+            "unknown_key: `schedules.0.crn` is not a key. Did you mean `schedules.0.cron`?",
+        ),
         ("apply", [HINDI, HINDI], "duplicate_schedule: two schedules are named hindi"),
         ("apply", [HINDI, HINDI | {"name": "again"}], "duplicate_schedule: hindi and again both register"),
         ("apply", [HINDI | {"language": "klingon"}], "unknown_language: "),

@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Mapping
-from typing import Any, Self, get_args
+from typing import Any, Self, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
-from pydantic_core import ErrorDetails
 
 from tokext.artifacts import ModelRef
-from tokext.errors import TokextError, did_you_mean
+from tokext.errors import TokextError, together
 
 
 class Config(BaseModel):
@@ -32,13 +31,19 @@ class Config(BaseModel):
 
     @classmethod
     def parse(cls, data: Mapping[str, Any]) -> Self:
-        """The config that `data` describes. A bad key or value raises `TokextError`, not pydantic's error."""
+        """The config that `data` describes. One `TokextError` names every bad key and value."""
         try:
             return cls.model_validate(data)
-        except ValidationError as error:
-            # A mistyped key is also a missing one, and the typo is the better thing to report.
-            first = min(error.errors(), key=lambda detail: detail["type"] != "extra_forbidden")
-            raise _explain(cls, first) from None
+        except (TokextError, ValidationError) as refusal:
+            from tokext.config.mistakes import explain, find_mistakes
+
+            found = find_mistakes(cls, data) if isinstance(data, Mapping) else []
+            if isinstance(refusal, TokextError):
+                leading, found = refusal.name, found or [refusal]
+            else:
+                detail = refusal.errors()[0]
+                leading, found = "unknown_key", found or [explain(tuple(map(str, detail["loc"])), detail)]
+            raise together(sorted(found, key=lambda error: error.name != leading)) from None
 
     def as_configured(self) -> dict[str, Any]:
         """The keys that the user set, under the spellings that they used."""
@@ -62,23 +67,6 @@ def _is_unused(value: Any, block: type[Config] | None) -> bool:
     return all(item is None and key in block.model_fields for key, item in value.items())
 
 
-def _explain(root: type[Config], detail: ErrorDetails) -> TokextError:
-    path = [str(part) for part in detail["loc"]]
-    key = ".".join(path)
-    if detail["type"] == "extra_forbidden":
-        siblings = list(_block_at(root, path[:-1]).model_fields)
-        misplaced = [known for known in _dotted_keys(root) if known.rsplit(".", 1)[-1] == path[-1]]
-        hint = f"Did you mean `{misplaced[0]}`? " if misplaced else did_you_mean(path[-1], siblings)
-        return TokextError("unknown_key", f"`{key}` is not a key", f"{hint}Keys here: {', '.join(siblings)}.")
-    if detail["type"] == "missing":
-        if path[-1] == "corpus":
-            return TokextError("corpus_source_unset", "no corpus is set", f"Set `{key}.path` or `{key}.hf_dataset`.")
-        return TokextError("missing_key", f"`{key}` is not set", f"Add it to the file, or pass `{key}=VALUE`.")
-    name = "unknown_method" if path[-1:] == ["method"] or path[-2:-1] == ["methods"] else "invalid_value"
-    problem = "It should be a block of keys" if detail["type"] == "model_type" else detail["msg"]
-    return TokextError(name, f"`{key}` can't be {detail['input']!r}", f"{problem.removeprefix('Value error, ')}.")
-
-
 def blocks(model: type[Config]) -> dict[str, type[Config]]:
     """The keys of `model` that hold nested blocks, with each block's class."""
     return {
@@ -89,15 +77,11 @@ def blocks(model: type[Config]) -> dict[str, type[Config]]:
     }
 
 
+def collection_of(model: type[Config], key: str) -> type | None:
+    """`dict` or `list` if the key holds several values or blocks, else None."""
+    kinds = map(get_origin, _types_in(model.model_fields[key].annotation))
+    return next((kind for kind in kinds if kind in (dict, list)), None)
+
+
 def _types_in(annotation: Any) -> list[Any]:
     return [annotation, *(kind for argument in get_args(annotation) for kind in _types_in(argument))]
-
-
-def _block_at(model: type[Config], path: list[str]) -> type[Config]:
-    # A part that names no block is an index or a key within a collection of blocks.
-    return _block_at(blocks(model).get(path[0], model), path[1:]) if path else model
-
-
-def _dotted_keys(model: type[Config]) -> list[str]:
-    nested = [f"{name}.{key}" for name, block in blocks(model).items() for key in _dotted_keys(block)]
-    return sorted([*model.model_fields, *nested], key=lambda key: key.count("."))

@@ -85,6 +85,9 @@ class SweepConfig(PipelineConfig):
 
     @model_validator(mode="after")
     def _check_lists(self) -> Self:
+        if self.extend.pretokenizer == "keep" and any(arm.multiword_fraction for arm in self.arms):
+            cause = "`multiword_fractions` edits the split pattern, which `extend.pretokenizer=keep` forbids"
+            raise TokextError("invalid_value", cause, "Drop one of them.")
         for arm in self.arms:
             ExtendOptions.parse(self.extend.as_configured() | arm.extend_keys)
             self.all_languages.check_options(arm.method, self.extend.target_script_only)

@@ -1,0 +1,59 @@
+"""Keys in messages, spelled as the running command takes them.
+
+A stage names its keys as its own command does, as in `method=subword`. The pipeline takes the same key as
+`init_embeddings.method`.
+"""
+
+import re
+from collections.abc import Container
+from typing import Literal, get_args, get_origin
+
+from tokext.config.base import Config, blocks, collection_of
+
+KeyPath = tuple[str, ...]
+
+_QUOTED_KEY = re.compile(r"`(?P<head>\w+)(?P<rest>(?:\.[\w.]+)?(?:=[^`]*)?)`")
+
+
+def all_keys(model: type[Config]) -> list[KeyPath]:
+    """The path of every key of `model`, the shallowest first. `NAME` stands for an entry of a mapping of blocks."""
+    entry: dict[type | None, KeyPath] = {dict: ("NAME",), list: ("0",)}
+    nested = [
+        (name, *entry.get(collection_of(model, name), ()), *path)
+        for name, block in blocks(model).items()
+        for path in all_keys(block)
+    ]
+    return sorted([*((name,) for name in model.model_fields), *nested], key=len)
+
+
+def respell(text: str, model: type[Config], path: KeyPath, shared: Container[str] = ()) -> str:
+    """`text` with the full spelling of each quoted key of `model`, the block at `path`, but for those in `shared`.
+
+    At the top level, a key that `model` lacks is looked for in the blocks that it holds.
+    """
+
+    def full(quoted: re.Match[str]) -> str:
+        head, rest = quoted["head"], quoted["rest"]
+        if path or head in model.model_fields:
+            homes = [path] if head not in shared and _takes(model, head, rest) else []
+        else:
+            own = {name: block for name, block in blocks(model).items() if model.model_fields[name].annotation is block}
+            homes = [(name,) for name, block in own.items() if "corpus" not in name and _takes(block, head, rest)]
+        return f"`{'.'.join((*homes[0], head))}{rest}`" if len(homes) == 1 else quoted[0]
+
+    return _QUOTED_KEY.sub(full, text)
+
+
+def respell_in(text: str, root: type[Config], block: str | None) -> str:
+    """`text`, from the stage whose keys stand under `block` if there is one, with its keys as `root` takes them."""
+    own = blocks(root).get(block or "")
+    return respell(respell(text, own, (str(block),), shared=root.model_fields) if own else text, root, ())
+
+
+def _takes(model: type[Config], key: str, rest: str) -> bool:
+    if key not in model.model_fields:
+        return False
+    kind = model.model_fields[key].annotation
+    if get_origin(kind) is Literal and rest.startswith("="):
+        return rest[1:] in get_args(kind)
+    return bool(rest) or kind is not blocks(model).get(key)  # alone, `subword` is a method and not its block
