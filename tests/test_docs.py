@@ -44,7 +44,7 @@ def test_the_page_of_errors_lists_every_error_and_no_other():
     listed = re.findall(r"\w+", " ".join(heads))
     assert "wrong_text_field" in raised
     assert raised - set(listed) == set()
-    assert [name for name in listed if not any(f'"{name}"' in source for source in SOURCES)] == []
+    assert [name for name in listed if not re.search(rf'"{name}[":]', "".join(SOURCES))] == []
     assert len(listed) == len(set(listed))
 
 
