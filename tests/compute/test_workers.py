@@ -60,7 +60,7 @@ def test_a_job_in_the_background_logs_here_and_may_have_workers(caplog):
         logging.getLogger("tokext.job").warning("%s records dropped", 3)
         return {pid for _, pid in results(lambda _: [os.getpid()], range(2))} | {os.getpid()}
 
-    with meanwhile(job, 2) as result:
+    with cores.using_workers(2), meanwhile(job) as result:
         assert len(result() - {os.getpid()}) == 3
     assert caplog.messages == ["3 records dropped"]
 

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from tokext.cli.commands import COMMANDS, Outcome
 from tokext.cli.reference import keys_help
+from tokext.cli.startup import lighten_process
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.config.reader import apply_overrides, read_yaml
 from tokext.config.schedule import ScheduleConfig
@@ -32,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         name = arguments[0].replace("-", "_")
         options = _parser(name).parse_intermixed_args(arguments[1:])
         _log_to_stderr(name)
-        outcome = _execute(name, options.config, options.overrides)
+        outcome = _execute(name, options.config, options.overrides, owns_process=argv is None)
     except TokextError as error:
         print(error, file=sys.stderr)
         return _EXIT_ERROR
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return outcome.exit_code
 
 
-def _execute(name: str, config_file: str | None, overrides: list[str]) -> Outcome:
+def _execute(name: str, config_file: str | None, overrides: list[str], owns_process: bool) -> Outcome:
     command = COMMANDS[name]
     if command.positional and overrides and "=" not in overrides[0].split("/")[0]:
         overrides = [f"{command.positional}={overrides[0]}", *overrides[1:]]
@@ -52,6 +53,8 @@ def _execute(name: str, config_file: str | None, overrides: list[str]) -> Outcom
     config = command.config.parse(apply_overrides(read_yaml(config_file) if config_file else {}, overrides))
     if isinstance(config, ScheduleConfig):
         config = config.relative_to(expand_home(config_file or "").parent)
+    if owns_process:
+        lighten_process(name, config)
     return command.run(config)
 
 

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from tokext.errors import TokextError
@@ -14,7 +14,9 @@ _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
 
 
 def worker_count(requested: int | None = None) -> int:
-    """`requested`, else `TOKEXT_WORKERS`, else the cores that this process may use."""
+    """`requested`, else `TOKEXT_WORKERS`, else the cores that this process may use. One where there is no `fork`."""
+    if not hasattr(os, "fork"):
+        return 1
     if requested:
         return requested
     if not (given := os.environ.get("TOKEXT_WORKERS")):
@@ -35,9 +37,20 @@ def usable_cores(cgroup: Path = _CGROUP) -> int:
 
 
 @contextmanager
-def tokenizer_threads(count: int) -> Iterator[None]:
+def using_workers(requested: int | None) -> Iterator[int]:
+    """Make `worker_count(requested)` the default during the block, for processes and for the tokenizers library."""
+    count = worker_count(requested)
+    with _variable("TOKEXT_WORKERS", str(count)), tokenizer_threads(count):
+        yield count
+
+
+def tokenizer_threads(count: int) -> AbstractContextManager[None]:
     """Keep the tokenizers library to `count` threads. A process sizes its thread pool once, at the first use."""
-    name, value = ("TOKENIZERS_PARALLELISM", "false") if count == 1 else ("RAYON_NUM_THREADS", str(count))
+    return _variable("TOKENIZERS_PARALLELISM", "false") if count == 1 else _variable("RAYON_NUM_THREADS", str(count))
+
+
+@contextmanager
+def _variable(name: str, value: str) -> Iterator[None]:
     before = os.environ.get(name)
     os.environ[name] = value
     try:

@@ -20,7 +20,7 @@ from multiprocessing.connection import Connection, Pipe, wait
 from types import SimpleNamespace
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
-from tokext.compute.cores import tokenizer_threads
+from tokext.compute.cores import tokenizer_threads, worker_count
 from tokext.compute.memory import paused_gc
 from tokext.errors import TokextError
 
@@ -125,13 +125,19 @@ class Workers(Generic[Task, Result]):
         return ours
 
 
+def parallel_map(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """`map(function, tasks)` in `worker_count()` processes, which stop when the iterator is closed or dropped."""
+    with Workers[Task, Result](lambda task: [function(task)], worker_count()) as pool:
+        yield from (result for _, result in pool.run(tasks))
+
+
 @contextmanager
-def meanwhile(job: Callable[[], Result], workers: int) -> Iterator[Callable[[], Result]]:
+def meanwhile(job: Callable[[], Result]) -> Iterator[Callable[[], Result]]:
     """Run `job` in another process during the block, and give the function that waits for its result.
 
     With one worker, that function runs the job.
     """
-    if workers == 1:
+    if worker_count() == 1:
         yield job
         return
     with Workers[None, Result](lambda _: [job()], 1) as pool:

@@ -18,6 +18,8 @@ Ints = NDArray[np.int64]
 Batch = tuple[list[str], list[int]]
 
 _BATCH_CHARS = 1_000_000
+# A batch to encode is one worker's task, and even a small corpus should make several.
+_TASK_CHARS = 100_000
 _JOINED_CHARS = 2_000
 IS_SPACE = np.array([chr(point).isspace() for point in range(0x3002)])
 """Whether each code point is whitespace. The last entry stands for all later ones, of which none is."""
@@ -74,6 +76,10 @@ class Chunks(NamedTuple):
         """The chunks in the order of their strings."""
         return self.taken(_sorted_order(self.points, self.bounds))
 
+    def word_total(self) -> int:
+        """The sum of `len(chunk.split())`, with each chunk as often as it counts."""
+        return int(_word_total(*self, IS_SPACE))
+
     def joined(self) -> Iterator[Batch]:
         """`weighted_batches(self.as_dict(), join=True)`, without a string for each chunk."""
         return _batched(_joined(*self))
@@ -85,7 +91,7 @@ def _batched(weighted: Iterable[tuple[str, int]]) -> Iterator[Batch]:
         texts.append(text)
         weights.append(count)
         chars += len(text)
-        if chars >= _BATCH_CHARS:
+        if chars >= _TASK_CHARS:
             yield texts, weights
             texts, weights, chars = [], [], 0
     if texts:
@@ -134,6 +140,18 @@ def _gather(points: Points, bounds: Ints, order: Ints) -> tuple[Points, Ints]:
             gathered[edges[index] + offset] = points[bounds[chunk] + offset]
         edges[index + 1] = edges[index] + length
     return gathered, edges
+
+
+@compiled
+def _word_total(points: Points, bounds: Ints, counts: Ints, is_space: NDArray[np.bool_]) -> int:
+    total = 0
+    for chunk in range(len(counts)):
+        after_space = True
+        for point in points[bounds[chunk] : bounds[chunk + 1]]:
+            space = is_space[min(point, len(is_space) - 1)]
+            total += counts[chunk] * (after_space and not space)
+            after_space = space
+    return total
 
 
 @compiled

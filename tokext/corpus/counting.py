@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from tqdm import tqdm
 
 from tokext.artifacts import PartCounts, WordCounts
+from tokext.compute.cores import using_workers
 from tokext.corpus.chunk_table import load_compiled_code
 from tokext.corpus.holdout import Holdout, Overlap
 from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.parts import SplitCorpus
-from tokext.corpus.words import Counted, WordCounter, count_chunks
+from tokext.corpus.words import Counted, PackedWords, WordCounter, count_chunks
 
 _SetAside = dict[str, int]
 
@@ -28,19 +29,25 @@ class Counting:
 
     def whole(self, corpus: ParallelCorpus) -> WordCounts:
         """The word counts of the whole corpus."""
-        return self._finish(corpus, self._sum(corpus.scan(self._count_slice, self.workers)))
+        return self.packed(corpus).unpacked()
+
+    def packed(self, corpus: ParallelCorpus) -> PackedWords:
+        """`whole`, for a process that hands the counts to another."""
+        with using_workers(self.workers):
+            return self._finish(corpus, self._sum(corpus.scan(self._count_slice, self.workers)))
 
     def part(self, corpus: SplitCorpus, part: int) -> PartCounts:
         """The counts of one part, for `merge`."""
         counter = self._sum(corpus.scan_part(part, self._count_slice, self.workers))
-        return PartCounts(
-            counter.normalized(), counter.stats, self.split.set_aside if self.split else {}, corpus.progress
-        )
+        with using_workers(self.workers):
+            counts = counter.normalized()
+        return PartCounts(counts, counter.stats, self.split.set_aside if self.split else {}, corpus.progress)
 
     def merge(self, corpus: SplitCorpus, parts: Sequence[PartCounts]) -> WordCounts:
         """The word counts that `whole` would give, from those of all the parts."""
         rest = corpus.scan_rest([part.progress for part in parts], self._count_slice, self.workers)
-        return self._finish(corpus, self._sum(rest, parts))
+        with using_workers(self.workers):
+            return self._finish(corpus, self._sum(rest, parts)).unpacked()
 
     def _count_slice(self, documents: Iterator[str]) -> Iterator[Counted | _SetAside]:
         split = self.split and self.split.fresh()
@@ -68,7 +75,7 @@ class Counting:
             for counted in count_chunks(released, self.batch_size):
                 counter.add(counted)
 
-    def _finish(self, corpus: ParallelCorpus, counter: WordCounter) -> WordCounts:
+    def _finish(self, corpus: ParallelCorpus, counter: WordCounter) -> PackedWords:
         words, split = counter.words(), self.split
         evaluation = {"eval_docs": len(split.texts), "eval_docs_in_training": split.overlap} if split else {}
-        return WordCounts(words.counts, corpus.stats | words.stats | evaluation)
+        return PackedWords(words.chunks, corpus.stats | words.stats | evaluation)

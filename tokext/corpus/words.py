@@ -1,14 +1,15 @@
 """Reducing a corpus to word counts, which is all that BPE training needs of it."""
 
 import logging
-import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tokext.artifacts import PartCounts, WordCounts
-from tokext.compute.memory import paused_gc, require_memory
+from tokext.compute.memory import require_memory
+from tokext.compute.workers import parallel_map
 from tokext.corpus.chunk_table import WORKER_CHARS, ChunkTable
 from tokext.corpus.chunks import Chunks, batches
 from tokext.errors import TokextError
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 MAX_WORD_CHARS = 1000
 """Longer stretches without a space are cut to this length for training."""
 _BYTES_PER_WORD = 200
+_TASK_WORDS = 100_000
 
 
 class Counted(NamedTuple):
@@ -26,6 +28,17 @@ class Counted(NamedTuple):
 
     chunks: Chunks
     docs: int
+
+
+class PackedWords(NamedTuple):
+    """`WordCounts` as arrays, which a worker can hand over at little cost."""
+
+    chunks: Chunks
+    stats: dict[str, Any]
+
+    def unpacked(self) -> WordCounts:
+        """The same counts, by word."""
+        return WordCounts(self.chunks.as_dict(), self.stats)
 
 
 def count_chunks(documents: Iterable[str], batch_size: int) -> Iterator[Counted]:
@@ -67,20 +80,16 @@ class WordCounter:
         self.add(Counted(Chunks.of(part.counts), part.stats["training_docs"]))
         self.stats["words_dropped_by_cap"] += part.stats["words_dropped_by_cap"]
 
-    @paused_gc()
     def normalized(self) -> dict[str, int]:
         """The count of each normalized word, in a form that can be added again. The counter is empty afterwards."""
-        # No normalizer looks across a space, so each distinct chunk needs it only once.
-        counts, normalize = self._table.drain().sorted().as_dict(), self._normalize
-        changed = [(chunk, word) for chunk in counts if (word := normalize(chunk)) != chunk]
-        for word, count in [(word, counts.pop(chunk)) for chunk, word in changed]:
-            counts[word] = counts.get(word, 0) + count
-        return counts
+        self._apply_normalizer()
+        chunks = self._table.drain()
+        return chunks.taken(np.flatnonzero(chunks.counts)).sorted().as_dict()
 
-    @paused_gc()
-    def words(self) -> WordCounts:
-        """The count of each normalized word, sorted by word, with overlong words cut."""
-        counts, stats = self.normalized(), dict(self.stats)
+    def words(self) -> PackedWords:
+        """The count of each normalized word, sorted by word, with overlong words cut. The counter is emptied."""
+        self._apply_normalizer()
+        stats = dict(self.stats)
         if stats["words_dropped_by_cap"]:
             logger.warning(
                 "The corpus has over %s distinct words (`max_distinct_words`); %s occurrences of the rarest were "
@@ -88,23 +97,46 @@ class WordCounter:
                 f"{self._max_distinct:,}",
                 f"{stats['words_dropped_by_cap']:,}",
             )
-        stats["words"] = sum(len(word.split()) * count for word, count in counts.items())
+        stats["words"] = self._table.chunks().word_total()
         if not stats["words"]:
             raise TokextError("empty_corpus", "no text is left to train on", "Give a corpus with more documents.")
-        stats["long_words_cut"] = _cut_long_words(counts)
-        counts.pop("", None)
-        stats["distinct_words"] = len(counts)
+        stats["long_words_cut"] = self._cut_long_words()
+        chunks = self._table.drain()
+        chunks = chunks.taken(np.flatnonzero((chunks.counts > 0) & (np.diff(chunks.bounds) > 0)))
+        stats["distinct_words"] = len(chunks.counts)
         # Ties between merges follow this order, so it mustn't depend on the order of the documents.
-        return WordCounts(dict(sorted(counts.items())), stats)
+        return PackedWords(chunks.sorted(), stats)
+
+    def _apply_normalizer(self) -> None:
+        # No normalizer looks across a space, so each distinct chunk needs it only once.
+        chunks, normalize = self._table.chunks(), self._normalize
+
+        def changes(first: int) -> Chunks:
+            some = chunks.taken(np.arange(first, min(first + _TASK_WORDS, len(chunks.counts))))
+            counted = zip(some.texts(), some.counts.tolist(), strict=True)
+            return _moves((chunk, count, [word]) for chunk, count in counted if (word := normalize(chunk)) != chunk)
+
+        for moves in parallel_map(changes, range(0, len(chunks.counts), _TASK_WORDS)):
+            self._table.merge(moves)
+
+    def _cut_long_words(self) -> int:
+        chunks = self._table.chunks()
+        long_words = chunks.taken(np.flatnonzero(np.diff(chunks.bounds) > MAX_WORD_CHARS))
+        require_memory(6 * long_words.points.nbytes, "cutting long words")
+        self._table.merge(_moves((word, count, _pieces(word)) for word, count in long_words.as_dict().items()))
+        return int(long_words.counts.sum())
 
 
-def _cut_long_words(counter: dict[str, int]) -> int:
-    long_words = {word: count for word, count in counter.items() if len(word) > MAX_WORD_CHARS}
-    require_memory(sum(map(sys.getsizeof, long_words)), "cutting long words")
-    for word, count in long_words.items():
-        del counter[word]
-        for start in range(0, len(word), MAX_WORD_CHARS):
-            # Unmarked, a later piece would pass for the start of a document, where some bases put a space.
-            piece = (CUT if start else "") + word[start : start + MAX_WORD_CHARS]
-            counter[piece] = counter.get(piece, 0) + count
-    return sum(long_words.values())
+def _moves(respelled: Iterable[tuple[str, int, list[str]]]) -> Chunks:
+    """What to add to a table so that each word's count leaves it, and goes to each of its new spellings."""
+    moves = Counter[str]()
+    for word, count, spellings in respelled:
+        moves[word] -= count
+        for spelling in spellings:
+            moves[spelling] += count
+    return Chunks.of(moves)
+
+
+def _pieces(word: str) -> list[str]:
+    # Unmarked, a later piece would pass for the start of a document, where some bases put a space.
+    return [(CUT if at else "") + word[at : at + MAX_WORD_CHARS] for at in range(0, len(word), MAX_WORD_CHARS)]

@@ -14,8 +14,9 @@ from tokenizers import AddedToken, Tokenizer
 from tokenizers.models import BPE
 
 from tokext.compute.memory import paused_gc
+from tokext.compute.workers import parallel_map
 from tokext.corpus.chunk_table import WORKER_CHARS, ChunkTable
-from tokext.corpus.chunks import Chunks, batches
+from tokext.corpus.chunks import Batch, Chunks, batches
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.families import components, stage_settings
 from tokext.tokenizer.load import LoadedTokenizer
@@ -37,6 +38,12 @@ class Tally:
     words: int = 0
     tokens: int = 0
     used_ids: set[int] = field(default_factory=set)
+
+    def add(self, other: "Tally") -> None:
+        """Count the other's text too."""
+        self.words += other.words
+        self.tokens += other.tokens
+        self.used_ids |= other.used_ids
 
 
 class TokenCounter:
@@ -69,7 +76,7 @@ class TokenCounter:
     def add(self, piece: Chunks | list[str]) -> None:
         """Take in one result of `cut`."""
         if not isinstance(piece, Chunks):
-            self._count(piece, [1] * len(piece))
+            self._tally.add(self._count((piece, [1] * len(piece))))
             return
         self._table.merge(piece)
         if self._is_full(self._table):
@@ -78,18 +85,20 @@ class TokenCounter:
     @paused_gc()
     def total(self) -> Tally:
         """The totals so far."""
-        for batch, counts in self._table.drain().joined():
-            self._count(batch, counts)
+        for tally in parallel_map(self._count, self._table.drain().joined()):
+            self._tally.add(tally)
         return self._tally
 
     def _is_full(self, table: ChunkTable) -> bool:
         return len(table) >= self._max_chunks or table.chars >= self._max_chunks * _CHARS_PER_CHUNK
 
-    def _count(self, batch: list[str], counts: list[int]) -> None:
-        for text, times, ids in zip(batch, counts, self._encode(batch), strict=True):
-            self._tally.words += len(text.split()) * times
-            self._tally.tokens += len(ids) * times
-            self._tally.used_ids.update(ids)
+    def _count(self, batch: Batch) -> Tally:
+        tally = Tally()
+        for text, times, ids in zip(*batch, self._encode(batch[0]), strict=True):
+            tally.words += len(text.split()) * times
+            tally.tokens += len(ids) * times
+            tally.used_ids.update(ids)
+        return tally
 
 
 def raw_encoder(tokenizer: LoadedTokenizer) -> Callable[[list[str]], list[list[int]]]:

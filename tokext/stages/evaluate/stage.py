@@ -8,7 +8,7 @@ from typing import Any, Literal
 from tqdm import tqdm
 
 from tokext.artifacts import Documents, FertilityMetrics, FertilityReport, FertilityTotals
-from tokext.compute.cores import tokenizer_threads, worker_count
+from tokext.compute.cores import using_workers
 from tokext.config.evaluate import BATCH_SIZE, MAX_DISTINCT_CHUNKS, EvaluateConfig
 from tokext.corpus.chunk_table import load_compiled_code
 from tokext.corpus.parallel import ParallelCorpus, Work
@@ -49,8 +49,8 @@ class _Read:
 def evaluate(config: EvaluateConfig) -> FertilityReport:
     """Measure a tokenizer on a corpus, and write the report to `config.output` if that is set."""
     check_report_path(config.output, "fertility_definition")
-    corpus, workers = ParallelCorpus(config.corpus), worker_count(config.workers)
-    with tokenizer_threads(workers):
+    corpus = ParallelCorpus(config.corpus)
+    with using_workers(config.workers) as workers:
         report = _measure(
             load_as_written(config.model_ref(config.tokenizer)),
             lambda work: corpus.scan(work, workers),

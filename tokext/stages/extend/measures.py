@@ -5,8 +5,9 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 
+from tokext.compute.workers import parallel_map
 from tokext.corpus.chunks import batches
 from tokext.stages.extend.segment import word_backend, word_batches
 from tokext.tokenizer.bpe import Bpe
@@ -31,8 +32,8 @@ def unseen_share(bpe: Bpe, first_new_id: int, counts: Mapping[str, int], running
     """
     unseen = set(range(first_new_id, len(bpe)))
     steps = _steps(bpe, first_new_id)
-    for encodings in _encodings(bpe, counts, running_text):
-        found = unseen.intersection(chain.from_iterable(encodings))
+    for ids in _ids_in_batches(bpe, counts, running_text):
+        found = unseen & ids
         while found:
             unseen -= found
             found = unseen.intersection(chain.from_iterable(steps.get(id_, ()) for id_ in found))
@@ -57,14 +58,22 @@ def _steps(bpe: Bpe, first_new_id: int) -> dict[int, Iterable[int]]:
     return {ids[token]: [ids[part] for part in own if part in ids] for token, own in parts.items()}
 
 
-def _encodings(bpe: Bpe, counts: Mapping[str, int], running_text: Sequence[str]) -> Iterator[list[list[int]]]:
-    backend = word_backend(bpe)
-    words = batches(sorted(counts, key=counts.__getitem__, reverse=True), _BATCH_TEXTS)
-    documents = batches(running_text, _BATCH_TEXTS)
-    for batch in words:
-        yield from (encode(backend, texts) for texts, _ in word_batches(bpe, dict.fromkeys(batch, 1)))
-        yield encode(bpe.backend, next(documents, []))  # by turns, since neither accounts for all the tokens
-    yield from (encode(bpe.backend, batch) for batch in documents)
+def _ids_in_batches(bpe: Bpe, counts: Mapping[str, int], running_text: Sequence[str]) -> Iterator[set[int]]:
+    """The ids in each batch of the training text, from the most frequent words down."""
+    word_tokenizer, whole_tokenizer = word_backend(bpe), bpe.backend
+
+    def tasks() -> Iterator[tuple[bool, list[str]]]:
+        documents = batches(running_text, _BATCH_TEXTS)
+        for batch in batches(sorted(counts, key=counts.__getitem__, reverse=True), _BATCH_TEXTS):
+            yield from ((True, texts) for texts, _ in word_batches(bpe, dict.fromkeys(batch, 1)))
+            yield from ((False, texts) for texts in islice(documents, 1))  # by turns: neither has all the tokens
+        yield from ((False, texts) for texts in documents)
+
+    def ids_in(task: tuple[bool, list[str]]) -> set[int]:
+        are_words, texts = task
+        return set(chain.from_iterable(encode(word_tokenizer if are_words else whole_tokenizer, texts)))
+
+    return parallel_map(ids_in, tasks())
 
 
 def unstable_boundary_share(bpe: Bpe, running_text: Sequence[str]) -> float | None:

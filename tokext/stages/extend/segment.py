@@ -14,6 +14,7 @@ from tokenizers import Tokenizer
 
 from tokext.artifacts import WordCounts
 from tokext.compute.memory import require_memory
+from tokext.compute.workers import parallel_map
 from tokext.corpus.chunks import Batch, weighted_batches
 from tokext.languages.normalizers import CUT
 from tokext.tokenizer.bpe import Bpe
@@ -47,11 +48,9 @@ def segment(bpe: Bpe, counts: Mapping[str, int], phrases: bool = False) -> Segme
     mergeable = np.array([cut not in token and not bpe.family.is_fallback(token) for token in bpe.tokens])
     mergeable[list(bpe.added)] = False
     belong_together = _word_rule(bpe, bpe.family.marker, phrases) if isinstance(bpe.family, Metaspace) else None
-    parts: list[tuple[NDArray[Any], ...]] = []
-    pre_tokens = 0
-    for texts, times in weighted_batches(counts, join=False) if phrases else word_batches(bpe, counts):
-        # Joining the parts at the end takes as much again.
-        require_memory(sum(column.nbytes for part in parts for column in part), "splitting words")
+
+    def split(batch: Batch) -> Segmentation:
+        texts, times = batch
         encodings = backend.encode_batch(texts, add_special_tokens=False)
         lengths = [len(encoding) for encoding in encodings]
         ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int32)
@@ -61,20 +60,29 @@ def segment(bpe: Bpe, counts: Mapping[str, int], phrases: bool = False) -> Segme
         continued[:-1] = (word_ids[1:] == word_ids[:-1]) & (text_ids[1:] == text_ids[:-1])
         if belong_together:
             continued[:-1] &= belong_together(ids[:-1], ids[1:])
-        pre_tokens += int(weights[~continued].sum())
-        parts.append((ids, weights, continued & mergeable[ids] & np.roll(mergeable[ids], -1)))
-    ids, weights, joinable = (np.concatenate(column) for column in zip(*parts, strict=True))
+        joinable = continued & mergeable[ids] & np.roll(mergeable[ids], -1)
+        return Segmentation(ids, weights, joinable, int(weights[~continued].sum()))
+
+    columns, pre_tokens, size_bytes = [], 0, 0
+    for part in parallel_map(split, weighted_batches(counts, join=False) if phrases else word_batches(bpe, counts)):
+        columns.append((part.ids, part.weights, part.joinable))
+        pre_tokens += part.pre_tokens
+        size_bytes += sum(column.nbytes for column in columns[-1])
+        require_memory(size_bytes, "splitting words")  # joining the parts at the end takes as much again
+    ids, weights, joinable = (np.concatenate(column) for column in zip(*columns, strict=True))
     return Segmentation(ids, weights, joinable, pre_tokens)
 
 
 def fertility_floor(bpe: Bpe, words: WordCounts) -> float:
     """Pre-tokens per word: no merge crosses a pre-token, so no budget takes fertility below this."""
     splitter = _splitter(_word_settings(bpe))
-    total = 0
-    for texts, counts in word_batches(bpe, words.counts):
+
+    def pre_tokens(batch: Batch) -> int:
+        texts, counts = batch
         encodings = splitter.encode_batch_fast(texts, add_special_tokens=False)
-        total += sum(len(encoding) * count for encoding, count in zip(encodings, counts, strict=True))
-    return total / int(words.stats["words"])
+        return sum(len(encoding) * count for encoding, count in zip(encodings, counts, strict=True))
+
+    return sum(parallel_map(pre_tokens, word_batches(bpe, words.counts))) / int(words.stats["words"])
 
 
 def count_pre_tokens(bpe: Bpe, text: str) -> int:

@@ -4,6 +4,7 @@ import heapq
 import logging
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,7 +18,7 @@ from tokext.artifacts import (
     TrainingText,
     WordCounts,
 )
-from tokext.compute.cores import tokenizer_threads, worker_count
+from tokext.compute.cores import using_workers, worker_count
 from tokext.compute.memory import paused_gc
 from tokext.compute.workers import meanwhile
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
@@ -26,6 +27,7 @@ from tokext.corpus.counting import Counting
 from tokext.corpus.holdout import sample_corpus
 from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.reader import Corpus
+from tokext.corpus.words import PackedWords
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, write_json
 from tokext.formats.summaries import ExtendSummary, LanguageSummary, RemovalSummary, RetentionSummary
@@ -68,23 +70,21 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     retention = Documents(
         list(Corpus(config.retention_corpus, SCORING_DOC_CAP)), config.retention_corpus.as_configured()
     )
-    workers = worker_count(config.workers)
 
-    def read() -> list[TrainingText]:
-        return [_read(config, corpus, language, workers) for corpus, language in zip(corpora, languages, strict=True)]
+    def read() -> list[tuple[PackedWords, list[str]]]:
+        return [_read(config, corpus, language) for corpus, language in zip(corpora, languages, strict=True)]
 
-    with tokenizer_threads(workers):
-        with meanwhile(read, workers) as training_text:
-            base = load_tokenizer(config.base)
-            logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base ends the long read here
-            training = training_text()
-        return extend_from_counts(config, base, training, retention, folder, started)
+    with using_workers(config.workers), meanwhile(read) as text_of_each_language:
+        base = load_tokenizer(config.base)
+        logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base ends the long read here
+        training = [TrainingText(words.unpacked(), running) for words, running in text_of_each_language()]
+    return extend_from_counts(config, base, training, retention, folder, started)
 
 
-def _read(config: ExtendConfig, corpus: ParallelCorpus, language: Language, workers: int) -> TrainingText:
-    words = Counting(None, language.normalize, config.max_distinct_words, config.batch_size, workers).whole(corpus)
-    chars = config.multiword_sample_chars // len(config.targets)
-    return TrainingText(words, sample_corpus(corpus, (), chars, workers) if config.multiword_budget else [])
+def _read(config: ExtendConfig, corpus: ParallelCorpus, language: Language) -> tuple[PackedWords, list[str]]:
+    workers, chars = worker_count(), config.multiword_sample_chars // len(config.targets)
+    words = Counting(None, language.normalize, config.max_distinct_words, config.batch_size, workers).packed(corpus)
+    return words, sample_corpus(corpus, (), chars, workers) if config.multiword_budget else []
 
 
 def extend_from_counts(
@@ -113,17 +113,15 @@ class Extender:
     ) -> None:
         self._config, self._base, self._retention = config, base, retention
         self._written, self._restored = as_written(base, config.base)
-        self._form_warnings = []
         for language, text in zip(config.target_languages, training, strict=True):
             language.warn_if_foreign(text.words.counts)
-            self._form_warnings.append(unicode_form_warning(self._written, language, text.words.counts))
         self._required = Required(config, base, self._survives_loading)
-        self._mixture = Mixture(config, self._written, training)
-        self._language, self._words = self._mixture.language, self._mixture.words
-        self._patterned, self._pattern = choose_pattern(
-            self._written, self._words, self._language, config.pretokenizer, self._survives_loading
-        )
-        self._review = Review(self._mixture)
+        with using_workers(config.workers):
+            self._mixture = Mixture(config, self._written, training)
+            self._language, self._words = self._mixture.language, self._mixture.words
+            self._patterned, self._pattern = choose_pattern(
+                self._written, self._words, self._language, config.pretokenizer, self._survives_loading
+            )
         self._candidates: dict[bool, Candidates] = {}
 
     @paused_gc()
@@ -133,19 +131,27 @@ class Extender:
         `changes` may override `method`, `extension_size` and `multiword_fraction`.
         """
         config = self._config.model_copy(update=changes)
-        extension = self._build(config)
-        train_sec = time.perf_counter() - started - extension.splice_sec
-        with staged_folder(folder, _KIND) as staging:
-            # First, so that the checks judge the tokenizer as it comes back from its files.
-            save_tokenizer(extension.bpe, self._required.stated_in(self._base), staging, config.trust_remote_code)
-            _check_ranks(extension)
-            self._required.check(self._written, extension.bpe)
-            _check_round_trip(self._written, extension.bpe, self._words)
-            if extension.remap:
-                _write_removals(self._base.bpe, extension.remap, staging)
-            summary = self._summarize(config, extension, folder, started, train_sec)
-            write_json(staging / SUMMARY, redact_values(summary))
+        with using_workers(config.workers):
+            extension = self._build(config)
+            train_sec = time.perf_counter() - started - extension.splice_sec
+            summarize = partial(self._summarize, config, extension, folder)
+            with meanwhile(summarize) as summary, staged_folder(folder, _KIND) as staging:
+                self._save_and_check(extension, staging)
+                untimed = summary()
+                total_sec = time.perf_counter() - started
+                timings = {"train": train_sec, "build": total_sec - train_sec, "total": total_sec}
+                timed = {**untimed, "timings_sec": {part: round(sec, 3) for part, sec in timings.items()}}
+                write_json(staging / SUMMARY, redact_values(timed))
         return extension
+
+    def _save_and_check(self, extension: Extension, folder: Path) -> None:
+        # First, so that the checks judge the tokenizer as it comes back from its files.
+        save_tokenizer(extension.bpe, self._required.stated_in(self._base), folder, self._config.trust_remote_code)
+        _check_ranks(extension)
+        self._required.check(self._written, extension.bpe)
+        _check_round_trip(self._written, extension.bpe, self._words)
+        if extension.remap:
+            _write_removals(self._base.bpe, extension.remap, folder)
 
     def _build(self, config: ExtendConfig) -> Extension:
         language, max_words, phrase_base = self._language, config.multiword_max_words, None
@@ -161,20 +167,19 @@ class Extender:
         model_config = read_model_config(self._config.base)
         return model_config is None or loader_keeps_settings(bpe, model_config, self._config.trust_remote_code)
 
-    def _summarize(
-        self, config: ExtendConfig, extension: Extension, folder: Path, started: float, train_sec: float
-    ) -> ExtendSummary:
+    def _summarize(self, config: ExtendConfig, extension: Extension, folder: Path) -> ExtendSummary:
         base, floor = self._base.bpe, self._pattern["base_floor"] or extension.fertility_floor
         warning = runtime_warning(extension.bpe, self._language, config.method)
-        to_review = self._review.tokens(extension.bpe, extension.first_learned_id, extension.merge_counts)
-        warnings = list(filter(None, [*self._form_warnings, review_warning(to_review)]))
+        to_review = Review(self._mixture).tokens(extension.bpe, extension.first_learned_id, extension.merge_counts)
+        texts = zip(self._mixture.languages, self._mixture.texts, strict=True)
+        form_warnings = [unicode_form_warning(self._written, language, text.words.counts) for language, text in texts]
+        warnings = list(filter(None, [*form_warnings, review_warning(to_review)]))
         for each in filter(None, [warning, *warnings]):
             logger.warning("%s", each)
         running_text = [text for each in self._mixture.texts if config.multiword_budget for text in each.running_text]
         unseen = unseen_share(extension.bpe, extension.first_learned_id, self._words.counts, running_text)
         unstable = unstable_boundary_share(extension.bpe, running_text)
         retention = _measure_retention(base, extension, self._retention)
-        total = time.perf_counter() - started
         removal: RemovalSummary = {"removed": len(base) - len(extension.remap.new_ids)} if extension.remap else {}
         return {
             "format_version": FORMAT_VERSION,
@@ -209,11 +214,7 @@ class Extender:
             "tokens_to_review": to_review,
             "warnings": warnings + _measure_warnings(unseen, unstable),
             "output": str(folder),
-            "timings_sec": {
-                "train": round(train_sec, 3),
-                "build": round(total - train_sec, 3),
-                "total": round(total, 3),
-            },
+            "timings_sec": {},
         }
 
 
