@@ -17,7 +17,7 @@ from tokext.artifacts import Fingerprint
 # Importing a materializer registers it for its types.
 from tokext.materializers import folders, id_remap, reports, sweeps, texts  # noqa: F401
 from tokext.materializers.sources import pin_source
-from tokext.steps.caching import code_digest, mark_as_cacheable, never_the_same
+from tokext.steps.caching import code_key, mark_as_cacheable, never_the_same
 from tokext.steps.support.pinning import model_unchanged
 from tokext.storage.urls import redact
 
@@ -30,7 +30,7 @@ Keys = dict[str, Any]
 
 
 def cached_step(function: Callable[..., Any]) -> BaseStep:
-    """A ZenML step that is cached under its inputs and our code. It fails if its `base` changes under it."""
+    """A ZenML step that is cached under its inputs and the code it uses. It fails if its `base` changes under it."""
 
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
@@ -38,7 +38,7 @@ def cached_step(function: Callable[..., Any]) -> BaseStep:
         with model_unchanged(base) if isinstance(base, Fingerprint) else nullcontext():
             return function(*args, **kwargs)
 
-    policy = CachePolicy(cache_func=code_digest)
+    policy = CachePolicy(cache_func=code_key(function))
     return step(cache_policy=policy, on_success=mark_as_cacheable, on_failure=fail_mlflow_run)(pin_source(guarded))
 
 

@@ -1,12 +1,14 @@
 import json
 import os
 import shutil
+import time
 
 import fsspec
 import pytest
 
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus import files
+from tokext.corpus import fingerprint as module
 from tokext.corpus.fingerprint import fingerprint
 from tokext.errors import TokextError
 
@@ -80,3 +82,18 @@ def test_a_hub_dataset_is_pinned_to_its_commit(server, corpus):
     assert fingerprint(latest.pinned) == latest
     with pytest.raises(TokextError, match=r"^missing_data_file: can't read the dataset org/set"):
         take(**keys)
+
+
+def test_a_settled_file_is_hashed_once_until_it_is_written_to(tmp_path, monkeypatch):
+    (file := tmp_path / "a.txt").write_text("one")
+    config, hashed, checksum = CorpusConfig(path=str(file)), [], module._checksum
+    monkeypatch.setattr(module, "_checksum", lambda each: hashed.append(each) or checksum(each))
+    assert fingerprint(config).stamps == {}  # it may still be written to within the same tick
+    monkeypatch.setattr(module, "_SETTLED_NS", 0)
+    first = fingerprint(config)
+    monkeypatch.setattr(module, "_hashed", {})  # as in another step's pod
+    module.remember_checksums(first.stamps)
+    assert (fingerprint(config).digest, len(hashed)) == (first.digest, 2)
+    time.sleep(0.02)
+    file.write_text("two")
+    assert fingerprint(config).digest != first.digest

@@ -123,11 +123,9 @@ def test_the_cache_hits_only_when_nothing_changed(project, mlflow, monkeypatch):
     assert executed(project.run()) >= {"extend_tokenizer", "score_base", "init_embeddings"}
 
     versions = len(mlflow.search_model_versions(f"name = '{project.name}'"))
-    real_digest = caching.file_digest
-    monkeypatch.setattr(caching, "file_digest", lambda path: "edited" if path.name == "train.py" else real_digest(path))
-    monkeypatch.setattr(caching, "_source_digest", caching._source_digest.__wrapped__)  # as in a new process
-    rebuilt = project.run()
-    assert executed(rebuilt) == set(rebuilt.steps) - ALWAYS
+    edited = caching._sources() | {"tokext.stages.extend.train": b"# edited"}
+    monkeypatch.setattr(caching, "_sources", lambda: edited)
+    assert executed(project.run()) == {"extend_tokenizer"}  # it writes the same files, so later steps stay cached
     assert len(mlflow.search_model_versions(f"name = '{project.name}'")) == versions
 
 

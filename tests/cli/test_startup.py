@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+import pytest
+
+from tests.tiny_tokenizers import write_tokenizer
+
+
+@pytest.mark.parametrize(
+    ("arguments", "loads_torch"),
+    [
+        ("extend model_id={base} language=hindi extension_size=50 output_dir={out}", False),
+        ("evaluate tokenizer={base}", False),
+        ("evaluate tokenizer={base} trust_remote_code=true", True),
+    ],
+)
+def test_the_text_commands_load_torch_only_for_a_models_own_code(tmp_path, arguments, loads_torch):
+    (tmp_path / "base").mkdir()
+    keys = arguments.format(base=write_tokenizer(tmp_path / "base", "specials_first"), out=tmp_path).split()
+    command = [sys.executable, "-X", "importtime", "-m", "tokext", *keys, "corpus.path=sample:hindi"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (" torch.nn\n" in done.stderr) == loads_torch
+    assert "PyTorch" not in done.stderr
