@@ -17,6 +17,8 @@ os.environ.update(
     HF_UPDATE_DOWNLOAD_COUNTS="0",
     DO_NOT_TRACK="1",
     AWS_EC2_METADATA_DISABLED="true",
+    # Forking a process as large as pytest's costs more than most tests do. Those of `workers` set the key.
+    TOKEXT_WORKERS="1",
     ZENML_CONFIG_PATH=f"{_STATE.name}/zenml",
     TOKEXT_HOME=f"{_STATE.name}/tokext",
     HF_MODULES_CACHE=f"{_STATE.name}/modules",
