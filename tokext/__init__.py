@@ -16,13 +16,17 @@ if TYPE_CHECKING:
     from tokext.config.evaluate import EvaluateConfig
     from tokext.config.extend import ExtendConfig
     from tokext.config.init_embeddings import InitEmbeddingsConfig
+    from tokext.config.tokenize import TokenizeConfig
     from tokext.config.verify import VerifyConfig
     from tokext.errors import TokextError
     from tokext.stages.eval_init import eval_init
     from tokext.stages.evaluate import evaluate
     from tokext.stages.extend import extend
     from tokext.stages.init_embeddings import init_embeddings
+    from tokext.stages.tokenize import tokenize
     from tokext.stages.verify import verify
+    from tokext.token_files.dataset import TokenDataset
+    from tokext.token_files.manifest import TokenFiles
     from tokext.tokenizer.continued_bpe import find_rank_dead_tokens
 
 __all__ = [
@@ -36,6 +40,9 @@ __all__ = [
     "ExtendedTokenizer",
     "FertilityReport",
     "InitEmbeddingsConfig",
+    "TokenDataset",
+    "TokenFiles",
+    "TokenizeConfig",
     "TokextError",
     "VerifyConfig",
     "eval_init",
@@ -43,6 +50,7 @@ __all__ = [
     "extend",
     "find_rank_dead_tokens",
     "init_embeddings",
+    "tokenize",
     "verify",
 ]
 
@@ -58,6 +66,9 @@ _MODULES = {
     "EvaluateConfig": "config.evaluate",
     "ExtendConfig": "config.extend",
     "InitEmbeddingsConfig": "config.init_embeddings",
+    "TokenDataset": "token_files.dataset",
+    "TokenFiles": "token_files.manifest",
+    "TokenizeConfig": "config.tokenize",
     "TokextError": "errors",
     "VerifyConfig": "config.verify",
     "eval_init": "stages.eval_init",
@@ -65,6 +76,7 @@ _MODULES = {
     "extend": "stages.extend",
     "find_rank_dead_tokens": "tokenizer.continued_bpe",
     "init_embeddings": "stages.init_embeddings",
+    "tokenize": "stages.tokenize",
     "verify": "stages.verify",
 }
 

@@ -21,6 +21,7 @@ from tokext.config.pipeline import PipelineConfig
 from tokext.config.schedule import ScheduleConfig
 from tokext.config.stack import StackConfig
 from tokext.config.sweep import SweepConfig
+from tokext.config.tokenize import TokenizeConfig
 from tokext.config.verify import VerifyConfig
 from tokext.config.versions import RegisterConfig, VersionsConfig
 from tokext.languages import profiles
@@ -89,6 +90,13 @@ def _eval_init(config: EvalInitConfig) -> Outcome:
 
     report = tokext.eval_init(config)
     return Outcome(terminal.describe_bpb(report, REFERENCE_LABEL), report.model_dump())
+
+
+def _tokenize(config: TokenizeConfig) -> Outcome:
+    files = tokext.tokenize(config)
+    facts = {key: getattr(files, key) for key in ("documents", "tokens", "dtype", "tokenizer_digest")}
+    facts |= {"shards": len(files.shards), "output": files.path}
+    return Outcome(terminal.describe_facts(facts), files.model_dump())
 
 
 def _verify(config: VerifyConfig) -> Outcome:
@@ -202,6 +210,7 @@ COMMANDS = {
     "init_embeddings": Command("Resize a model to an extended tokenizer.", InitEmbeddingsConfig, _init_embeddings),
     "evaluate": Command("Measure a tokenizer's fertility.", EvaluateConfig, _evaluate),
     "eval_init": Command("Measure models' bits per byte.", EvalInitConfig, _eval_init),
+    "tokenize": Command("Write a corpus as token files for pretraining.", TokenizeConfig, _tokenize),
     "verify": Command("Audit a tokenizer or checkpoint against its base.", VerifyConfig, _verify, "path"),
     "handoff": Command("Fetch a registered version, and print its folder.", HandoffConfig, _handoff, "model"),
     "register": Command("Score a trained checkpoint, and register it.", RegisterConfig, _register, "path"),

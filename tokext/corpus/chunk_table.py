@@ -46,8 +46,8 @@ class ChunkTable:
     def merge(self, chunks: Chunks) -> Ints:
         """Add counted chunks, and return the index of each."""
         most = self._size + len(chunks.counts)
-        self._points = _with_room(self._points, self.chars + len(chunks.points))
-        self._entries = _with_room(self._entries, most + 1)
+        self._points = with_room(self._points, self.chars + len(chunks.points))
+        self._entries = with_room(self._entries, most + 1)
         if len(self._slots) < 2 * most:
             self._slots = np.zeros(1 << (2 * most).bit_length(), np.int32)
             _rehash(self._slots, self._entries, self._size)
@@ -75,7 +75,8 @@ def load_compiled_code() -> None:
     ChunkTable().add(["a"])
 
 
-def _with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
+def with_room(array: NDArray[Any], length: int) -> NDArray[Any]:
+    """`array`, or a longer copy if it has fewer than `length` rows."""
     if len(array) >= length:
         return array
     grown = np.empty((2 * length, *array.shape[1:]), array.dtype)

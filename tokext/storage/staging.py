@@ -33,7 +33,7 @@ def check_report_path(path: str | None, telltale: str) -> None:
     if path is None:
         return
     target = output_path(path)
-    _check_parent(target)
+    check_parent(target)
     if target.is_dir():
         raise TokextError("output_not_writable", f"{path} is a folder", "Name a file, such as `report.json`.")
     if target.exists() and not (target.is_file() and _is_empty_or_report(target, telltale)):
@@ -58,7 +58,7 @@ def write_report(path: str, report: Any) -> None:
 
 def check_replaceable(folder: Path, kind: str) -> None:
     """Refuse a folder that can't be written, or that holds anything but what tokext wrote there as a `kind`."""
-    _check_parent(folder)
+    check_parent(folder)
     if not folder.exists():
         return
     if not folder.is_dir():
@@ -105,7 +105,21 @@ def is_disk_full(error: Exception) -> bool:
     return any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG))
 
 
-def _check_parent(target: Path) -> None:
+@contextmanager
+def disk_errors(target: Path) -> Iterator[None]:
+    """A context that names the errors of a full or read-only disk, met on the way to writing `target`."""
+    try:
+        yield
+    except Exception as error:
+        if is_disk_full(error):
+            raise TokextError("disk_full", f"no room to write {target}", "Free some space and run again.") from None
+        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.EBUSY, errno.ENOTDIR):
+            raise TokextError("output_not_writable", f"can't write {target}: {error}", "Choose another path.") from None
+        raise
+
+
+def check_parent(target: Path) -> None:
+    """Refuse a path that can't be created."""
     nearest = next(filter(os.path.exists, target.resolve().parents), target)  # pathlib's raises in a closed folder
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         raise TokextError("output_not_writable", f"can't create {target} in {nearest}", "Choose another output path.")
@@ -118,20 +132,15 @@ def staging_beside(target: Path) -> Iterator[Path]:
     prefix = f".{target.name}.partial-"
     staging = target.with_name(prefix + uuid.uuid4().hex[:8])
     try:
-        # A lock dies with its process, which tells a killed run's leftovers from a live run's work.
-        for stale in target.parent.glob(glob.escape(prefix) + "*"):
-            with suppress(OSError), FileLock(stale / "lock", timeout=0):
-                shutil.rmtree(stale)
-        staging.mkdir(parents=True)
-        with FileLock(staging / "lock"):
-            (staging / "files").mkdir()
-            yield staging / "files"
-    except Exception as error:
-        if is_disk_full(error):
-            raise TokextError("disk_full", f"no room to write {target}", "Free some space and run again.") from None
-        if isinstance(error, OSError) and error.errno in (errno.EACCES, errno.EROFS, errno.EBUSY, errno.ENOTDIR):
-            raise TokextError("output_not_writable", f"can't write {target}: {error}", "Choose another path.") from None
-        raise
+        with disk_errors(target):
+            # A lock dies with its process, which tells a killed run's leftovers from a live run's work.
+            for stale in target.parent.glob(glob.escape(prefix) + "*"):
+                with suppress(OSError), FileLock(stale / "lock", timeout=0):
+                    shutil.rmtree(stale)
+            staging.mkdir(parents=True)
+            with FileLock(staging / "lock"):
+                (staging / "files").mkdir()
+                yield staging / "files"
     finally:
         shutil.rmtree(staging, ignore_errors=True)
         for parent in new_parents:

@@ -1,0 +1,67 @@
+"""Which documents go into which shard of token files. The plan is the same for any number of workers or pods."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+from tokext.corpus.fingerprint import CorpusFingerprint
+from tokext.corpus.parallel import ParallelCorpus, Slice
+from tokext.corpus.records import Tally
+from tokext.storage.digests import json_digest
+
+_READING_KEYS = {"encoding", "quoting", "text_field", "max_doc_chars"}
+
+
+class ShardedCorpus(ParallelCorpus):
+    """A corpus whose selection is cut into runs of slices, each of which can be read alone."""
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether a cap or `skip_docs` may leave documents out."""
+        return bool(self._cap or self.config.skip_docs)
+
+    def plan(self, max_shards: int, workers: int) -> list[list[Slice]]:
+        """The slices of each shard, in the order of the corpus's files. A partial selection is read once to find it."""
+        slices = self._selected_slices(workers) if self.is_partial else self.slices()
+        count = min(max_shards, len(slices))
+        cuts = [len(slices) * index // max(count, 1) for index in range(count + 1)]
+        return [slices[start:end] for start, end in pairwise(cuts)]
+
+    def digest(self, slices: Sequence[Slice], source: CorpusFingerprint) -> str:
+        """A digest of the slices' documents. For a `path` it rests on their own files, so another file may change."""
+        return json_digest(
+            [[self._origin(piece, source), piece.start, piece.limit] for piece in slices]
+            + [self.config.model_dump(include=_READING_KEYS)]
+        )
+
+    def read(self, slices: Sequence[Slice], tally: Tally) -> Iterator[str]:
+        """The slices' documents. `tally` gets their counts."""
+        for piece in slices:
+            records = Tally()
+            yield from self.read_slice(piece, records, tally)
+            tally.update(records)
+
+    def report(self, tallies: Iterable[dict[str, int]]) -> None:
+        """Warn of what the reading of all shards dropped, and refuse an empty corpus, as one reader does."""
+        if not self.is_partial:  # else `plan` has done so
+            self._tally = sum(map(Tally, tallies), Tally())
+            self._finish()
+
+    def _origin(self, piece: Slice, source: CorpusFingerprint) -> list[Any]:
+        if not self._files:
+            return [source.digest, piece.shard]
+        span: Any = self._spans_of(piece.shard)[piece.span]
+        return [source.checksums[piece.shard], span.func.__name__, span.args[0].span]
+
+    def _selected_slices(self, workers: int) -> list[Slice]:
+        self._selected: dict[tuple[int, int], Slice] = {}
+        for _ in self.scan(lambda texts: [sum(1 for _ in texts)], workers):
+            pass
+        return sorted(self._selected.values())
+
+    def _note(self, piece: Slice, end: Any, owed: int | None) -> int | None:
+        if count := end.documents["docs"]:
+            # A span that is opened again goes on where it stopped.
+            earlier = self._selected.get(piece[:2], piece._replace(limit=0))
+            self._selected[piece[:2]] = earlier._replace(limit=earlier.limit + count)
+        return super()._note(piece, end, owed)

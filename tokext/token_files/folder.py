@@ -1,0 +1,186 @@
+"""A folder of token files, on this machine or in a bucket.
+
+A bucket can't swap one folder for another, so a shard's name holds a digest of all that decides its contents. New
+shards gather beside an earlier job's, and `tokens.json` is replaced last. The names also keep Megatron, which caches
+its sample indices by prefix, from applying old ones to new tokens.
+"""
+
+import hashlib
+import json
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from os import PathLike, fspath
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from tokext.config.corpus import CorpusConfig
+from tokext.errors import TokextError, first_line
+from tokext.formats import check_format, write_json
+from tokext.storage.digests import stated_checksum
+from tokext.storage.paths import expand_home, output_path
+from tokext.storage.staging import check_parent, disk_errors, staging_beside
+from tokext.storage.urls import is_url, redact, redact_values
+from tokext.token_files.manifest import TOKENS_JSON, TokenFiles
+
+_DIGEST_CHARS = 12
+# A shard's files, the folder in which Megatron caches its indices, and what a killed run has left of it.
+_SHARD_ENTRY = re.compile(rf"\.?(shard-\d{{5,}}-[0-9a-f]{{{_DIGEST_CHARS}}})(\.(bin|idx|json))?(\.partial-\w+)?")
+_BLOCK_BYTES = 2**24
+
+
+def shard_name(index: int, digest: str) -> str:
+    """The name, without an extension, of the shard at `index` whose contents have this digest."""
+    return f"shard-{index:05}-{digest[:_DIGEST_CHARS]}"
+
+
+class TokenFolder:
+    """The files in a local folder or under an fsspec URL, each of which appears whole or not at all."""
+
+    def __init__(self, location: str | PathLike[str]) -> None:
+        location = fspath(location)
+        self.location = location.rstrip("/") if is_url(location) else str(output_path(location))
+        self.label = redact(self.location)
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether other processes see what this one writes."""
+        return not self.location.startswith("memory://")
+
+    def inner(self, digest: str) -> "TokenFolder":
+        """The folder inside this one that is named after `digest`."""
+        return TokenFolder(f"{self.location}/{digest[:_DIGEST_CHARS]}")
+
+    def check_outside(self, corpus: CorpusConfig) -> None:
+        """Refuse a folder whose files would be read as part of `corpus`."""
+        if not corpus.path or corpus.glob:
+            return
+        source = corpus.path if is_url(corpus.path) else str(expand_home(corpus.path).resolve())
+        if f"{self.location}/".startswith(f"{source.rstrip('/')}/"):
+            cause = f"`output_dir` lies in the corpus's folder, {redact(source)}, so its files would be read as text"
+            raise TokextError("invalid_value", cause, "Choose another `output_dir`, or set `corpus.glob`.")
+
+    def check_access(self) -> None:
+        """Refuse a folder that can't be listed, or that is local and can't be written."""
+        if not is_url(self.location):
+            check_parent(Path(self.location, TOKENS_JSON))
+        self.sizes()
+
+    def check_replaceable(self) -> None:
+        """Refuse a folder that holds other files and no `tokens.json` of ours."""
+        names = [name for name in self.sizes() if not name.startswith(".")]
+        stored = self.read_json(TOKENS_JSON)
+        if isinstance(stored, dict) and {"format_version", "tokenizer_digest"} <= stored.keys():
+            check_format(stored, self.label)
+        elif others := [name for name in names if not _SHARD_ENTRY.fullmatch(name)]:
+            cause = f"{self.label} holds files that are not token files from tokext, such as {min(others)}"
+            raise TokextError("output_dir_not_empty", cause, "Move them away, or choose another `output_dir`.")
+
+    def manifest(self) -> TokenFiles:
+        """The folder's `tokens.json`."""
+        stored = self.read_json(TOKENS_JSON)
+        if isinstance(stored, dict):
+            check_format(stored, self.label)
+        try:
+            return TokenFiles.model_validate(stored)
+        except ValueError:
+            cause = f"{self.label} has no whole {TOKENS_JSON}"
+            raise TokextError(
+                "missing_token_files", cause, "Check the path, or run `tokext tokenize` to its end."
+            ) from None
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes of each entry, by name. Empty if the folder doesn't exist."""
+        with self._store() as (fs, root):
+            fs.invalidate_cache()  # other processes write here too
+            if fs.isfile(root):
+                raise TokextError("output_not_writable", f"{self.label} is a file", "Name a folder.")
+            try:
+                entries = fs.ls(root, detail=True)
+            except FileNotFoundError:
+                return {}
+        inside = [entry for entry in entries if entry["name"].rstrip("/") != root]  # a console's mark of a folder
+        return {PurePosixPath(entry["name"]).name: entry["size"] for entry in inside}
+
+    def read_json(self, name: str) -> Any:
+        """The contents of a JSON file, or None if it is missing or torn."""
+        with self._store() as (fs, root):
+            try:
+                return json.loads(fs.cat_file(f"{root}/{name}"))
+            except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
+                return None
+
+    def read(self, name: str, start: int, end: int) -> bytes:
+        """A range of a file's bytes."""
+        with self._store() as (fs, root):
+            return bytes(fs.cat_file(f"{root}/{name}", start=start, end=end))
+
+    def stated_checksum(self, name: str) -> str | None:
+        """The store's own checksum of a file, if it keeps one."""
+        with self._store() as (fs, root):
+            return stated_checksum(fs.info(f"{root}/{name}"))
+
+    def sha256(self, name: str) -> str:
+        """The SHA-256 of a file's bytes."""
+        digest = hashlib.sha256()
+        with self._store() as (fs, root), fs.open(f"{root}/{name}", "rb") as file:
+            while block := file.read(_BLOCK_BYTES):
+                digest.update(block)
+        return digest.hexdigest()
+
+    @contextmanager
+    def staged(self, name: str) -> Iterator[Path]:
+        """Yield an empty local folder, whose files move here if the block succeeds."""
+        with self._store() as (fs, root):
+            if is_local := isinstance(fs, LocalFileSystem):
+                fs.makedirs(root, exist_ok=True)
+        if is_local:
+            with staging_beside(Path(root, name)) as staging:
+                yield staging
+                for file in staging.iterdir():
+                    file.replace(Path(root, file.name))
+            return
+        with disk_errors(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="tokext-") as scratch:
+            yield Path(scratch)
+            with self._store():
+                for file in Path(scratch).iterdir():
+                    fs.put_file(str(file), f"{root}/{file.name}")
+
+    def write_json(self, name: str, data: Any) -> None:
+        """Write JSON without its credentials, replacing the file in one step."""
+        with self.staged(name) as staging:
+            write_json(staging / name, redact_values(data))
+
+    @contextmanager
+    def removed_if_empty(self) -> Iterator[None]:
+        """A context after which a local folder that it made is gone again, unless something is in it."""
+        path = Path(self.location)
+        new = [] if is_url(self.location) else [folder for folder in (path, *path.parents) if not folder.exists()]
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                for folder in new:
+                    folder.rmdir()
+
+    def remove_shards(self, is_unwanted: Callable[[str], bool]) -> None:
+        """Delete the shards whose names pass the test, with what Megatron has cached beside them."""
+        for name in self.sizes():
+            if (match := _SHARD_ENTRY.fullmatch(name)) and is_unwanted(match[1]):
+                with self._store() as (fs, root):
+                    fs.rm(f"{root}/{name}", recursive=True)
+
+    @contextmanager
+    def _store(self) -> Iterator[tuple[Any, str]]:
+        """The file system and the folder's path on it. A bucket's client can't be passed to another process."""
+        try:
+            yield url_to_fs(self.location) if is_url(self.location) else (LocalFileSystem(), self.location)
+        except TokextError:
+            raise
+        except Exception as error:  # each store's client has exceptions of its own
+            cause = f"can't use {self.label}: {redact(first_line(error))}"
+            raise TokextError("token_folder_unusable", cause, "Check the path and your access to it.") from None
