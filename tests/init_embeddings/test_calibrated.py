@@ -69,7 +69,10 @@ def trained_base(tmp_path_factory, tokenizers):
         ("gemma4_text", True, "add", {"hidden_size_per_layer_input": 0, "final_logit_softcapping": 3.0}),
     ],
 )
-def test_the_fit_sees_the_loss_that_the_checkpoint_has(model, init, architecture, tied, extension, settings):
+def test_the_fit_sees_the_loss_that_the_checkpoint_has(
+    model, init, monkeypatch, architecture, tied, extension, settings
+):
+    monkeypatch.setattr("tokext.stages.init_embeddings.calibrated.frozen._CPU_TILE", 77)
     base = model(architecture, tied, **settings)
     folder = init(base, extension, pad_to_multiple_of=1, **calibrated()).path
     resized, original = assert_same_logits(base, folder), load_model(base)
@@ -82,12 +85,12 @@ def test_the_fit_sees_the_loss_that_the_checkpoint_has(model, init, architecture
     ids = load_tokenizer(folder)("नदी के किनारे एक small town है और लोग वहाँ रहते हैं", return_tensors="pt").input_ids
     assert {*ids[0].tolist()} & {*plan.new_ids}
 
-    with torch.no_grad():
-        frozen = FrozenModel(original, plan, probe, stored, 0.0 if bias is None else float(bias[plan.new_ids[0]]))
-        states = frozen.states(ids[:, :-1], rows[0][plan.new_ids])
-        old, new = frozen.old_logits(states), frozen.new_logits(states, rows[1][plan.new_ids])
-        losses = frozen.losses(Labels(ids[0, 1:, None], torch.ones(1, 1)), new, old.logsumexp(1), old)
-        expected = cross_entropy(resized(ids, use_cache=False).logits[0, :-1], ids[0, 1:], reduction="none")
+    frozen = FrozenModel(original, plan, probe, stored, 0.0 if bias is None else bias[plan.new_ids[0]].item())
+    states, labels = frozen.states(ids[:, :-1], rows[0][plan.new_ids]), Labels(ids[0, 1:, None], torch.ones(1, 1))
+    losses = frozen.losses(labels, frozen.new_logits(states, rows[1][plan.new_ids]), *frozen.old_logits(states, labels))
+    expected = cross_entropy(resized(ids, use_cache=False).logits[0, :-1], ids[0, 1:], reduction="none")
+    ours, theirs = (torch.autograd.grad(each.sum(), rows[0])[0][plan.new_ids] for each in (losses, expected))
+    assert (ours - theirs).norm() < 0.01 * theirs.norm()
     torch.testing.assert_close(losses, expected, rtol=0, atol=2e-3)
 
 
@@ -178,7 +181,8 @@ def test_a_half_precision_model_keeps_the_differences_between_large_logits(model
     states = frozen.states(torch.arange(50, 60)[None], torch.zeros(1, 32))
     expected = states.double() @ stored[1].double().T
     assert expected.abs().max() > 256
-    torch.testing.assert_close(frozen.old_logits(states).double(), expected, rtol=0, atol=1e-2)
+    totals, logits = frozen.old_logits(states, Labels(torch.arange(len(stored[1])).expand(10, -1), torch.ones(1, 1)))
+    torch.testing.assert_close((totals.double(), logits.double()), (expected.logsumexp(1), expected), rtol=0, atol=1e-2)
 
 
 def test_a_corpus_of_one_long_document_is_cut_up(model, init, tmp_path):

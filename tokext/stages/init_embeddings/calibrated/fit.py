@@ -189,10 +189,10 @@ class RowFit:
         model, stream = self._model, self._texts.target
         positions = stream.draw(self._step_tokens)
         states = model.states(stream.inputs(positions), input_rows.requires_grad_())
-        old = model.old_logits(states)
-        totals = old.logsumexp(1)
+        labels = self._continuations.labels(positions)
+        totals, old = model.old_logits(states, labels)
         self._target.add(positions, states, totals)
-        losses = model.losses(self._continuations.labels(positions), model.new_logits(states, output_rows), totals, old)
+        losses = model.losses(labels, model.new_logits(states, output_rows), totals, old)
         return torch.autograd.grad(losses.mean(), input_rows)[0]
 
     def _replay_loss(self, rows: Tensor) -> Tensor:
@@ -214,16 +214,15 @@ class RowFit:
     def _remember(self, stream: TokenStream, replay: ReplayBuffer, input_rows: Tensor) -> None:
         positions = stream.draw(self._step_tokens)
         states = self._model.states(stream.inputs(positions), input_rows)
-        replay.add(positions, states, self._model.old_logits(states).logsumexp(1))
+        replay.add(positions, states, self._model.old_logits(states)[0])
 
     @torch.no_grad()
     def _held_out_loss(self, input_rows: Tensor, output_rows: Tensor) -> float:
         model, stream = self._model, self._texts.held_out
 
         def losses(positions: Ints) -> Tensor:
-            states = model.states(stream.inputs(positions), input_rows)
-            old = model.old_logits(states)
-            return model.losses(stream.labels(positions), model.new_logits(states, output_rows), old.logsumexp(1), old)
+            states, labels = model.states(stream.inputs(positions), input_rows), stream.labels(positions)
+            return model.losses(labels, model.new_logits(states, output_rows), *model.old_logits(states, labels))
 
         batches = np.array_split(self._checked, math.ceil(self._checked.size / self._step_tokens))
         return float(_finite(torch.cat([losses(positions) for positions in batches])).mean())

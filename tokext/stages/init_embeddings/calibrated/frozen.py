@@ -18,6 +18,8 @@ from tokext.stages.init_embeddings.calibrated.text import Ints, Labels
 
 # Wide enough for bfloat16.
 _TOLERANCE = 0.03
+# The ids whose logits a CPU works on at once. They stay in its cache, where whole rows would go to memory and back.
+_CPU_TILE = 1024
 
 
 def cannot_calibrate(cause: str) -> TokextError:
@@ -42,20 +44,21 @@ class FrozenModel:
         self._test_ids = test_ids[None].to(model.device)
         with torch.no_grad():
             self._input_scale = self._find_input_scale(rows[0][test_ids].float())
-            self._old_bias = self._check_head(rows[1][test_ids].float())
+            old_bias = self._check_head(rows[1][test_ids].float())
             self._logit_scale, self._logit_cap = self._find_squash()
         self.device = torch.device(device)
-        self._old_bias = self._old_bias.to(self.device)
-        # In float32, whatever the model's dtype: Pythia's logits are near 900, where bfloat16 steps by 4.
-        self._old_rows = rows[1].to(self.device).float()
 
         sources = torch.tensor(plan.sources, device=self.device)
         self._is_new = sources == NEW
         self._old_index = sources.clamp(min=0)
         self._new_index = (self._is_new.cumsum(0) - 1).clamp(min=0)
+        self._kept_index = (~self._is_new).cumsum(0) - 1
         # Rows that `replace` removed, and spare ones, take no probability in the result.
-        self._gone = torch.full((len(self._old_rows),), -math.inf, device=self.device)
-        self._gone[sources[~self._is_new]] = 0
+        kept = sources[~self._is_new].cpu()
+        # In float32, whatever the model's dtype: Pythia's logits are near 900, where bfloat16 steps by 4.
+        head = rows[1][kept].to(self.device).float(), old_bias.cpu()[kept].to(self.device)
+        self._tile = _CPU_TILE if self.device.type == "cpu" else len(kept)
+        self._head_tiles = list(zip(*(each.split(self._tile) for each in head), strict=True))
 
     def recompute_activations(self) -> None:
         """Keep only each layer's input for the backward pass. transformers' own switch would also turn dropout on."""
@@ -65,10 +68,6 @@ class FrozenModel:
     def is_new(self, ids: Ints) -> Tensor:
         """Whether each id is a new token's."""
         return self._is_new[upload(torch.from_numpy(ids), self.device)]
-
-    def old_logit_of(self, ids: Ints, old_logits: Tensor) -> Tensor:
-        """At each position, the logit of its id, if that is an old token's."""
-        return old_logits.gather(1, self._old_index[upload(torch.from_numpy(ids), self.device), None])[:, 0]
 
     def states(self, ids: Tensor, input_rows: Tensor) -> Tensor:
         """What the head sees at each position, flattened. Gradients reach `input_rows`."""
@@ -82,11 +81,17 @@ class FrozenModel:
             states: Tensor = self._split.states(self._old_index[ids])
         return states.flatten(0, 1).to(self.device, torch.float32)
 
-    def old_logits(self, states: Tensor) -> Tensor:
-        """The logits of the base's ids, with minus infinity for those that the result lacks."""
-        if not self._logit_cap:  # which saves a pass over the logits
-            return self._squash(linear(states, self._old_rows, self._old_bias + self._gone))
-        return self._squash(linear(states, self._old_rows, self._old_bias)) + self._gone
+    def old_logits(self, states: Tensor, labels: Labels | None = None) -> tuple[Tensor, Tensor]:
+        """At each position, the log-sum-exp of the old tokens' logits, and the logits of its labels that are old."""
+        totals, picked = [], states.new_zeros(())
+        index = self._kept_index[upload(labels.ids, self.device)] if labels else None
+        for tile, (rows, bias) in enumerate(self._head_tiles):
+            logits = self._squash(linear(states, rows, bias))
+            totals.append(logits.logsumexp(1))
+            if index is not None:  # a label's own tile is the last to overwrite it
+                column = index - tile * self._tile
+                picked = torch.where(column >= 0, logits.gather(1, column.clamp(0, len(rows) - 1)), picked)
+        return torch.stack(totals).logsumexp(0), picked
 
     def new_logits(self, states: Tensor, output_rows: Tensor) -> Tensor:
         """The logits of the new tokens, under `output_rows`."""
@@ -102,10 +107,9 @@ class FrozenModel:
         """The change in the product of state and row that changes a logit by `change`, leaving the cap aside."""
         return change / self._logit_scale
 
-    def losses(self, labels: Labels, new_logits: Tensor, old_total: Tensor, old_logits: Tensor | None = None) -> Tensor:
-        """Cross-entropy at each position. Without `old_logits` it is off by a term that no output row affects."""
+    def losses(self, labels: Labels, new_logits: Tensor, old_total: Tensor, old: Tensor | float = 0.0) -> Tensor:
+        """Cross-entropy at each position. Without the `old` labels' logits it is off by a term that no row affects."""
         labels = labels.to(self.device)
-        old = 0.0 if old_logits is None else old_logits.gather(1, self._old_index[labels.ids])
         picked = torch.where(self._is_new[labels.ids], new_logits.gather(1, self._new_index[labels.ids]), old)
         return torch.logaddexp(old_total, new_logits.logsumexp(1)) - (picked * labels.weights).sum(1)
 

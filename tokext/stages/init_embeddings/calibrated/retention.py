@@ -18,8 +18,8 @@ from tokext.stages.init_embeddings.calibrated.text import TokenStream
 
 logger = logging.getLogger(__name__)
 
-# Half of what the default gate allows, since the gate's text is of another kind.
-_MOST_LEAK = 0.005
+# A quarter of what the default gate allows, since text of another kind can leak three times as much.
+_MOST_LEAK = 0.0025
 # For each check, the steps of fresh text from each corpus. All but the last may be followed by a correction.
 _CHECK_STEPS = (4, 8, 12, 12, 12)
 TARGET_STEPS = 16
@@ -63,11 +63,11 @@ def hold_retention(
         for _ in range(steps * stream.corpora):
             positions = stream.draw(step_tokens)
             states = model.states(stream.inputs(positions), outputs if inputs is None else inputs)
-            old, following = model.old_logits(states), stream.following(positions.ravel())
-            seen.append(batch := States(states, old.logsumexp(1), model.is_new(following)))
+            old_totals, old = model.old_logits(states, stream.labels(positions))
+            seen.append(batch := States(states, old_totals, model.is_new(stream.following(positions.ravel()))))
             # Where the text holds new tokens, they are owed that much of the probability.
             leak = torch.where(batch.is_new, -1, softplus(batch.odds(model, outputs)))
-            loss = torch.where(batch.is_new, 0, batch.old_totals - model.old_logit_of(following, old))
+            loss = torch.where(batch.is_new, 0, old_totals - old[:, 0])
             for totals, values in ((leaks, leak), (losses, loss)):
                 np.add.at(totals, stream.corpus_of(positions.ravel()), values.cpu().numpy())
         worst = float((leaks / losses.clip(min=1)).max())
