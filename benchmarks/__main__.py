@@ -13,10 +13,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.bench import LANGUAGES, Bench
-from benchmarks.measure import ROOT, BenchmarkError
+from benchmarks.process import ROOT, BenchmarkError
 from benchmarks.sections import SECTIONS
 
-_PACKAGES = ("tokenizers", "transformers", "torch", "numba", "bpe-continue")
+_PACKAGES = ("tokenizers", "transformers", "torch", "numba", "bpe-continue", "gigatoken")
 
 
 def main() -> None:
@@ -27,7 +27,7 @@ def main() -> None:
     print(f"{machine}; Python {platform.python_version()}, {', '.join(f'{n} {version(n)}' for n in _PACKAGES)}.")
     with tempfile.TemporaryDirectory(prefix="tokext-benchmark-", dir=options.scratch) as scratch:
         folders = options.corpora.resolve(), options.tokenizers.resolve(), Path(scratch).resolve()
-        bench = Bench(*folders, options.model, options.bpb_lines)
+        bench = Bench(*folders, options.model, options.bpb_lines, options.repeats)
         failed = [name for name in options.only if not _run(name, bench)]
     if failed:
         sys.exit(f"Failed: {', '.join(failed)}.")
@@ -51,6 +51,7 @@ def _parse() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS), help="the sections to run")
     parser.add_argument("--model", default="EleutherAI/pythia-70m", help="for `bpb`: a Hub id or a folder")
     parser.add_argument("--bpb-lines", type=int, default=1000, metavar="N", help="lines of news.txt; 0 is all")
+    parser.add_argument("--repeats", type=int, default=3, metavar="N", help="runs behind each median")
     parser.add_argument("--scratch", metavar="DIR", help="on the disk to measure, with 20 GB free")
     options = parser.parse_args()
     folders = [options.corpora / name for name in (*LANGUAGES, "english")]

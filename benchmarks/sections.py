@@ -11,12 +11,14 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
 
+from benchmarks import gigabytes
 from benchmarks.bench import BUDGET, LANGUAGES, MULTIWORD_FRACTION, Bench
 from benchmarks.checkpoints import write_checkpoint
-from benchmarks.measure import COSTS, BenchmarkError, Measurement, measure, ratio, row, run_python, table
+from benchmarks.measure import COSTS, BenchmarkError, Measurement, measure, ratio, row, table
+from benchmarks.process import run_python
 from benchmarks.texts import read_texts, write_larger
 
-_SPEED_UPS = ("Wall ÷ tokext's", "CPU ÷ tokext's", "Process ÷ tokext's")
+_SPEED_UP = "Wall ÷ tokext's"
 _EXTEND_PEERS = {"train-then-splice": "train_then_splice", "bpe-continue": "bpe_continue"}
 # Layers and shards.
 _CHECKPOINTS = ((24, 1), (24, 4), (48, 4))
@@ -26,48 +28,37 @@ _STARTS = 5
 
 
 def extend(bench: Bench) -> None:
-    table("`extend`", "Base", "Language", "Tool", "Held-out fertility", *COSTS, *_SPEED_UPS)
-    for base, language in [*(("tekken", language) for language in LANGUAGES), ("llama3", "malayalam")]:
-        heldout = bench.corpora / language / "heldout.jsonl.gz"
+    table("`extend` in other languages", "Base", "Language", "Tool", *COSTS, _SPEED_UP, "Held-out tokens ÷ tokext's")
+    for base, language in [("tekken", "vietnamese"), ("tekken", "malayalam"), ("llama3", "malayalam")]:
         ours = bench.extend(language, base)
-        row(base, language, "tokext", _fertility(ours.result, heldout), ours, "", "", "")
+        row(base, language, "tokext", ours, "", "")
+        folder, heldout = Path(ours.result["output"]), bench.corpora / language / "heldout.jsonl.gz"
         job = {"base": bench.tokenizers / base, "corpus": bench.train(language), "budget": BUDGET}
         peers = _EXTEND_PEERS
         if base == "llama3":
-            job["pre_tokenizer"] = json.loads(Path(ours.result, "tokenizer.json").read_bytes())["pre_tokenizer"]
-            peers = {"train-then-splice, repaired pattern": "train_then_splice"}
+            job["pre_tokenizer"] = json.loads((folder / "tokenizer.json").read_bytes())["pre_tokenizer"]
+            peers = {"train-then-splice, repaired": "train_then_splice"}
         for label, name in peers.items():
             output = bench.scratch / f"{name}-{base}-{language}"
             peer = measure(f"tokenizer_peers.{name}", **job, output=output)
-            row(base, language, label, _fertility(str(output), heldout), peer, *_speed_ups(peer, ours))
+            tokens = f"{_tokens(output, heldout) / _tokens(folder, heldout):.4f}"
+            row(base, language, label, peer, ratio(peer.wall_sec, ours.wall_sec), tokens)
 
 
 def multiword(bench: Bench) -> None:
-    columns = ("Language", "`multiword_fraction`", "Held-out fertility", "news.txt fertility")
-    table("Multiword tokens on tekken", *columns, *COSTS)
+    table(f"`extend` on tekken with `multiword_fraction={MULTIWORD_FRACTION}`", "Language", *COSTS)
     for language in ("hindi", "vietnamese"):
-        plain, joined = bench.extend(language), bench.extend(language, multiword_fraction=MULTIWORD_FRACTION)
-        for fraction, run in ((0, plain), (MULTIWORD_FRACTION, joined)):
-            files = (bench.corpora / language / name for name in ("heldout.jsonl.gz", "news.txt"))
-            row(language, str(fraction), *(_fertility(run.result, file) for file in files), run)
+        row(language, bench.extend(language, multiword_fraction=MULTIWORD_FRACTION))
 
 
 def evaluate(bench: Bench) -> None:
-    table("`evaluate` on tekken", "Language", "Timed", "Tool", "Fertility", *COSTS, *_SPEED_UPS)
+    table("`evaluate` on tekken, on small corpora", "Text", "Tool", *COSTS, _SPEED_UP)
     for language in LANGUAGES:
-        corpus = bench.train(language)
-        for job, timed in (("count", "counting"), ("evaluate", "whole job")):
-            ours = bench.evaluate(corpus, job)
-            peer = measure(f"tokenizer_peers.{job}", tokenizer=bench.tokenizers / "tekken", corpus=corpus)
-            if ours.result != peer.result:
-                raise BenchmarkError(f"the totals on {corpus} differ: {ours.result}, against the peer's {peer.result}")
-            fertility = f"{ours.result['tokens'] / ours.result['words']:.4f}"
-            row(language, timed, "tokext", fertility, ours, "", "", "")
-            row(language, timed, "`encode_batch`", fertility, peer, *_speed_ups(peer, ours))
+        gigabytes.compare_totals(bench, language, bench.train(language), repeats=1)
 
 
 def surgery(bench: Bench) -> None:
-    tokenizer = bench.extend("hindi").result
+    tokenizer = bench.extend("hindi").result["output"]
     table("`init_embeddings`", "Checkpoint", "Tool", *COSTS, "Wall ÷ `cp -r`'s", "The same before the sync")
     model, output = bench.scratch / "model", bench.scratch / "resized"
     for layers, shards in _CHECKPOINTS:
@@ -79,7 +70,7 @@ def surgery(bench: Bench) -> None:
         label = f"{size_gb:.1f} GB, {layers} layers, {f'{shards} shards' if shards > 1 else 'one file'}"
         runs = []
         for tool, job in jobs.items():
-            runs.append(measure(job, model=model, tokenizer=tokenizer, output=output))
+            runs.append(measure(job, whole_process=False, model=model, tokenizer=tokenizer, output=output))
             copy, run = runs[0], runs[-1]
             row(label, tool, run, ratio(run.wall_sec, copy.wall_sec), ratio(run.result, copy.result))
             shutil.rmtree(output)
@@ -90,16 +81,16 @@ def bpb(bench: Bench) -> None:
     lines, corpus = list(read_texts(bench.corpora / "english/news.txt")), bench.scratch / "news.txt"
     lines = lines[: bench.bpb_lines or None]
     corpus.write_text("\n".join(lines), encoding="utf-8")
-    table(f"`eval_init`, {bench.model} on {len(lines):,} lines", "Tool", "BPB", *COSTS, *_SPEED_UPS)
+    table(f"`eval_init`, {bench.model} on {len(lines):,} lines", "Tool", "BPB", *COSTS, _SPEED_UP)
     # A folder, so that neither side waits for the network.
     model = bench.model
     if not Path(model).is_dir():
         model = snapshot_download(model, allow_patterns=["*.json", "*.safetensors"])
     job = {"model": Path(model).resolve(), "corpus": corpus, "length": 2048, "stride": 512}
-    ours = measure("model_ours.bpb", **job)
-    row("tokext", f"{ours.result:.6f}", ours, "", "", "")
-    peer = measure("model_peers.bpb", **job)
-    row("a window at a time", f"{peer.result:.6f}", peer, *_speed_ups(peer, ours))
+    ours = measure("model_ours.bpb", whole_process=False, **job)
+    row("tokext", f"{ours.result:.6f}", ours, "")
+    peer = measure("model_peers.bpb", whole_process=False, **job)
+    row("a window at a time", f"{peer.result:.6f}", peer, ratio(peer.wall_sec, ours.wall_sec))
     if not math.isclose(ours.result, peer.result, rel_tol=_BPB_TOLERANCE):
         raise BenchmarkError(f"the BPB differs: {ours.result}, against the loop's {peer.result}")
 
@@ -123,22 +114,20 @@ def scale(bench: Bench) -> None:
 
 
 def startup(bench: Bench) -> None:
-    table("Start-up", "Command", f"Process s, median of {_STARTS}")
+    table("Start-up", "Command", f"Wall s, median of {_STARTS}")
     for command, exit_code in (("--help", 0), ("extend extension_sise=1", 2)):
-        times = [run_python("tokext", *command.split(), exit_code=exit_code) for _ in range(_STARTS)]
+        times = [run_python("tokext", *command.split(), exit_code=exit_code).wall_sec for _ in range(_STARTS)]
         row(f"`tokext {command}`", f"{statistics.median(times):.2f}")
 
 
-SECTIONS = {section.__name__: section for section in (extend, multiword, evaluate, surgery, bpb, scale, startup)}
-
-
-def _speed_ups(peer: Measurement, ours: Measurement) -> list[str]:
-    return [ratio(getattr(peer, cost), getattr(ours, cost)) for cost in ("wall_sec", "cpu_sec", "process_sec")]
+_LARGE = (gigabytes.large_extend, gigabytes.large_evaluate, gigabytes.tokenize)
+SECTIONS = {each.__name__: each for each in (*_LARGE, extend, multiword, evaluate, surgery, bpb, scale, startup)}
 
 
 @cache
-def _fertility(folder: str, corpus: Path) -> str:
+def _tokens(folder: Path, corpus: Path) -> int:
     """From the saved file and by the tokenizers library alone, whichever tool wrote it."""
     texts = list(read_texts(corpus))
-    encodings = Tokenizer.from_file(f"{folder}/tokenizer.json").encode_batch_fast(texts, add_special_tokens=False)
-    return f"{sum(map(len, encodings)) / sum(len(text.split()) for text in texts):.4f}"
+    return sum(
+        map(len, Tokenizer.from_file(f"{folder}/tokenizer.json").encode_batch_fast(texts, add_special_tokens=False))
+    )

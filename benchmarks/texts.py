@@ -10,12 +10,24 @@ from pathlib import Path
 
 
 def read_texts(path: str | Path) -> Iterator[str]:
-    """The documents of a `.jsonl.gz`, or the lines of a text file."""
-    if str(path).endswith(".jsonl.gz"):
-        with gzip.open(path, "rb") as records:
+    """The documents of a `.jsonl`, a `.jsonl.gz` or a folder of those, or the lines of a text file."""
+    if Path(path).is_dir():
+        yield from (text for file in sorted(Path(path).iterdir()) for text in read_texts(file))
+    elif str(path).endswith((".jsonl", ".jsonl.gz")):
+        with gzip.open(path) if str(path).endswith(".gz") else Path(path).open("rb") as records:
             yield from (json.loads(record)["text"] for record in records)
     else:
         yield from filter(str.strip, Path(path).read_text(encoding="utf-8").split("\n"))
+
+
+def write_respelled(source: Path, target: Path, seed: int) -> None:
+    """A copy of `source` in which one word in forty gains another's last three letters, so that copies differ."""
+    rng = random.Random(seed)
+    with target.open("w", encoding="utf-8") as output:
+        for words in (text.split(" ") for text in read_texts(source)):
+            for at in rng.sample(range(len(words)), len(words) // 40):
+                words[at] += rng.choice(words)[-3:]
+            print(json.dumps({"text": " ".join(words)}, ensure_ascii=False), file=output)
 
 
 def write_larger(source: Path, target: Path, copies: int) -> tuple[int, int, float]:

@@ -11,14 +11,10 @@ from pathlib import Path
 def main(job: str, arguments: str, report: str) -> None:
     module, name = job.split(".")
     work = getattr(import_module(f"benchmarks.jobs.{module}"), name)(**json.loads(arguments))
-    imported = set(sys.modules)
     wall, cpu = time.perf_counter(), _cpu_sec()
     result = work()
     figures = {"wall_sec": time.perf_counter() - wall, "cpu_sec": _cpu_sec() - cpu, "peak_gb": _peak_gb()}
-    late_imports = sorted(
-        new for new in sys.modules.keys() - imported if new.split(".")[0] not in sys.stdlib_module_names
-    )
-    Path(report).write_text(json.dumps({**figures, "result": result, "late_imports": late_imports}))
+    Path(report).write_text(json.dumps({**figures, "result": result}))
 
 
 def _cpu_sec() -> float:

@@ -4,15 +4,18 @@ import gzip
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokext
 from benchmarks.checkpoints import write_checkpoint
-from benchmarks.jobs import model_ours, model_peers, tokenizer_ours, tokenizer_peers
+from benchmarks.jobs import encoding_peers, model_ours, model_peers, tokenizer_peers
 from benchmarks.measure import BenchmarkError, measure
+from benchmarks.process import run_python
 from benchmarks.texts import read_texts, write_larger
+from tests.extend.helpers import run_extend
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
 
@@ -47,16 +50,19 @@ def test_a_peer_delivers_the_budget_and_keeps_the_base(peer, base, corpus, tmp_p
 
 
 def test_train_then_splice_takes_our_pattern(base, corpus, tmp_path):
-    ours = tokenizer_ours.extend(base, corpus, BUDGET, str(tmp_path / "ours"), "hindi")()
+    ours = run_extend(base, tmp_path / "ours", extension_size=BUDGET).path
     pattern = json.loads(Path(ours, "tokenizer.json").read_bytes())["pre_tokenizer"]
     tokenizer_peers.train_then_splice(base, corpus, BUDGET, str(tmp_path / "peer"), pattern)()
     assert json.loads((tmp_path / "peer/tokenizer.json").read_bytes())["pre_tokenizer"] == pattern
 
 
-def test_all_sides_count_the_same_totals(base, corpus):
-    jobs = tokenizer_ours.evaluate, tokenizer_ours.count, tokenizer_peers.evaluate, tokenizer_peers.count
-    first, *others = (job(base, corpus)() for job in jobs)
-    assert others == [first] * 3
+def test_the_peers_of_evaluate_and_tokenize_give_our_totals_and_ids(base, corpus, tmp_path):
+    report = tokext.evaluate(tokext.EvaluateConfig.parse({"tokenizer": base, "corpus": {"path": corpus}}))
+    totals = report.totals.model_dump() | {"unique_tokens_used": report.metrics.unique_tokens_used}
+    assert encoding_peers.totals(base, corpus)() == totals
+    encoding_peers.write_ids(base, corpus, str(tmp_path / "ids"))()
+    ids = AutoTokenizer.from_pretrained(base)(list(read_texts(corpus)), add_special_tokens=False)["input_ids"]
+    assert np.fromfile(tmp_path / "ids", np.int32).tolist() == [id_ for each in ids for id_ in each]
 
 
 def test_the_loop_gives_our_bpb(base, tmp_path):
@@ -67,9 +73,9 @@ def test_the_loop_gives_our_bpb(base, tmp_path):
 
 
 @pytest.mark.parametrize("shards", [1, 3])
-def test_both_sides_resize_the_synthetic_checkpoint(base, corpus, tmp_path, shards):
+def test_both_sides_resize_the_synthetic_checkpoint(base, tmp_path, shards):
     write_checkpoint(tmp_path / "model", Path(base), layers=2, shards=shards, width=128)
-    tokenizer = tokenizer_ours.extend(base, corpus, BUDGET, str(tmp_path / "tokenizer"), "hindi")()
+    tokenizer = str(run_extend(base, tmp_path / "tokenizer", extension_size=BUDGET).path)
     before, report = AutoModelForCausalLM.from_pretrained(tmp_path / "model", output_loading_info=True)
     assert not any(report.values())
     for side in (model_ours, model_peers):
@@ -92,7 +98,14 @@ def test_the_larger_corpus_keeps_to_heaps_law(corpus, tmp_path):
 def test_a_job_runs_in_a_process_of_its_own(base, tmp_path):
     run = measure("files.copy", model=base, tokenizer=base, output=tmp_path / "copy")
     assert (tmp_path / "copy/tokenizer.json").exists()
-    assert 0 < run.wall_sec < run.process_sec
+    assert run.wall_sec > 0
     assert 0 < run.peak_gb < 0.1  # this process, with torch loaded, is far larger
     with pytest.raises(BenchmarkError, match="FileNotFoundError"):
         measure("files.copy", model=tmp_path / "missing", tokenizer=base, output=tmp_path / "copy")
+
+
+def test_the_peak_adds_up_the_workers_and_counts_shared_pages_once(tmp_path, monkeypatch):
+    program = "import os, time; shared = b'a' * 10**8; child = os.fork(); own = b'b' * 10**8; time.sleep(3)"
+    (tmp_path / "two_sleepers.py").write_text(program)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    assert 0.3 < run_python("two_sleepers").peak_gb < 0.35

@@ -1,8 +1,8 @@
-"""The peers of `extend` and `evaluate`. They use nothing of tokext's."""
+"""The peers of `extend`. They use nothing of tokext's."""
 
 import json
 from collections.abc import Iterable
-from itertools import islice, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,6 @@ from benchmarks.jobs import Work
 from benchmarks.texts import read_texts
 
 Merge = tuple[str, str]
-
-_BATCH_DOCS = 1000
 
 
 def train_then_splice(base: str, corpus: str, budget: int, output: str, pre_tokenizer: Any = None) -> Work:
@@ -94,26 +92,3 @@ def _save(extended: Tokenizer, like: Any, output: str) -> None:
     # Cheaper than wrapping `extended` in a transformers tokenizer, which copies it.
     like.save_pretrained(output)
     extended.save(str(Path(output) / "tokenizer.json"))
-
-
-def evaluate(tokenizer: str, corpus: str) -> Work:
-    return lambda: _totals(AutoTokenizer.from_pretrained(tokenizer).backend_tokenizer, read_texts(corpus))
-
-
-def count(tokenizer: str, corpus: str) -> Work:
-    backend, texts = AutoTokenizer.from_pretrained(tokenizer).backend_tokenizer, list(read_texts(corpus))
-    return lambda: _totals(backend, texts)
-
-
-def _totals(backend: Tokenizer, texts: Iterable[str]) -> dict[str, int]:
-    totals = dict.fromkeys(("docs", "words", "tokens", "chars"), 0)
-    used: set[int] = set()
-    stream = iter(texts)
-    while batch := list(islice(stream, _BATCH_DOCS)):
-        for text, encoding in zip(batch, backend.encode_batch(batch, add_special_tokens=False), strict=True):
-            totals["docs"] += 1
-            totals["words"] += len(text.split())
-            totals["tokens"] += len(encoding)
-            totals["chars"] += len(text)
-            used.update(encoding.ids)
-    return {**totals, "unique_tokens_used": len(used)}

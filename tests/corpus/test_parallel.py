@@ -134,3 +134,18 @@ def test_workers_sample_the_running_text_that_one_reader_does(tmp_path):
     write_files(tmp_path, [RECORDS, RECORDS[:20]])
     corpus = ParallelCorpus(CorpusConfig.parse({"path": tmp_path}))
     assert sample_corpus(corpus, TEXTS[:9], 40, 2) == sample_training_text(TEXTS, TEXTS[:9], 40) != []
+
+
+def test_workers_read_files_on_a_server_and_the_shards_of_a_dataset(server, write):
+    for part in range(3):
+        folder = write(f"set/train-{part}.jsonl", "\n".join(RECORDS[part::3])).parent
+        server.pages[f"/{part}.jsonl"] = ((folder / f"train-{part}.jsonl").read_bytes(), {})
+    server.pages["/"] = (
+        "".join(f'<a href="{part}.jsonl">' for part in range(3)).encode(),
+        {"Content-Type": "text/html"},
+    )
+    for keys in ({"path": f"{server.url}/*.jsonl"}, {"hf_dataset": folder}):
+        corpus = ParallelCorpus(CorpusConfig.parse(keys))
+        assert sorted(corpus) == sorted(TEXTS)  # this process has now used the store's client
+        slices = list(corpus.scan(lambda texts: [(os.getpid(), list(texts))], 2))
+        assert [texts for pid, texts in slices if pid != os.getpid()] == [TEXTS[part::3] for part in range(3)]

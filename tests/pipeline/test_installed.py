@@ -39,7 +39,7 @@ def test_the_wheel_runs_beside_a_users_own_steps(project, tmp_path):
     def zenml_run(keys):
         (project.root / "run.yaml").write_text(yaml.safe_dump({"parameters": keys}))
         command = [environment / "bin" / "python", Path(sys.executable).with_name("zenml"), "pipeline", "run"]
-        variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "TOKEXT_WORKERS")}
         arguments = ["extend_and_eval", "-c", "run.yaml"]
         return subprocess.run([*command, *arguments], cwd=project.root, env=variables, capture_output=True, text=True)
 
