@@ -16,6 +16,7 @@ from tokext.pipelines.wiring import (
     other_texts,
     scoring_inputs,
     training_inputs,
+    write_token_files,
 )
 from tokext.steps.build import adopt_tokenizer, extend_tokenizer, pin_vocabulary
 from tokext.steps.inputs import read_documents
@@ -75,7 +76,8 @@ def wire(**parameters: Any) -> None:
             score(label="base", id="score_base_1"),
             score(label=label, checkpoint=checkpoint, id="score_checkpoint_1"),
         ]
-    gate_and_register(keys, base, corpus, checkpoint=checkpoint, verification=verification, **measured)
+    report = gate_and_register(keys, base, corpus, checkpoint=checkpoint, verification=verification, **measured)
+    write_token_files(config, report, tokenizer, targets, retention_text, others)
 
 
 extend_and_eval = TokextPipeline(name="extend_and_eval", entrypoint=wire, execution_mode=ExecutionMode.FAIL_FAST)

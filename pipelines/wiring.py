@@ -1,5 +1,6 @@
 """Wiring that both pipelines share, so that each finds the other's word counts and checkpoints in the cache."""
 
+import logging
 from typing import Any, NamedTuple
 
 from zenml.client import Client
@@ -19,10 +20,14 @@ from tokext.steps.inputs import (
     sample_running_text,
 )
 from tokext.steps.other_texts import gather_texts, pin_corpus
-from tokext.storage.urls import is_model_uri
+from tokext.steps.token_files import record_token_files, tokenize_corpus, tokenize_part
+from tokext.storage.urls import is_model_uri, is_url
+from tokext.token_files.folder import TokenFolder
 
-# Only these bear on the counts, so that another method or budget finds them in the cache.
-_COUNTING_KEYS = {"script_normalizer", "remove_script", "max_distinct_words", "batch_size"}
+logger = logging.getLogger(__name__)
+
+# Only these bear on the counting, so that another method or budget finds them in the cache.
+_COUNTING_KEYS = {"script_normalizer", "remove_script", "max_distinct_words", "batch_size", "workers"}
 
 
 class Counted(NamedTuple):
@@ -133,6 +138,36 @@ def scoring_inputs(config: PipelineConfig, probe_source: Any, texts: tuple[Any, 
     if options.passage_bytes is None:  # a token holds at least a byte, so a passage fits in one window
         keys["passage_bytes"] = min(PASSAGE_BYTES, options.max_length)
     return keys, read_probe_text(probe_source, *texts, options.probe_keys(), others) if options.probe_steps else None
+
+
+def write_token_files(
+    config: PipelineConfig, report: Any, tokenizer: Any, targets: list[Counted], retention_text: Any, others: Any
+) -> None:
+    """Add the steps that write each target language's token files for the version in `report`, if any are asked for."""
+    if (block := config.tokenize) is None:
+        return
+    _check_token_folder(block.output_dir, config)
+    languages = [config.extend.target_language(target.language).name for target in config.targets]
+    scored, files = [*(each.eval_text for each in targets), retention_text], []
+    for number, (language, target) in enumerate(zip(languages, targets, strict=True)):
+        suffix = f"_{number}" if number else ""
+        inputs = tokenizer, target.source, scored, language, block.as_configured(), config.trust_remote_code
+        parts = [f"tokenize_part{suffix}_{index}" for index in range(block.parts)] if block.parts > 1 else []
+        for index, id_ in enumerate(parts):
+            tokenize_part(*inputs, index, others, id=id_, after="gate_and_register")
+        files.append(tokenize_corpus(report, *inputs, others, id=f"tokenize_corpus{suffix}", after=parts))
+    record_token_files(report, languages, files)
+
+
+def _check_token_folder(output_dir: str, config: PipelineConfig) -> None:
+    """Refuse it now, and not after hours of scoring. On a cluster only the pods can tell."""
+    if Client().active_stack.orchestrator.config.is_local:
+        folder = TokenFolder(output_dir)
+        folder.check_access()
+        for target in config.targets:
+            folder.check_outside(target.corpus)
+    elif not is_url(output_dir):
+        logger.warning("`tokenize.output_dir` is not a bucket's URL, so every pod must have %s mounted.", output_dir)
 
 
 def _scoring_dtype(config: PipelineConfig) -> str:

@@ -168,3 +168,13 @@ def test_a_bucket_that_states_checksums_is_resumed_without_downloads(base, corpu
     run(base, corpus, url)
     assert written == [0, 1, 2, 1]
     assert [f"{url}/{name}" for name in downloaded] == [damaged]
+
+
+def test_removing_token_files_spares_other_files(base, corpus, out):
+    run(base, corpus, out)
+    (out / "notes.md").write_text("mine")
+    TokenFolder(out).remove()
+    assert contents(out) == {"notes.md": b"mine"}
+    (out / "notes.md").unlink()
+    TokenFolder(out).remove()
+    assert not out.exists()

@@ -17,6 +17,7 @@ from tokext.config.init_embeddings import InitOptions
 from tokext.config.model_names import ModelName, parse_model_uri
 from tokext.config.reader import read_yaml
 from tokext.config.targets import NamesTargets, by_profile_name
+from tokext.config.tokenize import TokenizeBlock
 from tokext.errors import TokextError
 from tokext.languages import Language, combine
 from tokext.storage.paths import expand_home
@@ -110,6 +111,7 @@ class PipelineConfig(NamesTargets, LoadsModel):
     eval_init: ScoringOptions = Field(default_factory=ScoringOptions, description="The keys of `eval_init`.")
     gates: GatesConfig = Field(default_factory=GatesConfig, description="What a version needs to become `ready`.")
     registry: RegistryConfig = Field(default_factory=RegistryConfig, description="Names in MLflow.")
+    tokenize: TokenizeBlock | None = Field(None, description="If set, a run ends by writing token files.")
     cluster: ClusterConfig = Field(default_factory=ClusterConfig, description="What steps get on a cluster.")
 
     @model_validator(mode="before")
@@ -159,6 +161,9 @@ class PipelineConfig(NamesTargets, LoadsModel):
         learns_from += [self.eval_init.probe_corpus or self.corpus] if self.eval_init.probe_steps else []
         if self.scores_stored_text and self.corpus in learns_from:
             cause = "the engine or the probe has no text to learn from"
+            raise TokextError("corpus_source_unset", cause, "Set `language` and `corpus`.")
+        if self.tokenize and (self.scores_stored_text or self.corpus == self.eval_corpus):
+            cause = "`tokenize` has no text but that which the model is scored on"
             raise TokextError("corpus_source_unset", cause, "Set `language` and `corpus`.")
         return self
 

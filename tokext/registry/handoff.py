@@ -19,6 +19,7 @@ from tokext.registry.lineage import compatible
 from tokext.registry.manifest import build_manifest
 from tokext.registry.mlflow_model import MLFLOW_FILES
 from tokext.registry.store import all_pages, connect, home
+from tokext.registry.token_files import with_token_files
 from tokext.registry.versions import (
     DIGEST_TAG,
     DISPLACED_TAG,
@@ -109,7 +110,8 @@ def _manifest(
     used = {number for number in used if number < int(version.version)}
     used |= {int(version.tags[DISPLACED_TAG])} if DISPLACED_TAG in version.tags else set()
     path = folder / _CHECKPOINT
-    return build_manifest(version, Checkpoint(checkpoint), digests, path, sorted(valid), sorted(used - valid))
+    manifest = build_manifest(version, Checkpoint(checkpoint), digests, path, sorted(valid), sorted(used - valid))
+    return with_token_files(manifest, version)
 
 
 def _download(client: MlflowClient, version: ModelVersion, destination: Path) -> dict[str, str]:

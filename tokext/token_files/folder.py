@@ -167,6 +167,15 @@ class TokenFolder:
                 for folder in new:
                     folder.rmdir()
 
+    def remove(self) -> None:
+        """Delete the shards and then `tokens.json`, and the folder if it is local and then empty. Other files stay."""
+        self.remove_shards(lambda _: True)
+        with self._store() as (fs, root), suppress(FileNotFoundError):
+            fs.rm_file(f"{root}/{TOKENS_JSON}")
+        if not is_url(self.location):
+            with suppress(OSError):
+                Path(self.location).rmdir()
+
     def remove_shards(self, is_unwanted: Callable[[str], bool]) -> None:
         """Delete the shards whose names pass the test, with what Megatron has cached beside them."""
         for name in self.sizes():

@@ -54,8 +54,8 @@ class TokenizeJob:
     ) -> None:
         self._config, self._workers = config, worker_count(config.workers)
         self._folder = TokenFolder(config.output_dir)
-        self._folder.check_outside(config.corpus)
         self._folder.check_access()
+        self._folder.check_outside(config.corpus)
         if not own_folder:
             self._folder.check_replaceable()
         self._source = fingerprint(config.corpus, dict(enumerate(checksums)))

@@ -1,0 +1,30 @@
+"""The record of a folder of token files. The files themselves stay where they were written."""
+
+from typing import Any
+
+from zenml.enums import ArtifactType
+
+from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
+from tokext.token_files.manifest import TOKENS_JSON, TokenFiles
+
+
+class TokenFilesMaterializer(TokextMaterializer):
+    """Stores a copy of `tokens.json`, and lists the first shards."""
+
+    ASSOCIATED_TYPES = (TokenFiles,)
+    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA
+
+    def save(self, data: TokenFiles) -> None:
+        self.write_json(TOKENS_JSON, data.model_dump(mode="json"))
+
+    def load(self, data_type: type[Any]) -> TokenFiles:
+        return TokenFiles.model_validate(self.read_json(TOKENS_JSON))
+
+    def facts(self, data: TokenFiles) -> dict[str, Any]:
+        return data.model_dump(exclude={"format_version", "corpus", "blend"}) | {"shards": len(data.shards)}
+
+    def previews(self, data: TokenFiles) -> list[Table]:
+        shards = data.shards[:PREVIEW_ROWS]
+        return [
+            ("Shards", [(each.name, f"{each.documents:,} documents", f"{each.tokens:,} tokens") for each in shards])
+        ]
