@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterable
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks.bench import BUDGET, Bench
 from benchmarks.measure import COSTS, BenchmarkError, Measurement, measure, medians, ratio, row, table
@@ -23,7 +24,7 @@ def large_extend(bench: Bench) -> None:
         if size in _COPIES:
             sides["tokext, one worker"] = partial(bench.extend, "hindi", corpus=corpus, workers=1)
         if size != "1 GB":
-            job = {"base": bench.tokenizers / "tekken", "corpus": corpus, "budget": BUDGET}
+            job: dict[str, Any] = {"base": bench.tokenizers / "tekken", "corpus": corpus, "budget": BUDGET}
             sides["bpe-continue"] = partial(
                 measure, "tokenizer_peers.bpe_continue", **job, output=bench.scratch / "peer"
             )

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import snapshot_download
 from tokenizers import Tokenizer
@@ -33,7 +34,7 @@ def extend(bench: Bench) -> None:
         ours = bench.extend(language, base)
         row(base, language, "tokext", ours, "", "")
         folder, heldout = Path(ours.result["output"]), bench.corpora / language / "heldout.jsonl.gz"
-        job = {"base": bench.tokenizers / base, "corpus": bench.train(language), "budget": BUDGET}
+        job: dict[str, Any] = {"base": bench.tokenizers / base, "corpus": bench.train(language), "budget": BUDGET}
         peers = _EXTEND_PEERS
         if base == "llama3":
             job["pre_tokenizer"] = json.loads((folder / "tokenizer.json").read_bytes())["pre_tokenizer"]
@@ -86,7 +87,7 @@ def bpb(bench: Bench) -> None:
     model = bench.model
     if not Path(model).is_dir():
         model = snapshot_download(model, allow_patterns=["*.json", "*.safetensors"])
-    job = {"model": Path(model).resolve(), "corpus": corpus, "length": 2048, "stride": 512}
+    job: dict[str, Any] = {"model": Path(model).resolve(), "corpus": corpus, "length": 2048, "stride": 512}
     ours = measure("model_ours.bpb", whole_process=False, **job)
     row("tokext", f"{ours.result:.6f}", ours, "")
     peer = measure("model_peers.bpb", whole_process=False, **job)

@@ -53,9 +53,8 @@ class ChunkTable:
             _rehash(self._slots, self._entries, self._size)
         text = chunks.points.view()
         text.flags.writeable = False  # Numba would compile once more for a writable array
-        indices: Ints
         indices, self._size = _insert(text, *chunks[1:], self._slots, self._entries, self._points, self._size)
-        return indices
+        return np.asarray(indices)
 
     def chunks(self, first: int = 0) -> Chunks:
         """The chunks from the index `first` on, with their counts so far."""
