@@ -1,0 +1,103 @@
+"""The benchmarks that compare checkpoints, on a miniature model."""
+
+import gzip
+import json
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import tokext
+from benchmarks import engines, pretrain
+from benchmarks.measure import BenchmarkError
+from benchmarks.passages import against, sample_texts
+from benchmarks.texts import read_texts
+from tests.tiny_models import write_model
+from tests.tiny_tokenizers import write_tokenizer
+from tokext.stages.eval_init.windows import split_document
+
+
+@pytest.fixture(scope="module")
+def corpora(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("corpora")
+    for language in ("hindi", "english"):
+        texts = list(read_texts(Path(tokext.__file__).parent / f"samples/{language}.txt"))
+        (folder / language).mkdir()
+        (folder / language / "news.txt").write_text("\n".join(texts[:2]), "utf-8")
+        for name, part in (("heldout", texts[2:5]), ("train", texts[5:])):
+            lines = "".join(json.dumps({"text": text}) + "\n" for text in part)
+            (folder / language / f"{name}.jsonl.gz").write_bytes(gzip.compress(lines.encode()))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("miniature")
+    return write_model(folder / "base", write_tokenizer(folder / "tokenizer", "specials_first"))
+
+
+def rows(output):
+    """The cells of the printed tables, less their two first lines."""
+    lines = [line for line in output.splitlines() if line.startswith("| ")]
+    return [cells for line in lines if (cells := line[2:-2].split(" | "))[0] not in ("Text", "Arm")]
+
+
+def plain_bpb(folder, texts, passage_bytes):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder).float(), AutoTokenizer.from_pretrained(folder)
+    passages, nats = [passage for text in texts for passage in split_document(text, passage_bytes)], 0
+    for passage in passages:
+        ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer.encode(passage, add_special_tokens=False)]])
+        nats += model(ids, labels=ids).loss.item() * (ids.shape[1] - 1)
+    return nats / math.log(2) / len("".join(passages).encode())
+
+
+def test_the_table_of_engines_holds_a_plain_loops_figures(corpora, base, tmp_path, capsys):
+    keys = f"--model {base} --new-tokens 40 --engines subword --passage-bytes 30 60 --scored 2 1 1"
+    engines.main([str(corpora), str(tmp_path), *keys.split()])
+    table, texts = rows(capsys.readouterr().out), sample_texts(corpora, [2, 1, 1])
+    assert [cells[0] for cells in table] == [*texts, *texts]
+    for (name, before, after), size in zip(table, [30] * 3 + [60] * 3, strict=True):
+        expected = [plain_bpb(folder, texts[name], size) for folder in (base, tmp_path / "subword")]
+        figures = [float(before), *map(float, after.removesuffix("×").split(", "))]
+        assert figures == pytest.approx([*expected, expected[1] / expected[0]], abs=1e-3)
+
+
+def test_the_interval_pairs_the_passages():
+    base = np.stack([np.arange(1.0, 21), np.ones(20)], axis=1)
+    assert against(base * [2, 1], base) == "21.000, 2.000× (2.000 to 2.000)"
+    low, high = map(float, against(base[::-1], base).partition("(")[2].removesuffix(")").split(" to "))
+    assert low < 0.8 < 1.25 < high
+
+
+def test_each_arm_trains_once_over_the_same_text(corpora, base, tmp_path, capsys):
+    keys = f"--model {base} --arms base 60-subword --steps 6 --score-at 2 --hindi-passages 27 --passage-bytes 60"
+    rest = "--scored 2 1 1 --lr 0.01 --embedding-lr 0.03"
+    pretrain.main([str(corpora), str(tmp_path), *keys.split(), *rest.split()])
+    table = {(arm, int(step)): cells for arm, step, *cells in rows(capsys.readouterr().out)}
+    assert list(table) == [(arm, step) for arm in ("base", "60-subword") for step in (0, 2, 6)]
+
+    passages = [json.loads(line)["text"] for line in (tmp_path / "train.jsonl").read_text().splitlines()]
+    assert (len(passages), sum(map(str.isascii, passages))) == (30, 3)
+    texts, trained_on = sample_texts(corpora, [2, 1, 1])["Hindi Wikipedia"], []
+    for arm, start in (("base", base), ("60-subword", tmp_path / "60-subword/job/checkpoint")):
+        trained = tmp_path / arm / "trained/checkpoint-6"
+        assert list(trained.parent.glob("checkpoint-*")) == [trained]
+        before, after = (plain_bpb(folder, texts, 60) for folder in (start, trained))
+        assert [float(table[arm, step][1]) for step in (0, 6)] == pytest.approx([before, after], abs=1e-3)
+        assert after < 0.97 * before
+        ids = AutoTokenizer.from_pretrained(start)(passages, add_special_tokens=False).input_ids
+        trained_on.append(int(table[arm, 6][0].replace(",", "")))
+        assert 0 <= sum(len(each) + 1 for each in ids) - trained_on[-1] < len(passages)
+    assert trained_on[1] < 0.8 * trained_on[0]
+
+
+def test_bad_arguments_are_refused_before_any_run(corpora, tmp_path, capsys):
+    for keys, message in (("--arms 60-focus", "60-focus is not an arm"), ("--steps 4 --score-at 5", "after the last")):
+        with pytest.raises(SystemExit):
+            pretrain.main([str(corpora), str(tmp_path), *keys.split()])
+        assert message in capsys.readouterr().err
+    with pytest.raises(BenchmarkError, match="3 passages are too few for 300 steps"):
+        pretrain.main([str(corpora), str(tmp_path), "--hindi-passages", "3"])
