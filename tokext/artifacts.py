@@ -332,8 +332,8 @@ class RunReport(Report):
 class StoredCheckpoint(Record):
     """A copy of a checkpoint that `clean` found, with the reason to keep it if there is one."""
 
-    kind: Literal["version", "artifact", "run"]
-    """A registered version's files, a checkpoint in ZenML's artifact store, or an MLflow run that never finished."""
+    kind: Literal["version", "artifact", "run", "token_files"]
+    """A version's files, a checkpoint in ZenML's artifact store, an unfinished MLflow run, or a folder of tokens."""
     name: str
     location: str
     size_bytes: int

@@ -13,5 +13,5 @@ class CleanConfig(Config):
     name: ModelName | None = Field(None, description="Only this registered model's checkpoints. Unset: all.")
     release: list[str] = Field(
         default_factory=list,
-        description="Versions that no job needs, as `models:/NAME/VERSION`, and runs that died, as `runs:/ID`.",
+        description="What no job needs: `models:/NAME/VERSION`, a dead run as `runs:/ID`, or a folder of token files.",
     )

@@ -1,4 +1,4 @@
-"""Freeing the space of checkpoints that nothing needs. Records and metrics stay; files go, and dead runs are closed."""
+"""Freeing the space of files that nothing needs. Records and metrics stay; files go, and dead runs are closed."""
 
 import os
 from collections import Counter
@@ -25,6 +25,7 @@ from zenml.utils.pagination_utils import depaginate
 from tokext.artifacts import Checkpoint, CleanReport, StoredCheckpoint
 from tokext.config.clean import CleanConfig
 from tokext.errors import TokextError
+from tokext.ops import token_files
 from tokext.registry import runs
 from tokext.registry.lineage import ancestors, stored_ids
 from tokext.registry.promotion import may_regain_ready
@@ -55,13 +56,14 @@ class _Found:
 
 
 def clean(config: CleanConfig) -> CleanReport:
-    """List the stored checkpoints and unfinished runs with the reason to keep each; `delete` deletes the rest."""
+    """List the checkpoints, unfinished runs and token files with the reason to keep each; `delete` deletes the rest."""
     require_zenml()
     with connect() as client:
         versions, unfinished = list(all_pages(client.search_model_versions)), runs.unfinished_runs(client)
         ours = [version for version in versions if DIGEST_TAG in version.tags and config.name in (None, version.name)]
         our_runs = [run for run in unfinished if config.name in (None, run.data.tags.get(runs.MODEL_NAME_TAG))]
-        _check_names(config, [*map(pinned_uri, ours), *map(_run_uri, our_runs)])
+        folders = token_files.named_folders(ours)
+        _check_names(config, [*map(pinned_uri, ours), *map(_run_uri, our_runs), *folders])
         dead = {run.data.tags[runs.ZENML_RUN_TAG] for run in unfinished if _died(run, config)}
         digests = {tags.get(DIGEST_TAG) for tags in (*(v.tags for v in ours), *(run.data.tags for run in our_runs))}
         found = [
@@ -69,6 +71,9 @@ def clean(config: CleanConfig) -> CleanReport:
             *_runs(client, our_runs, versions, dead),
             *_artifacts(client, config, digests, dead),
         ]
+        going = {item.entry.name for item in found if not item.entry.kept_because}
+        for entry in filter(None, (token_files.judge(client, each, config.release, going) for each in folders)):
+            found.append(_Found(entry, None, partial(token_files.delete, client, entry.name)))
         unneeded = [item for item in found if not item.entry.kept_because]
         freed = _freed_bytes(unneeded)
         for item in unneeded if config.delete else ():
