@@ -3,7 +3,7 @@
 from tests.golden.stored import stored
 from tokext.artifacts import RETENTION, TARGET, RunDetails, RunReport, TokenStudy
 from tokext.config.init_embeddings import InitOptions
-from tokext.config.pipeline import GatesConfig
+from tokext.config.pipeline import GatesConfig, PipelineConfig
 from tokext.decision.cost import estimate_price
 from tokext.decision.gates import bpb_metrics, metric_prefix, model_gates, tokenizer_gates, verdict
 from tokext.decision.warnings import DEMO_WARNING
@@ -33,7 +33,13 @@ def report(
         for key, name in zip(keys, languages, strict=True)
     }
     texts[RETENTION] = TextFacts(name="English", source=kept, scored_docs=20, scored_bytes=2400)
-    facts = RunFacts(measured_at="2026-03-01T04:05:06+00:00", texts=texts, may_restrict_script=True)
+    blocks = {name: {"corpus": {"path": texts[key].corpus}} for key, name in zip(keys, languages, strict=True)}
+    config = {"languages": blocks} if len(languages) > 1 else {"language": languages[0], **blocks[languages[0]]}
+    config |= {"retention_corpus": {"path": kept}, "extend": {"method": details.get("method", "add")}}
+    if details.get("engine") == "calibrated":
+        config["init_embeddings"] = {"method": "calibrated", "calibrated": {"retention_corpus": {"hf_dataset": "a/b"}}}
+    config = PipelineConfig.parse(config).as_configured()
+    facts = RunFacts(measured_at="2026-03-01T04:05:06+00:00", texts=texts, keys=config, may_restrict_script=True)
     return RunReport(
         model_name=f"HuggingFaceTB-SmolLM2-135M-{'-'.join(languages)}",
         version="3",

@@ -11,7 +11,7 @@ from tokext.config.versions import RegisterConfig
 from tokext.decision.results import Results
 from tokext.formats.facts import RunFacts, TextFacts
 from tokext.languages import profiles
-from tokext.storage.urls import redact
+from tokext.storage.urls import redact, redact_values
 
 
 def run_facts(config: PipelineConfig, results: Results) -> RunFacts:
@@ -26,7 +26,8 @@ def run_facts(config: PipelineConfig, results: Results) -> RunFacts:
         is_first = each is results.evaluations[TARGET]
         facts = text_facts(config, results.summary, TARGET if is_first else key, each.language)
         texts[key] = facts.model_copy(update=sizes)
-    return with_settings(config, results.summary, texts)
+    keys = {key: value for key, value in config.as_configured().items() if key != "cluster"}
+    return with_settings(config, results.summary, texts).model_copy(update={"keys": redact_values(keys)})
 
 
 def with_settings(config: PipelineConfig, summary: Mapping[str, Any], texts: dict[str, TextFacts]) -> RunFacts:

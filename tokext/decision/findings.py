@@ -10,7 +10,8 @@ from tokext.decision.facts import is_sample
 from tokext.decision.texts import TextChange
 from tokext.formats.facts import RunFacts
 
-BPB_MEANING = "in bits per byte (BPB), its prediction loss on each byte of text"
+BPB_MEANING = "The measure is bits per byte (BPB), the model's loss on each byte of text."
+_LITTLE_TEXT_BYTES = 5000
 _MOST_NAMED = 5
 _DEFAULTS = GatesConfig()
 
@@ -34,11 +35,11 @@ def cost(changes: Sequence[TextChange], price: Price | None) -> str:
     """How much worse the model predicts each text, and how much it grows."""
     size = ""
     if price and (added := price.added_parameters):
-        size = f" It {'gains' if added > 0 else 'sheds'} {millions(abs(added))} parameters"
+        size = f" The model {'grows' if added > 0 else 'shrinks'} by {millions(abs(added))} parameters"
         size += f" ({price.parameter_growth:+.1%})."
     if not (phrases := predictions(changes)):
         return f"The effect on the model's predictions was not measured.{size}"
-    return f"Before training, the model predicts {phrases}. That is {BPB_MEANING}.{size}"
+    return f"Before training, the model predicts {phrases}. {BPB_MEANING}{size}"
 
 
 def predictions(changes: Sequence[TextChange]) -> str:
@@ -69,7 +70,7 @@ def normality(changes: Sequence[TextChange], passed: bool) -> str:
     if all((each.bpb or 0) <= 0 for each in added):
         return "Yes, and better than most. New tokens usually start out worse than the ones they replace."
     normal = f"New tokens start untrained, so up to {usual_loss(added[0]):.0%} worse is normal."
-    return f"Yes. {normal} {evidence.RECOVERY}" if passed else f"That cost is. {normal}"
+    return f"Yes. {normal} {evidence.RECOVERY}" if passed else f"Yes, this cost is. {normal}"
 
 
 def sample_caution(facts: RunFacts | None) -> str | None:
@@ -81,6 +82,13 @@ def sample_caution(facts: RunFacts | None) -> str | None:
         f"{kept.name} was checked only on a small bundled sample. "
         "Set `retention_corpus` to your own text before you rely on this result."
     )
+
+
+def little_text_notes(facts: RunFacts | None) -> list[str]:
+    """The note that some bits per byte were measured on a page or two, if they were."""
+    short = listed(t.name for t in (facts.texts.values() if facts else ()) if 0 < t.scored_bytes < _LITTLE_TEXT_BYTES)
+    advice = "so those figures are rough. Raise `eval_init.max_docs`, or give more text to test on."
+    return [f"Predictions were tested on less than {_LITTLE_TEXT_BYTES // 1000} kB of {short}, {advice}"] * bool(short)
 
 
 def basis(facts: RunFacts | None) -> str:

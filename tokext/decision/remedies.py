@@ -3,24 +3,32 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tokext.artifacts import RETENTION, TARGET, Check
-from tokext.decision.findings import sentence
+from tokext.config.corpus import ENGLISH_SAMPLE
+from tokext.config.engines import CalibratedOptions
+from tokext.decision.command import run_command
+from tokext.decision.facts import is_sample
+from tokext.decision.findings import listed, sentence
 from tokext.formats.facts import RunFacts
 
-_CALIBRATE = (
-    "init_embeddings.method=calibrated",
-    "init_embeddings.calibrated.retention_corpus.path=TEXT_TO_KEEP",
-)
+Changes = Mapping[str, Any]
+_CALIBRATED = "init_embeddings.calibrated"
+_PLACEHOLDERS = {
+    "YOUR_CONFIG": "this run's config file",
+    "YOUR_TEXT": "text like that to keep, but not the text that is tested",
+    "YOUR_TOKENIZER": "its folder",
+}
 
 
 @dataclass(frozen=True)
 class Remedy:
-    """A failed gate in plain words: what is wrong, the advice, and the overrides that follow it."""
+    """A failed gate in plain words: what is wrong, the advice, and the dotted keys that follow it."""
 
     fault: str
     advice: str
-    overrides: Sequence[str]
+    changes: Changes
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,12 @@ class Setup:
     method: str | None
     engine: str | None
     facts: RunFacts
+    model_name: str = ""
+
+    @property
+    def calibrated(self) -> Mapping[str, Any]:
+        """The keys that were set for the engine `calibrated`."""
+        return (self.facts.keys.get("init_embeddings") or {}).get("calibrated") or {}
 
 
 def gate_text(check: Check) -> str | None:
@@ -45,7 +59,8 @@ def why(failed: Sequence[Check]) -> str:
     """Which gates failed, with the first one's figure and limit."""
     first, *others = failed
     more = f" {len(others)} more failed too: see the report's gates." if others else ""
-    return f"It failed a gate, a limit that a run must meet. `{first.name}`: {first.detail}.{more}"
+    found = first.detail.replace("the base's", "the original").replace("; allows", ", where it allows")
+    return f"It failed `{first.name}`. A gate is a limit that a run must meet, and this one found: {found}.{more}"
 
 
 def remedy(check: Check, setup: Setup) -> Remedy:
@@ -62,53 +77,82 @@ def remedy(check: Check, setup: Setup) -> Remedy:
         case "max_retention_bpb_ratio":
             return Remedy(f"it got worse at {name}, which it should keep", *_keep(text, name, setup))
         case "keep_ids":
-            guarded = re.findall(r"models:/\S+", check.detail)[:1]
-            advice = "Extend the version whose ids are in use, so that its token files stay valid"
-            return Remedy("it would change ids that are in use", advice, [f"model_id={uri}" for uri in guarded])
+            return Remedy("it would change ids that are in use", *_keep_ids(check, setup))
     holder = setup.metrics.get("ready_version")
     ready = f"version {holder:.0f}" if holder else "the version that holds `ready`"
     advice = f"Keep using {ready}, or learn from more text. To keep both models, give this one a name of its own"
-    return Remedy(f"it does not improve on {ready}", advice, ["registry.name=NEW_NAME"])
+    return Remedy(f"it does not improve on {ready}", advice, _own_name(setup))
 
 
-def advice_and_command(chosen: Remedy, config_file: str = "YOUR_CONFIG") -> tuple[str, str]:
-    """The last part of a failed run's verdict, and its command."""
-    return sentence(chosen.advice), " ".join(["tokext run -c", config_file, *chosen.overrides])
+def next_step(failed: Sequence[Check], setup: Setup, config_file: str | None = None) -> tuple[str, str]:
+    """The last part of a failed run's verdict, and the command that runs it again with the first gate's remedy."""
+    chosen, keys = remedy(failed[0], setup), setup.facts.keys
+    command = run_command(keys, chosen.changes, config_file or (None if keys else "YOUR_CONFIG"))
+    own = listed(f"{word} is {meaning}" for word, meaning in _PLACEHOLDERS.items() if word in command)
+    return f"{sentence(chosen.advice)} Run it again with that change{f', where {own}' if own else ''}:", command
 
 
-def _fill_the_budget(setup: Setup) -> tuple[str, Sequence[str]]:
+def _fill_the_budget(setup: Setup) -> tuple[str, Changes]:
     if setup.facts.given_tokenizer:
-        return "Nothing was learned here, so accept the given tokenizer's size", ["gates.budget_delivered=false"]
+        return "Nothing was learned here, so accept the given tokenizer's size", {"gates.budget_delivered": False}
     advice = "Add text to the corpus, or ask for only as many tokens as it supplied"
-    return advice, [f"extend.extension_size={setup.metrics['tokens_spliced']:.0f}"]
+    return advice, {"extend.extension_size": int(setup.metrics["tokens_spliced"])}
 
 
-def _save_more(text: str, name: str, setup: Setup) -> tuple[str, Sequence[str]]:
+def _save_more(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
     own = setup.facts.texts.get(text)
     if setup.facts.given_tokenizer:
-        return f"Take a tokenizer that was extended for {name}", ["tokenizer=OTHER_TOKENIZER"]
+        return f"Take a tokenizer that was extended for {name}", {"tokenizer": "YOUR_TOKENIZER"}
     if text != TARGET:
         advice = f"Check the corpus for {name}, and give it more of the new tokens"
-        return advice, [f"languages.{text}.weight={2 * (own.weight if own else 1):g}"]
+        return advice, {f"languages.{text}.weight": f"{2 * (own.weight if own else 1):g}"}
     advice = f"Check that the corpus is in {name}, and add more tokens"
-    return advice, [f"extend.extension_size={2 * setup.metrics['tokens_requested']:.0f}"]
+    return advice, {"extend.extension_size": 2 * int(setup.metrics["tokens_requested"])}
 
 
-def _fit_better(setup: Setup) -> tuple[str, Sequence[str]]:
-    if setup.engine == "calibrated":
-        return "Fit the new tokens on more text", ["init_embeddings.calibrated.tokens=MORE_TOKENS"]
-    return "Fit the new tokens to the model with `calibrated`, which is slower", _CALIBRATE
+def _fit_better(setup: Setup) -> tuple[str, Changes]:
+    if setup.engine != "calibrated":
+        return "Fit the new tokens to the model with the slower `calibrated` engine", _calibrate(setup)
+    options = CalibratedOptions.parse({"tokens": setup.calibrated.get("tokens")})
+    most, _ = options.budget(int(setup.metrics["tokens_spliced"]), on_cuda=True)
+    return "Fit the new tokens on more text", {f"{_CALIBRATED}.tokens": 2 * most}
 
 
-def _keep(text: str, name: str, setup: Setup) -> tuple[str, Sequence[str]]:
+def _keep(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
     learned = not setup.facts.given_tokenizer
     if learned and text == RETENTION and setup.metrics["retention_lines_changed"]:
         if setup.method == "expand":
-            return f"`expand` changed how {name} is cut, so use `add`", ["extend.method=add"]
+            return f"`expand` changed how {name} is cut, so use `add`", {"extend.method": "add"}
         if setup.facts.may_restrict_script:
             advice = f"New tokens changed how {name} is cut, so learn only those of the added script"
-            return advice, ["extend.target_script_only=true"]
-    if setup.engine != "calibrated":
-        return f"Use `calibrated`, which keeps the new tokens unlikely in {name}", _CALIBRATE
+            return advice, {"extend.target_script_only": True}
     key = "retention_corpus" if text == RETENTION else f"other_retention_corpora.{text}"
-    return f"Give `calibrated` more text like {name}", [f"init_embeddings.calibrated.{key}.path=TEXT_TO_KEEP"]
+    own_text = {f"{_CALIBRATED}.{key}": {"path": "YOUR_TEXT"}}
+    if setup.engine == "calibrated":
+        return f"Give `calibrated` more text like {name}", own_text
+    advice = f"Use the `calibrated` engine, which keeps the new tokens unlikely in {name}"
+    return advice, {**_calibrate(setup), **({} if text == RETENTION else own_text)}
+
+
+def _calibrate(setup: Setup) -> Changes:
+    """The engine learns from no tested text, so the bundled English serves only if the gate has other English."""
+    changes: dict[str, Any] = {"init_embeddings.method": "calibrated"}
+    if not setup.calibrated.get("retention_corpus"):
+        kept = setup.facts.texts.get(RETENTION)
+        has_own_english = kept and kept.name == "English" and not is_sample(kept.source)
+        changes[f"{_CALIBRATED}.retention_corpus"] = {"path": ENGLISH_SAMPLE.path if has_own_english else "YOUR_TEXT"}
+    return changes
+
+
+def _keep_ids(check: Check, setup: Setup) -> tuple[str, Changes]:
+    guarded = re.search(r"models:/\S+", check.detail)
+    if not guarded or setup.facts.given_tokenizer:
+        return "Give this model a name of its own", _own_name(setup)
+    advice = "Add to the version whose ids are in use, so that its token files stay valid"
+    appending = {"extend.method": "add"} if setup.method == "replace" else {}
+    unpinned = {"revision": None} if setup.facts.keys.get("revision") else {}
+    return advice, {"model_id": guarded[0], **appending, **unpinned}
+
+
+def _own_name(setup: Setup) -> Changes:
+    return {"registry.name": f"{setup.model_name}-b"}

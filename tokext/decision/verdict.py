@@ -7,9 +7,9 @@ from typing import Literal
 from tokext.artifacts import RunReport
 from tokext.config.pipeline import PipelineConfig
 from tokext.decision import evidence, findings
-from tokext.decision.remedies import Setup, advice_and_command, remedy, why
+from tokext.decision.remedies import Setup, next_step, remedy, why
 from tokext.decision.texts import text_changes, text_names
-from tokext.decision.warnings import DEMO_WARNING
+from tokext.decision.warnings import DEMO_WARNING, REMAKE_TOKEN_FILES
 from tokext.formats.facts import RunFacts
 
 Outcome = Literal["good", "caution", "demo", "failed"]
@@ -40,15 +40,16 @@ def run_verdict(report: RunReport) -> Verdict:
         "Cost": findings.cost(changes, price),
         "Normal?": findings.normality(changes, passed),
     }
-    notes = [warning for warning in report.warnings if not (passed and warning == DEMO_WARNING)]
+    notes = findings.little_text_notes(facts)
+    notes += [warning for warning in report.warnings if not (passed and warning == DEMO_WARNING)]
     notes += [evidence.MULTIWORD] if facts and facts.multiword_tokens else []
     outcome: Outcome = "caution" if findings.unusual(changes) else "good"
     command: str | None = None
     if failed := [check for check in report.gates.checks if check.status == "fail"]:
         chosen, outcome = remedy(failed[0], run_setup(report)), "failed"
         lead = f"Don't train on version {report.version}" if report.version else "The run stopped with no model"
-        headline, parts = f"{lead}: {chosen.fault}", {"Why": why(failed), **parts}
-        parts["Next"], command = advice_and_command(chosen)
+        headline, parts = f"{lead}: {chosen.fault}", {**parts, "Gate": why(failed)}
+        parts["Next"], command = next_step(failed, run_setup(report))
     elif DEMO_WARNING in report.warnings:
         outcome, headline = "demo", "The demo worked, but its model is not for pretraining"
         parts["Next"], command = own_corpus("run", details.model_id if details else None)
@@ -58,22 +59,29 @@ def run_verdict(report: RunReport) -> Verdict:
     else:
         ready = f"version {report.version} is ready for pretraining"
         headline = f"Good: {ready}" if outcome == "good" else f"Unusually costly, though {ready}"
-        parts |= {"Caution": caution} if (caution := findings.sample_caution(facts)) else {}
-        parts["Next"] = "Fetch the model, and pretrain it:"
-        command = f"tokext handoff models:/{report.model_name}/{report.version}"
+        urgent = [note for note in notes if note.startswith(REMAKE_TOKEN_FILES)]
+        notes = [note for note in notes if note not in urgent]
+        urgent += ["That matters only if you have already tokenized a corpus for pretraining."] * bool(urgent)
+        caution = " ".join(filter(None, [*urgent, findings.sample_caution(facts)]))
+        parts |= {"Caution": caution} if caution else {}
+        parts["Next"] = "Pretrain it. This command fetches the model, and prints the folder to give your trainer:"
+        command = shlex.join(["tokext", "handoff", f"models:/{report.model_name}/{report.version}"])
     return Verdict(outcome, headline, parts, command, findings.basis(facts), notes)
 
 
 def run_setup(report: RunReport) -> Setup:
     """What the advice on a run's failed gates depends on."""
-    if not (details := report.details):
-        return Setup(report.metrics, text_names(report), None, None, RunFacts())
-    return Setup(report.metrics, text_names(report), details.method, details.engine, details.facts or RunFacts())
+    details = report.details
+    method, engine, facts = (details.method, details.engine, details.facts) if details else (None, None, None)
+    return Setup(report.metrics, text_names(report), method, engine, facts or RunFacts(), report.model_name)
 
 
 def own_corpus(command: str, model_id: str | None) -> tuple[str, str]:
     """The last part of a demo's verdict, and the `tokext` command that does the same on the user's text."""
     is_default = model_id in (None, PipelineConfig.model_fields["model_id"].default)
     base = "" if is_default else f" model_id={shlex.quote(str(model_id))}"
-    advice = "Run it on your own text. The demo learned from a small bundled sample, which is too little to train on."
+    advice = (
+        "Run it on your own text. The demo's Hindi and English are small bundled samples, too small to rely on. "
+        "YOUR_TEXT is your file or folder:"
+    )
     return advice, f"tokext {command}{base} language=hindi corpus.path=YOUR_TEXT"

@@ -7,6 +7,7 @@ from tokext.config.pipeline import PipelineConfig
 
 # Stored reports are known for demos by this sentence, so it must not be reworded.
 DEMO_WARNING = "This run learned from the small bundled sample. Set `corpus` before you train on the result."
+REMAKE_TOKEN_FILES = "Token files must be made again"
 
 
 def run_warnings(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """What a report's figures rest on: which texts, how much of them, and when they were measured."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from pydantic import BaseModel, Field
 
@@ -31,6 +32,8 @@ class RunFacts(BaseModel, frozen=True):
     measured_at: str = Field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds"))
     texts: dict[str, TextFacts] = {}
     """By the name that their metrics have."""
+    keys: dict[str, Any] = {}
+    """The run's keys as configured, without `cluster` and without credentials, from which to word the next command."""
     multiword_tokens: int = 0
     may_restrict_script: bool = False
     """Whether `target_script_only` is off, and could be turned on."""

@@ -1,10 +1,9 @@
 """The verdict on a sweep: what it recommends, what that gains and costs, and how to build it."""
 
-import shlex
-
 from tokext.decision import evidence, findings
+from tokext.decision.command import run_command
 from tokext.decision.gates import metric_prefix
-from tokext.decision.remedies import Setup, advice_and_command, remedy, why
+from tokext.decision.remedies import Setup, next_step, remedy, why
 from tokext.decision.terms import ENGINES, METHODS
 from tokext.decision.texts import text_changes, text_name
 from tokext.decision.verdict import Outcome, Verdict, own_corpus
@@ -13,8 +12,8 @@ from tokext.formats.facts import RunFacts
 from tokext.sweep.artifacts import SweepReport
 
 
-def sweep_verdict(report: SweepReport, config_file: str = "recommended.yaml") -> Verdict:
-    """The verdict on a sweep's recommendation, whose keys are in `config_file`."""
+def sweep_verdict(report: SweepReport, config_file: str | None = None) -> Verdict:
+    """The verdict on a sweep's recommendation, whose command spells out its keys unless `config_file` holds them."""
     chosen, setup, metric = report.chosen, sweep_setup(report), report.headline_metric
     changes, passed = text_changes(report.texts, setup.names, setup.metrics), report.gates.passed
     parts = {
@@ -27,15 +26,16 @@ def sweep_verdict(report: SweepReport, config_file: str = "recommended.yaml") ->
     meanings = [f"`{chosen.arm.method}` {METHODS[chosen.arm.method]}."]
     meanings += [f"`{setup.engine}` {ENGINES[setup.engine]}."] if setup.engine else []
     parts = {"Choice": " ".join([f"Take {choice}.", *meanings]), **parts}
-    notes = [warning for warning in report.warnings if not (passed and warning == DEMO_WARNING)]
+    notes = findings.little_text_notes(report.facts)
+    notes += [warning for warning in report.warnings if not (passed and warning == DEMO_WARNING)]
     notes += [evidence.MULTIWORD] if chosen.arm.multiword_fraction else []
     outcome: Outcome = "caution" if findings.unusual(changes) else "good"
     if failed := [check for check in report.gates.checks if check.status == "fail"]:
         fix, outcome = remedy(failed[0], setup), "failed"
         headline = f"Even the best option fails: {fix.fault}"
         del parts["Choice"]
-        parts = {"Why": why(failed), **parts}
-        parts["Next"], command = advice_and_command(fix, shlex.quote(config_file))
+        parts = {**parts, "Gate": why(failed)}
+        parts["Next"], command = next_step(failed, setup, config_file)
     elif DEMO_WARNING in report.warnings:
         outcome, headline = "demo", "The demo worked, but its advice holds only for the sample"
         parts["Next"], command = own_corpus("sweep", report.model_id)
@@ -43,7 +43,7 @@ def sweep_verdict(report: SweepReport, config_file: str = "recommended.yaml") ->
         headline = f"{'Recommended' if outcome == 'good' else 'Best, but unusually costly'}: {choice}"
         parts["Choice"] = " ".join([f"It is one of {len(report.arms)} tokenizers tried.", *meanings])
         parts |= {"Caution": caution} if (caution := findings.sample_caution(report.facts)) else {}
-        parts["Next"], command = "Build, score and register it:", f"tokext run -c {shlex.quote(config_file)}"
+        parts["Next"], command = "Build, score and register it:", run_command(report.recommended, {}, config_file)
     return Verdict(outcome, headline, parts, command, findings.basis(report.facts), notes)
 
 
@@ -66,4 +66,5 @@ def sweep_setup(report: SweepReport) -> Setup:
         **(engine.metrics if engine else {}),
     }
     method = engine.options.get("method", "subword") if engine else None
-    return Setup(metrics, sweep_names(report), chosen.arm.method, method, report.facts or RunFacts())
+    facts = (report.facts or RunFacts()).model_copy(update={"keys": report.recommended})
+    return Setup(metrics, sweep_names(report), chosen.arm.method, method, facts)
