@@ -2,6 +2,8 @@ import re
 import shlex
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.decision.reports import report
 from tests.golden.stored import stored
@@ -9,8 +11,10 @@ from tokext.artifacts import Check, RunReport
 from tokext.config.corpus import CorpusConfig
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.reader import apply_overrides
+from tokext.decision.command import run_command
 from tokext.decision.facts import retention_facts
 from tokext.decision.verdict import run_verdict
+from tokext.report.versions import remake_token_files
 
 THREE = ("hindi", "thai", "ukrainian")
 IDS = Check(name="keep_ids", status="fail", detail="the ids of models:/m/2 would change; extend that version")
@@ -49,6 +53,16 @@ def test_the_bundled_retention_sample_is_a_caution():
     assert "`retention_corpus`" in run_verdict(report(kept="sample:english")).parts["Caution"]
 
 
+def test_stale_token_files_are_a_caution_and_not_a_footnote():
+    verdict = run_verdict(report().model_copy(update={"warnings": [remake_token_files([2]), "Another."]}))
+    assert verdict.parts["Caution"].startswith(remake_token_files([2])) and verdict.notes[1:] == ["Another."]
+
+
+def test_a_figure_from_little_text_is_called_rough():
+    (note,) = run_verdict(report()).notes
+    assert "less than 5 kB of English, so those figures are rough" in note
+
+
 @pytest.mark.parametrize("gates", [{"max_target_bpb_ratio": "off"}, {"max_target_bpb_ratio": 10}])
 def test_a_loosened_gate_does_not_make_a_cost_normal(gates):
     verdict = run_verdict(report(figures={"target_bpb_ratio": 9.0}, gates=gates))
@@ -69,22 +83,47 @@ def test_a_loosened_gate_does_not_make_a_cost_normal(gates):
             report(figures={"retention_bpb_ratio": 2, "retention_lines_changed": 9}, method="expand"),
             "extend.method=add",
         ),
+        (
+            report(figures={"target_bpb_ratio": 9.0}, engine="calibrated"),
+            "init_embeddings.calibrated.tokens=320000",
+        ),
+        (
+            report(figures={"retention_bpb_ratio": 1.1}, engine="calibrated"),
+            "init_embeddings.calibrated.retention_corpus.path=YOUR_TEXT",
+        ),
         (report(more=[IDS]), "model_id=models:/m/2"),
-        (report(more=[GAIN]), "registry.name=NEW_NAME"),
+        (report(more=[GAIN]), "registry.name=HuggingFaceTB-SmolLM2-135M-hindi-b"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_failed_gate_gives_keys_that_a_run_accepts_and_no_hand_off(run, override):
     verdict = run_verdict(run)
     failed = next(check for check in run.gates.checks if check.status == "fail")
-    assert verdict.outcome == "failed" and failed.name in verdict.parts["Why"]
+    assert verdict.outcome == "failed" and failed.name in verdict.parts["Gate"]
     assert "handoff" not in words(verdict) and "ready for" not in words(verdict)
-    overrides = shlex.split(verdict.command)[4:]
-    assert override in overrides
-    one, block = len(run.texts) == 2, {"corpus": {"path": "text"}}
-    keys = {"language": "hindi", **block} if one else {"languages": dict.fromkeys(THREE, block)}
-    keys["extend"] = {"method": run.details.method}
-    assert PipelineConfig.parse(apply_overrides(keys, overrides)) != PipelineConfig.parse(keys)
+    tokext, command, *overrides = shlex.split(verdict.command)
+    assert (tokext, command) == ("tokext", "run") and override in overrides[:2]
+    before, after = PipelineConfig.parse(run.details.facts.keys), PipelineConfig.parse(apply_overrides({}, overrides))
+    changed = {key for key, value in after if value != getattr(before, key)}
+    assert changed == {override.partition("=")[0].partition(".")[0]}
+    assert all(word in verdict.parts["Next"] for word in re.findall(r"YOUR_\w+", verdict.command))
+
+
+@pytest.mark.parametrize(("kept", "fitted"), [("english.txt", "sample:english"), ("sample:english", "YOUR_TEXT")])
+def test_calibrated_is_never_sent_to_the_text_that_is_tested(kept, fitted):
+    command = run_verdict(report(figures={"target_bpb_ratio": 9.0}, kept=kept)).command
+    assert f"init_embeddings.calibrated.retention_corpus.path={fitted}" in shlex.split(command)
+
+
+ODD_TEXT = st.text("ab =.,'\"\\$[]{}#:*\nहि", max_size=8) | st.sampled_from(["null", "~", "[a]", "{a: b}"])
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(ODD_TEXT, st.lists(ODD_TEXT), st.sampled_from(["thai", "a.b", "a b"]))
+def test_a_command_gives_back_any_keys(text, terms, name):
+    keys = {"corpus": {"path": text, "samples": "5"}, "extend": {"terms": terms}, "languages": {name: {"weight": "2"}}}
+    words = shlex.split(run_command(keys, {"corpus.samples": 7}))
+    assert apply_overrides({}, words[2:]) == keys | {"corpus": {"path": text, "samples": "7"}}
 
 
 @pytest.mark.parametrize("name", ["reports/run.json", "reports/run_with_every_step.json"])

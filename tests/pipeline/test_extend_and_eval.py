@@ -84,7 +84,7 @@ def test_the_report_is_in_both_dashboards(first, mlflow, tmp_path):
     page = Path(report.report_uri).read_text()
     assert page == Path(run.steps["gate_and_register"].output.visualizations[0].uri).read_text()
     assert page == Path(mlflow.download_artifacts(report.mlflow_run_id, "report.html", str(tmp_path))).read_text()
-    assert ("passed its gates" in page) == report.gates.passed
+    assert ("is ready for pretraining" in page) == ("handoff" in page) == report.gates.passed
     for shown in (f"{report.metrics['target_bpb']:.3f}", "surviving_rows", "Most used", str(run.id)):
         assert shown in page
 

@@ -48,7 +48,8 @@ def test_each_language_has_its_figures_and_one_bad_language_fails_the_run(keys, 
     assert metrics["token_reduction"] == metrics["bengali_token_reduction"] > 0.05 < metrics["hindi_token_reduction"]
     assert len({metrics[f"{name}_bpb"] for name in [*NAMES, "french", "retention"]}) == 5
     for shown in (describe(run), Path(report.report_uri).read_text()):
-        assert all(f"Bits per byte, {name}" in shown and f"Tokens per word, {name}" in shown for name in NAMES)
+        for name in map(str.title, NAMES):
+            assert f"Bits per byte, {name}" in shown and f"Tokens per word, {name}" in shown
 
 
 def test_a_sweep_measures_each_language_and_recommends_a_config_that_runs(keys, tmp_path, capsys):

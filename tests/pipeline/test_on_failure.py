@@ -20,7 +20,7 @@ def test_stop_reads_no_weights_and_fail_gives_an_exit_code(project, mlflow, caps
     record = mlflow.get_run(report.mlflow_run_id)
     assert (record.info.status, record.data.metrics["gates_passed"]) == ("FINISHED", 0)
     assert 0 < record.data.metrics["token_reduction"] < 0.99
-    assert "registered nothing" in Path(report.report_uri).read_text()
+    assert "The run stopped with no model" in Path(report.report_uri).read_text()
 
     (file := project.root / "run.yaml").write_text(yaml.safe_dump(project.keys(gates=TOO_MUCH)))
     capsys.readouterr()

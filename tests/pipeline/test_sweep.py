@@ -10,6 +10,8 @@ from tests.sweep.test_arms import assert_same_files
 from tests.tiny_tokenizers import TRAINING_TEXT
 from tokext.cli.main import main
 from tokext.pipelines.runtime.launch import run_report
+from tokext.report.pages import sweep_page
+from tokext.sweep.artifacts import SweepReport
 
 
 def last_run(pipeline):
@@ -52,11 +54,13 @@ def test_a_sweep_without_weights(project, mlflow, capsys):
     assert [name for name, data in nested.items() if data.tags["tokext.recommended"] == "true"] == [report["arm"]]
     in_mlflow = mlflow.download_artifacts(run.run_metadata["mlflow_run_id"], "report.html", str(project.root))
     in_zenml = run.steps["conclude_sweep"].output.visualizations[0].uri
-    assert Path(in_mlflow).read_text() == Path(in_zenml).read_text() == (out / "report.html").read_text()
+    assert Path(in_mlflow).read_text() == Path(in_zenml).read_text()
+    page = (out / "report.html").read_text()  # its command alone differs, since it can name recommended.yaml
+    assert page == sweep_page(SweepReport.model_validate(report), str(out / "recommended.yaml"))
 
     assert main(["sweep", "-c", str(project.root / "sweep.yaml"), "corpus.min_frequency=99999"]) == 2
     assert capsys.readouterr().err.splitlines()[-1].startswith("no_tokens_spliced: ")
-    assert (out / "report.html").read_text() == Path(in_zenml).read_text()
+    assert (out / "report.html").read_text() == page
     assert mlflow.get_run(last_run("sweep").run_metadata["mlflow_run_id"]).info.status == "FAILED"
 
     # The smaller corpus's arm is a single run's too, and was not trained on the text that it is scored on.

@@ -1,14 +1,20 @@
-"""The page in Chromium, for a corpus that holds markup."""
+"""The pages in Chromium: their first screens, their narrow layout, and text that holds markup."""
 
 import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.decision.reports import report
+from tests.golden.stored import stored
+from tests.report.test_trained import trained
 from tests.sweep.helpers import measure
 from tests.tiny_tokenizers import write_tokenizer
+from tokext.artifacts import RunReport
 from tokext.config.sweep import SweepConfig
-from tokext.report.pages import sweep_page
+from tokext.decision.verdict import run_verdict
+from tokext.report.pages import run_page, sweep_page, trained_page
+from tokext.sweep.artifacts import SweepReport
 from tokext.sweep.conclusion import conclude
 from tokext.sweep.recommend import choose_arm
 
@@ -20,57 +26,129 @@ SENTENCES = {
     "urdu": "بچے شام کو دریا کے کنارے کھیلتے ہیں",
 }
 MARKUP = """</span>"'><script>document.title='run'</script><img src=x onerror=alert(1)> &amp;"""
-WIDTH_OVER_PLAIN = """sentence => {
-    const width = () => {
-        const all = new Range();
-        all.selectNodeContents(sentence);
-        return all.getBoundingClientRect().width;
-    };
-    sentence.style.whiteSpace = 'pre';
-    const coloured = width();
-    sentence.textContent = sentence.textContent;
-    return coloured / width();
+PHONE, DESK = {"width": 360, "height": 740}, {"width": 1280, "height": 800}
+RUNS = {
+    "demo": report(demo=True, kept="sample:english"),
+    "good": report(),
+    "failed": report(figures={"target_bpb_ratio": 9.0}),
+    "three": report(("hindi", "thai", "ukrainian"), kept="sample:english"),
+}
+# Words that leave the screen or their cell, and words that lie on two lines. A digest may break anywhere, and
+# so may a text with 40 characters in a row, which no line could hold.
+LAYOUT_FAULTS = """() => {
+    document.querySelectorAll('details').forEach(details => details.open = true);
+    const faults = [], texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);
+    for (let node; node = texts.nextNode();) {
+        const edge = Math.min(innerWidth, node.parentElement.closest('td, body').getBoundingClientRect().right);
+        for (const word of node.data.matchAll(/[A-Za-z]+|[0-9][0-9.,]*%?/g)) {
+            const range = new Range();
+            range.setStart(node, word.index);
+            range.setEnd(node, word.index + word[0].length);
+            const boxes = [...range.getClientRects()].filter(box => box.width);
+            if (boxes.some(box => box.left < 0 || box.right > edge + 0.5)) faults.push('cut off: ' + word[0]);
+            const isBroken = boxes.some(box => box.top > boxes[0].bottom - 2);
+            if (isBroken && !/[0-9a-f]{16}|\\S{40}/.test(node.data)) faults.push('broken: ' + word[0]);
+        }
+    }
+    return document.documentElement.scrollWidth > innerWidth ? [...faults, 'scrolls sideways'] : faults;
 }"""
 
 
 @pytest.fixture(scope="module")
-def browser():
+def tab():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"]).new_page()
+
+
+@pytest.fixture
+def show(tab, tmp_path):
+    def show(html, size=PHONE):
+        (path := tmp_path / "report.html").write_text(html)
+        tab.set_viewport_size(size)
+        tab.goto(path.as_uri())
+        # The page's policy blocks all loading, so whatever it tried to load would be a complaint on the console.
+        assert tab.locator("script, img, link, iframe").count() == 0 and not complaints
+        return tab
+
+    complaints = []
+    tab.on("console", listen := lambda message: complaints.append(message.text))
+    yield show
+    tab.remove_listener("console", listen)
+
+
+@pytest.mark.parametrize("size", [PHONE, DESK], ids=["360", "1280"])
+@pytest.mark.parametrize("case", RUNS)
+def test_the_first_screen_has_the_verdict_and_its_command(show, case, size):
+    page, verdict = show(run_page(RUNS[case]), size), run_verdict(RUNS[case])
+    assert page.locator("h1").inner_text() == verdict.headline
+    assert page.locator("#verdict dt").all_text_contents() == list(verdict.parts)
+    command = page.locator(".command")
+    assert command.inner_text() == verdict.command
+    box = command.bounding_box()
+    assert box["y"] + min(box["height"], 80) <= size["height"]  # a long command begins with the keys to change
+    assert ("handoff" in page.inner_text("body")) == (case in ("good", "three"))
+    assert page.evaluate(LAYOUT_FAULTS) == []
+
+
+def test_gate_names_stay_on_one_line(show):
+    names = show(run_page(RUNS["three"])).locator("#checks > ul small > code:first-child")
+    assert names.all_inner_texts() == [check.name for check in RUNS["three"].gates.checks]
+    assert len({round(name.locator("span").bounding_box()["height"]) for name in names.all()}) == 1
+
+
+def test_the_layout_check_finds_faults(show):
+    page = show(run_page(RUNS["good"]))
+    page.add_style_tag(content="h1 { width: 2em } table { width: 500px }")
+    assert {"broken: pretraining", "cut off: Change", "scrolls sideways"} <= set(page.evaluate(LAYOUT_FAULTS))
+
+
+def test_reports_of_the_first_release_fit_a_phone(show):
+    run = RunReport.model_validate(stored("artifacts/RunReport/report.json"))
+    sweep = SweepReport.model_validate(stored("sweep/sweep.json"))
+    for html, figure in ((run_page(run), run.metrics["fertility"]), (sweep_page(sweep), sweep.chosen.fertility)):
+        page = show(html)
+        assert f"{figure:.3f}" in page.inner_text("#figures") and page.evaluate(LAYOUT_FAULTS) == []
+
+
+def test_a_trained_model_fits_a_phone_and_its_warnings_stay_text(show):
+    warning = f"Review ('`', '``', 'a`') and {MARKUP}"
+    page = show(trained_page(trained().model_copy(update={"warnings": [warning], "lineage": {"base": MARKUP}})))
+    assert (page.inner_text(".note"), page.inner_text("#lineage dd")) == (warning, MARKUP)
+    assert page.evaluate(LAYOUT_FAULTS) == []
+
+
+def test_a_users_paths_stay_text_and_are_copied_exactly(show):
+    path = f"my  `data`/{MARKUP}"
+    run = report(figures={"tokens_spliced": 312}, kept=path, model_id=path)
+    page = show(run_page(run))
+    assert page.inner_text(".command") == run_verdict(run).command
+    assert path in page.text_content(".subject") and path in page.text_content("#sources")
 
 
 @pytest.mark.parametrize("language", SENTENCES)
-def test_the_page(browser, language, tmp_path):
+def test_a_sweep_shows_each_token_in_a_box(show, language, tmp_path):
     texts = [SENTENCES[language], MARKUP]
     (tmp_path / "corpus.txt").write_text("\n".join(texts * 5))
     base_folder = write_tokenizer(tmp_path / "<script>", "specials_first")
     keys = {"model_id": base_folder, "language": language, "corpus": {"path": tmp_path / "corpus.txt"}}
     config = SweepConfig.parse(keys | {"methods": ["add", "replace"], "extension_sizes": [10, 500]})
     base, arms = measure(config, texts, tmp_path / "arms")
-    report = conclude(config, base, arms, choose_arm(config, base, arms), [], [], {"zenml.run_name": MARKUP})
-    (path := tmp_path / "report.html").write_text(sweep_page(report))
+    sweep = conclude(config, base, arms, choose_arm(config, base, arms), [], [], {"zenml.run_name": MARKUP})
+    page = show(sweep_page(sweep))
 
-    page, requests, complaints = browser.new_page(viewport={"width": 400, "height": 800}), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("console", lambda message: complaints.append(message.text))
-    page.goto(path.as_uri())
-    assert (requests, complaints) == ([path.as_uri()], [])
-    assert page.locator("script, img").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth") <= 400
-    assert page.locator("section").first.locator("h1").inner_text().find(f"“{report.chosen.arm.method}”") > 0
+    assert page.evaluate(LAYOUT_FAULTS) == []
+    assert f"new tokens with {sweep.chosen.arm.method}" in page.inner_text("h1")
     assert {"add", "replace"} <= set(page.locator("svg text").all_text_contents())
     assert "script" in "".join(page.locator(".token bdi").all_inner_texts())
+    assert page.locator(".sentence").all_inner_texts() == texts
 
-    sentences = page.locator(".sentence")
-    assert sentences.all_inner_texts() == [texts[0], texts[0], MARKUP, MARKUP]
-    before, after = sentences.nth(0), sentences.nth(1)
-    assert before.locator(".new").count() == 0 < after.locator(".new").count()
-    paints = before.locator("span").evaluate_all("spans => spans.map(span => getComputedStyle(span).backgroundImage)")
-    assert len(set(paints)) > 3 and all(paint.startswith("linear-gradient") for paint in paints)
-    page.set_viewport_size({"width": 1200, "height": 800})
-    first, last = (span.bounding_box()["x"] for span in (before.locator("span").first, before.locator("span").last))
-    assert (first > last) == (language == "urdu")
-    # Letters that no longer joined, or marks that had lost their letters, would take another width.
-    assert before.evaluate(WIDTH_OVER_PLAIN) == pytest.approx(1, abs=0.01)
+    before, after = (page.locator(".tokens").nth(index).locator(".token") for index in (0, 1))
+    assert (before.count(), after.count()) == (len(sweep.before.sentences[0]), len(sweep.after.sentences[0]))
+    borders = "boxes => boxes.map(box => parseFloat(getComputedStyle(box).borderLeftWidth))"
+    (thin,) = set(before.evaluate_all(borders))
+    assert thin >= 1
+    assert [width > thin for width in after.evaluate_all(borders)] == [each.new for each in sweep.after.sentences[0]]
+    first, second = (before.nth(index).bounding_box()["x"] for index in (0, 1))
+    assert (first > second) == (language == "urdu")

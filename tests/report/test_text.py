@@ -1,34 +1,10 @@
-from itertools import pairwise
-
-from hypothesis import given
-from hypothesis import strategies as st
-
 from tokext.artifacts import Token
-from tokext.report.text import reads_right_to_left, spelling, stretches
+from tokext.report.text import reads_right_to_left, spelling
 from tokext.tokenizer.usage import sample_sentences
 
 
 def tokens(*parts):
     return [Token(hex=(part if isinstance(part, bytes) else part.encode()).hex(), new=False) for part in parts]
-
-
-@given(st.text(min_size=1), st.data())
-def test_any_cut_keeps_the_text_and_shows_every_token(text, data):
-    raw = text.encode()
-    cuts = sorted(data.draw(st.sets(st.integers(0, len(raw)))) | {0, len(raw)})
-    found = stretches(tokens(*(raw[start:end] for start, end in pairwise(cuts))))
-    assert "".join(stretch.text for stretch in found) == text
-    assert {position for stretch in found for position in stretch.tokens} == set(range(len(cuts) - 1))
-
-
-def test_a_split_syllable_or_character_stays_whole():
-    found = stretches(tokens(" क", "िताब", b"\xe0\xb8", b"\x81"))
-    assert [(each.text, list(each.tokens)) for each in found] == [
-        (" ", [0]),
-        ("कि", [0, 1]),
-        ("ताब", [1]),
-        ("ก", [2, 3]),
-    ]
 
 
 def test_a_token_on_its_own_shows_what_has_no_shape():

@@ -13,6 +13,7 @@ from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import PASSAGE_BYTES, ScoringOptions
 from tokext.config.versions import RegisterConfig
 from tokext.corpus.reader import Corpus
+from tokext.decision.facts import trained_facts
 from tokext.errors import TokextError
 from tokext.registry import runs
 from tokext.registry.comparison import EvaluationText, store_texts, stored_texts
@@ -101,6 +102,7 @@ def register_trained(client: MlflowClient, config: RegisterConfig) -> TrainedRep
                 mlflow_run_id=run_id,
                 report_uri=shown_uri(f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"),
                 lineage=lineage,
+                facts=trained_facts(config, cached.uri, scores["trained"]),
             )
             _log(client, version, report, len(bpe))
             set_alias(client, parent.name, config.alias, version.version)

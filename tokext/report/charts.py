@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -39,32 +40,30 @@ _STYLE: dict[Any, Any] = {
 
 
 def budget_chart(report: SweepReport) -> Markup:
-    """An SVG chart of each method's fertility against its budget."""
+    """Two SVG charts of each method's fertility against its budget: from the base's, and close up."""
     metric, arms = report.headline_metric, [each for each in report.arms if not each.arm.corpus_size]
 
-    def draw(figure: Figure) -> None:
-        whole, close = figure.subplots(1, 2)
+    def draw(axes: Axes, from_base: bool) -> None:
         for family, line in zip(dict.fromkeys(each.arm.family for each in arms), cycle(_LINES)):
             x, y = _points([each for each in arms if each.arm.family == family], "tokens_spliced", metric)
-            whole.plot([0, *x], [report.base[metric], *y], markevery=slice(1, None), **line)
-            close.plot(x, y, label=family, **line)
-        whole.plot([0], [report.base[metric]], "o", color="#444444")
-        whole.annotate("base", (0, report.base[metric]), (8, -3), textcoords="offset points")
-        for axes, title in ((whole, "From the base"), (close, "The arms alone")):
-            point = _points([report.chosen], "tokens_spliced", metric)
-            axes.plot(*point, "o", markersize=16, fillstyle="none", color="#222222", label="recommended")
-            _label(axes, "New tokens", metric, title)
-        close.legend(loc="upper left", bbox_to_anchor=(1, 1))
+            if from_base:
+                x, y = [0, *x], [report.base[metric], *y]
+            axes.plot(x, y, label=family, markevery=slice(int(from_base), None), **line)
+        if from_base:
+            axes.plot([0], [report.base[metric]], "o", color="#444444")
+            axes.annotate("base", (0, report.base[metric]), (8, -3), textcoords="offset points")
+        point = _points([report.chosen], "tokens_spliced", metric)
+        axes.plot(*point, "o", markersize=16, fillstyle="none", color="#222222", label="recommended")
+        _label(axes, "New tokens", metric, "From the base" if from_base else "Close up")
 
-    return _svg(draw)
+    return _svg(partial(draw, from_base=True)) + _svg(partial(draw, from_base=False))
 
 
 def corpus_chart(report: SweepReport) -> Markup:
     """An SVG chart of fertility against the number of training documents."""
     arms = [each for each in report.arms if each.arm.family == report.arms[0].arm.family]
 
-    def draw(figure: Figure) -> None:
-        axes = figure.subplots()
+    def draw(axes: Axes) -> None:
         for size, line in zip(dict.fromkeys(each.arm.extension_size for each in arms), cycle(_LINES)):
             curve = sorted((each for each in arms if each.arm.extension_size == size), key=lambda e: e.training_docs)
             label = f"{arms[0].arm.family}, {size:,}"
@@ -73,7 +72,6 @@ def corpus_chart(report: SweepReport) -> Markup:
             points = _points(flagged, "training_docs", report.headline_metric)
             axes.plot(*points, "s", markersize=14, fillstyle="none", color="#b42318", label="short of its budget")
         _label(axes, "Training documents", report.headline_metric, "")
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
 
     return _svg(draw)
 
@@ -89,10 +87,11 @@ def _label(axes: Axes, x: str, metric: str, title: str) -> None:
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
 
 
-def _svg(draw: Callable[[Figure], None]) -> Markup:
+def _svg(draw: Callable[[Axes], None]) -> Markup:
     """Safe as markup, since the only text in a chart is ours."""
     with matplotlib.rc_context(_STYLE), io.StringIO() as file:
-        figure = Figure(figsize=(10, 3.2), layout="constrained")
-        draw(figure)
+        figure = Figure(figsize=(4.2, 3.8), layout="constrained")
+        draw(figure.subplots())
+        figure.legend(loc="outside lower center", ncols=2, labelspacing=0.9)
         figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         return Markup(file.getvalue()[file.getvalue().index("<svg") :])

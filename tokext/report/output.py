@@ -22,7 +22,7 @@ ARMS = "arms"
 _KIND = "sweep"
 
 
-def sweep_files(report: SweepReport, **more_keys: Any) -> dict[str, str]:
+def sweep_files(report: SweepReport, config_file: str | None = None, **more_keys: Any) -> dict[str, str]:
     """The text of `report.html`, `recommended.yaml` and `sweep.json`, by file name."""
     from tokext.report.pages import sweep_page  # a config error needn't wait for the templates
 
@@ -30,7 +30,7 @@ def sweep_files(report: SweepReport, **more_keys: Any) -> dict[str, str]:
         {"parameters": without_interpolation(report.recommended | more_keys)}, sort_keys=False, allow_unicode=True
     )
     return {
-        REPORT: sweep_page(report),
+        REPORT: sweep_page(report, config_file),
         RECOMMENDED: f"# format_version: {FORMAT_VERSION}\n# tokext run -c {RECOMMENDED}\n{keys}",
         "sweep.json": json.dumps(report.model_dump(mode="json"), indent=2, ensure_ascii=False) + "\n",
     }
@@ -60,7 +60,8 @@ def write_output(config: SweepConfig, report: SweepReport, groups: Iterable[ArmF
     # The steps never see the `cluster` block. Its `steps` name those of the sweep, which a run would refuse.
     cluster = {key: value for key, value in config.cluster.as_configured().items() if key != "steps"}
     with staged_folder(folder, _KIND) as staging:
-        for name, text in sweep_files(report, **({"cluster": cluster} if cluster else {})).items():
+        files = sweep_files(report, str(folder / RECOMMENDED), **({"cluster": cluster} if cluster else {}))
+        for name, text in files.items():
             (staging / name).write_text(text, encoding="utf-8")
         for source in (path for group in groups for path in group.path.iterdir() if path.is_dir()):
             summary = shutil.copytree(source, staging / ARMS / source.name) / SUMMARY

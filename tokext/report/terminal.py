@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tabulate import tabulate
 
 from tokext.artifacts import TARGET, BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
+from tokext.decision.texts import text_names
 from tokext.languages import profiles
 from tokext.report import RECOMMENDED, REPORT
 from tokext.report.wording import METRIC_NAMES, figure_names, price_facts
@@ -76,7 +77,7 @@ def describe_languages() -> str:
 
 def describe_run(report: RunReport) -> str:
     """The end of a run: its figures, gates, warnings, and where to find the result."""
-    names = figure_names(report.texts, report.metrics, report.headline_metric)
+    names = figure_names(text_names(report), report.metrics, report.headline_metric)
     pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
     rows = [(name, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}") for name, (old, new) in pairs.items()]
     alias = "ready" if "ready" in report.aliases else "candidate"

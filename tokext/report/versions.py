@@ -7,6 +7,9 @@ from typing import Any
 from tabulate import tabulate
 
 from tokext.artifacts import Report, RunReport
+from tokext.decision.texts import text_names
+from tokext.decision.warnings import REMAKE_TOKEN_FILES
+from tokext.formats.facts import RunFacts
 from tokext.report.wording import figure_names
 
 _MAX_DESCRIPTION_CHARS = 5000
@@ -27,6 +30,7 @@ class TrainedReport(Report):
     mlflow_run_id: str
     report_uri: str
     lineage: dict[str, str]
+    facts: RunFacts | None = None
 
     @property
     def rows(self) -> list[dict[str, str]]:
@@ -43,7 +47,7 @@ class TrainedReport(Report):
 def remake_token_files(numbers: Iterable[int]) -> str:
     """The warning that these versions' token files can't be used with the version in hand."""
     listed = ", ".join(map(str, numbers))
-    return f"Token files must be made again: those made with version {listed} would mean other text under this one."
+    return f"{REMAKE_TOKEN_FILES}: those made with version {listed} would mean other text under this one."
 
 
 def describe_trained(report: TrainedReport) -> str:
@@ -83,7 +87,7 @@ def run_description(report: RunReport) -> str:
     metrics, details = report.metrics, report.details
     assert details
     what = f"{details.model_id} with {metrics['tokens_spliced']:,.0f} new tokens for {details.language}."
-    names = figure_names(report.texts, metrics, report.headline_metric)
+    names = figure_names(text_names(report), metrics, report.headline_metric)
     figures = [f"{name}: {metrics[f'base_{key}']:.3f} → {metrics[key]:.3f}" for key, name in names.items()]
     faults = [f"Fails {check.name}: {check.detail}" for check in report.gates.checks if check.status == "fail"]
     if not report.version:
