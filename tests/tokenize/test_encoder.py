@@ -2,18 +2,31 @@
 
 import gzip
 import json
-from itertools import islice
+from itertools import islice, product
 
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
+from tokenizers import Tokenizer, models, pre_tokenizers
 
-from tests.evaluate.test_chunking import AWKWARD, CHUNKED, TEXTS, WHOLE, tiny  # noqa: F401 (a fixture)
+from tests.evaluate.test_chunking import AWKWARD, CHUNKED, FRAGMENTS, TEXTS, WHOLE, tiny  # noqa: F401 (a fixture)
+from tests.tiny_tokenizers import LLAMA3_PATTERN
 from tokext.artifacts import ModelRef
 from tokext.stages.tokenize import encoder as encoder_module
+from tokext.stages.tokenize import new_chunks
 from tokext.stages.tokenize.encoder import DocumentEncoder
+from tokext.stages.tokenize.merges import merge_rules
 from tokext.tokenizer.as_written import load_as_written
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.pattern import _SAFE_PATTERNS, GPT2_PATTERN, TEKKEN_PATTERN, repair_pre_tokenizer, split_on
+
+TRICKY = [
+    "in the river <mask> is A river",
+    "IT'S it'ſ I'İ we'LL he'ﬅ it'\u212a",
+    " ".join("a" * length for length in (2, 3, 7, 511, 512, 513, 2000)),
+    "नदी" * 100 + " x\x1c\x1cy 12345 ١٢٣٤ ǅx aǅ \U000105c0a \u1c89a a\u0897b",  # the last three are new in Unicode 16
+]
 
 
 def encode(encoder, texts):
@@ -26,11 +39,23 @@ def plain(backend, texts):
     return [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
 
 
+def new_encoder(backend, bos_id=None, eos_id=None):
+    return DocumentEncoder(backend, merge_rules(Bpe.from_backend(backend)), bos_id, eos_id)
+
+
+@pytest.fixture
+def asked(monkeypatch):
+    """The chunks that have gone to the library."""
+    texts, library_ids = [], new_chunks.library_ids
+    monkeypatch.setattr(new_chunks, "library_ids", lambda *given: texts.extend(given[1]) or library_ids(*given))
+    return texts
+
+
 def assert_exact(backend, more=()):
-    encoder = DocumentEncoder(backend, None, None)
+    encoder = new_encoder(backend)
 
     @given(TEXTS)
-    @example([*AWKWARD, "in the river <mask> is A river", *more])
+    @example([*AWKWARD, *TRICKY, *more])
     def check(texts):
         assert encode(encoder, texts) == plain(backend, texts)
 
@@ -62,18 +87,74 @@ def test_real_bases_get_the_ids_of_the_library(real_base, corpora, name):
 @given(st.lists(st.sampled_from(["", "the river", "a▁b c", "▁", "the hills"])), st.booleans(), st.booleans())
 def test_whole_and_chunked_documents_keep_their_order_and_marks(tiny, texts, has_bos, has_eos):  # noqa: F811
     backend = tiny("metaspace").hf.backend_tokenizer
-    encoder = DocumentEncoder(backend, 0 if has_bos else None, 2 if has_eos else None)
+    encoder = new_encoder(backend, 0 if has_bos else None, 2 if has_eos else None)
     expected = [[0] * has_bos + ids + [2] * has_eos for ids in plain(backend, texts)]
     assert encode(encoder, texts) == expected
     assert encode(encoder, texts[::-1]) == expected[::-1]
 
 
-def test_a_chunk_is_encoded_once_until_the_table_is_full(tiny, monkeypatch):  # noqa: F811
-    asked, library_ids = [], encoder_module.library_ids
-    monkeypatch.setattr(encoder_module, "library_ids", lambda *given: asked.extend(given[1]) or library_ids(*given))
+def test_a_chunk_is_encoded_once_until_the_table_is_full(tiny, asked, monkeypatch):  # noqa: F811
     monkeypatch.setattr(encoder_module, "_MAX_CHARS", 20)
     backend = tiny("metaspace").hf.backend_tokenizer
-    encoder = DocumentEncoder(backend, None, None)
+    encoder = new_encoder(backend)
     for texts in (["to be or to be"], ["to be", "to be everlasting"], ["to be"]):
         assert encode(encoder, texts) == plain(backend, texts)
     assert asked == ["to", " be", " or", " to", " everlasting", "to", " be"]
+
+
+def test_plain_byte_level_chunks_are_merged_without_the_library(tiny, asked):  # noqa: F811
+    backend = tiny("gpt2").hf.backend_tokenizer
+    texts = ["The river's 12 नदी।", "a<s> e\u0301 " + "x" * 600]
+    assert encode(new_encoder(backend), texts) == plain(backend, texts)
+    assert asked == ["a<s>", " e\u0301", " " + "x" * 600]
+
+
+def byte_level(merges, letters=None, more=(), **options):
+    tokens = dict.fromkeys([*(letters or sorted(pre_tokenizers.ByteLevel.alphabet())), *map("".join, merges), *more])
+    backend = Tokenizer(models.BPE({token: id_ for id_, token in enumerate(tokens)}, merges, **options))
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return backend
+
+
+PIECES = ["".join(letters) for length in (1, 2, 3) for letters in product("ab", repeat=length)]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(PIECES), st.sampled_from(PIECES)), max_size=40),
+    st.lists(st.text("aabbc ", max_size=20), min_size=10),
+    st.booleans(),
+)
+def test_merges_in_any_order_give_the_ids_of_the_library(merges, texts, ignore_merges):
+    """Rules may repeat or outrank those that make their parts, and the vocabulary lacks `c`."""
+    backend = byte_level(merges, "abĠ", PIECES, ignore_merges=ignore_merges)
+    assert encode(new_encoder(backend), texts) == plain(backend, texts)
+
+
+def showing_cuts(pattern, marks=None):
+    """A tokenizer that joins the bytes at the probes' seams unless the pattern has cut there."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = byte_level(
+        [pair for left, right in product("aA1!Ġ'", alphabet) for pair in ((left, right), (right, left))]
+    )
+    spec = json.loads(backend.to_str())
+    stages = {"type": "Sequence", "pretokenizers": [split_on(pattern), spec["pre_tokenizer"] | {"use_regex": False}]}
+    spec["pre_tokenizer"] = repair_pre_tokenizer(stages, marks) if marks else stages
+    return Tokenizer.from_str(json.dumps(spec))
+
+
+def assert_same_cuts(backend, characters):
+    texts = [f"a{c}a {c}A{c}1{c}!{c} '{c}a" for c in characters]
+    assert encode(new_encoder(backend), texts) == plain(backend, texts)
+
+
+def test_every_known_pattern_cuts_as_in_the_library():
+    for pattern, marks in product(sorted(_SAFE_PATTERNS), (None, "\u093a-\u094f")):
+        assert_same_cuts(showing_cuts(pattern, marks), set("".join([*FRAGMENTS, *TRICKY])))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pattern", [GPT2_PATTERN, LLAMA3_PATTERN, TEKKEN_PATTERN], ids=["gpt2", "llama3", "tekken"])
+def test_every_character_is_cut_as_in_the_library(pattern):
+    """But for those of planes 4 to 13, which are unassigned, and of the private planes."""
+    points = [*range(0xD800), *range(0xE000, 0x40000), *range(0xE0000, 0xE1000)]
+    assert_same_cuts(showing_cuts(pattern), map(chr, points))

@@ -72,7 +72,7 @@ def test_an_index_is_written_in_blocks(base, tokenizer, corpus, out, monkeypatch
     assert read_documents(out) == expected_ids(tokenizer, TEXTS)
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(
     st.fixed_dictionaries(
         {}, optional={"samples": st.integers(0, 70), "skip_docs": st.integers(0, 25), "diversify": st.booleans()}

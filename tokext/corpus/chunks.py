@@ -4,7 +4,7 @@
 between two non-whitespace characters. Running text repeats few chunks, so only those become Python strings.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sized
 from itertools import pairwise
 from typing import NamedTuple, Self
 
@@ -120,7 +120,7 @@ def code_points(texts: Iterable[str]) -> Points:
     return np.frombuffer("".join(texts).encode(*_UTF32), np.uint32)
 
 
-def bounds_of(texts: Collection[str]) -> Ints:
+def bounds_of(texts: Collection[Sized]) -> Ints:
     bounds = np.zeros(len(texts) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)), out=bounds[1:])
     return bounds

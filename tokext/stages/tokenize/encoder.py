@@ -1,20 +1,20 @@
 """Documents to ids. Where a text's chunks give exactly its tokens, each distinct chunk is encoded once."""
 
 import logging
-from itertools import chain, compress
+from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 from tokenizers import Tokenizer
 
 from tokext.compute.compiled import compiled
+from tokext.compute.memory import paused_gc
 from tokext.corpus.chunk_table import ChunkTable, with_room
 from tokext.corpus.chunks import Ints
+from tokext.stages.tokenize.merges import Ids, MergeRules
+from tokext.stages.tokenize.new_chunks import chunk_encoder, library_ids
 from tokext.tokenizer.chunking import backend_exactness
 
 logger = logging.getLogger(__name__)
-
-Ids = NDArray[np.int32]
 
 # A worker forgets its chunks at this total length, so that its memory is flat however large the corpus is.
 _MAX_CHARS = 2**23
@@ -23,8 +23,9 @@ _MAX_CHARS = 2**23
 class DocumentEncoder:
     """Gives each document the ids that `backend` gives it, between `bos_id` and `eos_id` where those are set."""
 
-    def __init__(self, backend: Tokenizer, bos_id: int | None, eos_id: int | None) -> None:
+    def __init__(self, backend: Tokenizer, rules: MergeRules | None, bos_id: int | None, eos_id: int | None) -> None:
         self._backend, self._is_exact = backend, backend_exactness(backend)
+        self._encode_chunks = chunk_encoder(backend, rules if self._is_exact else None)
         self._marks = tuple(-1 if id_ is None else id_ for id_ in (bos_id, eos_id))
         self._forget()
         if self._is_exact is None:
@@ -35,6 +36,7 @@ class DocumentEncoder:
         self._ids = np.empty(0, np.int32)  # those of the table's chunks, end to end
         self._bounds = np.zeros(1, np.int64)
 
+    @paused_gc()
     def encode(self, texts: list[str]) -> tuple[Ids, Ints]:
         """The documents' ids end to end, and how many each document has."""
         if self._table.chars >= _MAX_CHARS:
@@ -43,7 +45,7 @@ class DocumentEncoder:
         known = len(self._table)
         pieces, text_bounds = self._table.add(list(compress(texts, ~is_whole)))
         # A whole document is one piece, past the table's chunks, where the next batch overwrites it.
-        self._store(known, *library_ids(self._backend, self._table.chunks(known).texts()))
+        self._store(known, *self._encode_chunks(self._table.chunks(known)))
         self._store(len(self._table), *library_ids(self._backend, list(compress(texts, is_whole))))
         counts = np.ones(len(texts), np.int64)
         counts[~is_whole] = np.diff(text_bounds)
@@ -59,12 +61,6 @@ class DocumentEncoder:
         self._bounds = with_room(self._bounds, first + len(lengths) + 1)
         self._ids[start : start + len(ids)] = ids
         self._bounds[first + 1 : first + len(lengths) + 1] = start + np.cumsum(lengths)
-
-
-def library_ids(backend: Tokenizer, texts: list[str]) -> tuple[Ids, Ints]:
-    """The ids that `tokenizers` gives the texts, end to end, and how many each text has."""
-    encoded = [encoding.ids for encoding in backend.encode_batch_fast(texts, add_special_tokens=False)]
-    return np.fromiter(chain.from_iterable(encoded), np.int32), np.fromiter(map(len, encoded), np.int64)
 
 
 @compiled

@@ -7,6 +7,7 @@ from typing import Any
 from tokext.corpus.fingerprint import CorpusFingerprint
 from tokext.corpus.parallel import ParallelCorpus, Slice
 from tokext.corpus.records import Tally
+from tokext.errors import TokextError
 from tokext.storage.digests import json_digest
 
 _READING_KEYS = {"encoding", "quoting", "text_field", "max_doc_chars"}
@@ -14,6 +15,16 @@ _READING_KEYS = {"encoding", "quoting", "text_field", "max_doc_chars"}
 
 class ShardedCorpus(ParallelCorpus):
     """A corpus whose selection is cut into runs of slices, each of which can be read alone."""
+
+    def __init__(self, source: CorpusFingerprint) -> None:
+        super().__init__(source.pinned)
+        self._source = source
+        if len(self._files) != len(source.checksums):
+            raise self.changed()
+
+    def changed(self) -> TokextError:
+        """The error for a corpus that no longer has its fingerprint."""
+        return TokextError("corpus_changed", f"{self.label} changed during the run", "Run again once it is complete.")
 
     @property
     def is_partial(self) -> bool:
@@ -27,10 +38,10 @@ class ShardedCorpus(ParallelCorpus):
         cuts = [len(slices) * index // max(count, 1) for index in range(count + 1)]
         return [slices[start:end] for start, end in pairwise(cuts)]
 
-    def digest(self, slices: Sequence[Slice], source: CorpusFingerprint) -> str:
+    def digest(self, slices: Sequence[Slice]) -> str:
         """A digest of the slices' documents. For a `path` it rests on their own files, so another file may change."""
         return json_digest(
-            [[self._origin(piece, source), piece.start, piece.limit] for piece in slices]
+            [[self._origin(piece), piece.start, piece.limit] for piece in slices]
             + [self.config.model_dump(include=_READING_KEYS)]
         )
 
@@ -47,11 +58,11 @@ class ShardedCorpus(ParallelCorpus):
             self._tally = sum(map(Tally, tallies), Tally())
             self._finish()
 
-    def _origin(self, piece: Slice, source: CorpusFingerprint) -> list[Any]:
+    def _origin(self, piece: Slice) -> list[Any]:
         if not self._files:
-            return [source.digest, piece.shard]
+            return [self._source.digest, piece.shard]
         span: Any = self._spans_of(piece.shard)[piece.span]
-        return [source.checksums[piece.shard], span.func.__name__, span.args[0].span]
+        return [self._source.checksums[piece.shard], span.func.__name__, span.args[0].span]
 
     def _selected_slices(self, workers: int) -> list[Slice]:
         self._selected: dict[tuple[int, int], Slice] = {}

@@ -1,33 +1,27 @@
 """A corpus as Megatron's token files, written shard by shard."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 from tokext.artifacts import Documents
-from tokext.compute.cores import tokenizer_threads, worker_count
-from tokext.compute.memory import paused_gc
-from tokext.compute.workers import Workers
+from tokext.compute.cores import using_workers, worker_count
+from tokext.compute.workers import Workers, meanwhile
 from tokext.config.tokenize import TokenizeConfig
 from tokext.corpus.chunks import batches
-from tokext.corpus.fingerprint import fingerprint
+from tokext.corpus.fingerprint import fingerprint, remember_checksums
 from tokext.corpus.holdout import ScoredText
+from tokext.corpus.reader import Corpus
 from tokext.corpus.records import Tally
 from tokext.errors import TokextError
-from tokext.stages.tokenize.encoder import DocumentEncoder
+from tokext.stages.tokenize.loading import load_for_job
 from tokext.stages.tokenize.plan import ShardedCorpus
 from tokext.stages.tokenize.progress import Progress
 from tokext.stages.tokenize.shards import Receipt, whole_shard, write_shard
 from tokext.storage.digests import json_digest
-from tokext.storage.hub import open_version
-from tokext.storage.urls import is_model_uri, redact, redact_values
+from tokext.storage.urls import redact_values
 from tokext.token_files.folder import TokenFolder, shard_name
 from tokext.token_files.manifest import TOKENS_JSON, TokenFiles
 from tokext.token_files.megatron import token_dtype
-from tokext.tokenizer.as_written import load_as_written
-from tokext.tokenizer.bpe import raw_backend
-from tokext.tokenizer.digest import tokenizer_digest
 
 _BATCH_DOCS = 10_000
 
@@ -58,16 +52,20 @@ class TokenizeJob:
         self._folder.check_outside(config.corpus)
         if not own_folder:
             self._folder.check_replaceable()
-        self._source = fingerprint(config.corpus, dict(enumerate(checksums)))
-        self._corpus = ShardedCorpus(self._source.pinned)
-        self._scored = ScoredText(scored, config.corpus.max_doc_chars)
-        self._load_tokenizer()
+        Corpus(config.corpus)  # refuses a mistyped path at once
+        trusted = dict(enumerate(checksums))
+        with using_workers(self._workers), meanwhile(lambda: fingerprint(config.corpus, trusted)) as source:
+            self._tokenizer = load_for_job(config)
+            self._source = source()
+        remember_checksums(self._source.stamps)
+        self._corpus, self._dtype = ShardedCorpus(self._source), token_dtype(self._tokenizer.vocab_size)
         self._plan = self._corpus.plan(config.max_shards, self._workers)
-        # Unlike `tokenizer_digest`, this covers the merges and the pattern, which decide what ids are written.
-        encoding = hashlib.sha256(self._backend.to_str().encode()).hexdigest(), self._backend.encode_special_tokens
-        left_out = [[each.texts, each.source.get("max_doc_chars")] for each in scored]
-        job = json_digest([encoding, self._bos_id, self._eos_id, left_out])
-        digests = [json_digest([job, self._corpus.digest(slices, self._source)]) for slices in self._plan]
+        self._scored = ScoredText(scored, config.corpus.max_doc_chars)
+        left_out = json_digest([[each.texts, each.source.get("max_doc_chars")] for each in scored])
+        digests = [
+            json_digest([self._tokenizer.encoding_digest, left_out, self._corpus.digest(slices)])
+            for slices in self._plan
+        ]
         self._names = [shard_name(index, digest) for index, digest in enumerate(digests)]
         if own_folder:
             self._folder = self._folder.inner(json_digest(digests))
@@ -81,7 +79,7 @@ class TokenizeJob:
         with self._folder.removed_if_empty():
             receipts = self._write(range(len(self._plan)))
             try:
-                files = self._manifest(receipts, tokenizer_name or self._tokenizer_name)
+                files = self._manifest(receipts, tokenizer_name or self._tokenizer.name)
             except TokextError:
                 self._folder.remove_shards(lambda name: name in self._names)
                 raise
@@ -93,32 +91,12 @@ class TokenizeJob:
         self._folder.remove_shards(lambda name: name not in self._names)
         return files
 
-    def _load_tokenizer(self) -> None:
-        config, name = self._config, self._config.tokenizer
-        if is_model_uri(name):
-            with open_version(name) as version:  # an alias will move on
-                name = version.uri
-        tokenizer = load_as_written(config.model_ref(name))
-        self._tokenizer_name, self._bpe = redact(name), tokenizer.bpe
-        self._backend, self._dtype = raw_backend(tokenizer.hf.backend_tokenizer), token_dtype(len(self._bpe))
-        self._bos_id = self._special_id(tokenizer.hf, "bos") if config.add_bos else None
-        self._eos_id = self._special_id(tokenizer.hf, "eos") if config.add_eos else None
-
-    def _special_id(self, tokenizer: Any, kind: str) -> int:
-        if (id_ := getattr(tokenizer, f"{kind}_token_id")) is None:
-            cause = f"{self._tokenizer_name} has no {kind.upper()} token"
-            remedy = f"Set `add_{kind}=false`, or name a `{kind}_token` in its tokenizer_config.json."
-            raise TokextError("missing_special_token", cause, remedy)
-        return int(id_)
-
     def _write(self, indices: range) -> list[Receipt]:
         """The receipts of these shards, of which those that aren't whole are written first."""
-        encoder = DocumentEncoder(self._backend, self._bos_id, self._eos_id)
-        encoder.encode([])  # loads the compiled code once, and not in each worker
         workers = self._workers if self._folder.is_shared else 1
-        pool = Workers(partial(self._work, encoder, self._folder.sizes()), workers)
+        pool = Workers(partial(self._work, self._folder.sizes()), workers)
         receipts, written = [], set()
-        with tokenizer_threads(self._workers), pool, Progress(len(indices)) as progress:
+        with using_workers(self._workers), pool, Progress(len(indices)) as progress:
             for index, result in pool.run(indices):
                 if isinstance(result, Receipt):
                     receipts.append(result)
@@ -126,10 +104,10 @@ class TokenizeJob:
                 else:
                     written.add(index)
                     progress.advance(tokens=result)
-        self._check_corpus_unchanged(written)
+            self._check_corpus_unchanged(written)
         return receipts
 
-    def _work(self, encoder: DocumentEncoder, sizes: Mapping[str, int], index: int) -> Iterator[int | Receipt]:
+    def _work(self, sizes: Mapping[str, int], index: int) -> Iterator[int | Receipt]:
         """The counts of tokens that are written for a shard, none if it is whole already, and then its receipt."""
         name, tally = self._names[index], Tally()
         if receipt := whole_shard(self._folder, name, sizes):
@@ -137,7 +115,9 @@ class TokenizeJob:
             return
         yield 0
         texts = self._unscored(self._corpus.read(self._plan[index], tally), tally)
-        yield from write_shard(self._folder, name, batches(texts, _BATCH_DOCS), tally, encoder, self._dtype)
+        yield from write_shard(
+            self._folder, name, batches(texts, _BATCH_DOCS), tally, self._tokenizer.encoder, self._dtype
+        )
 
     def _unscored(self, texts: Iterator[str], tally: Tally) -> Iterator[str]:
         for text in texts:
@@ -152,10 +132,8 @@ class TokenizeJob:
         unread = {index: checksum for index, checksum in enumerate(self._source.checksums) if index not in read}
         if fingerprint(self._source.pinned, unread).digest != self._source.digest:
             self._folder.remove_shards({self._names[index] for index in written}.__contains__)
-            cause = f"{self._corpus.label} changed during the run"
-            raise TokextError("corpus_changed", cause, "Run again once it is complete.")
+            raise self._corpus.changed()
 
-    @paused_gc()
     def _manifest(self, receipts: list[Receipt], tokenizer_name: str) -> TokenFiles:
         self._corpus.report(receipt.tally for receipt in receipts)
         shards = [receipt.shard for receipt in receipts if receipt.sizes]
@@ -169,11 +147,11 @@ class TokenizeJob:
         return TokenFiles(
             path=self._folder.label,
             tokenizer=tokenizer_name,
-            tokenizer_digest=tokenizer_digest(self._bpe),
-            vocab_size=len(self._bpe),
+            tokenizer_digest=self._tokenizer.digest,
+            vocab_size=self._tokenizer.vocab_size,
             dtype=self._dtype,
-            bos_id=self._bos_id,
-            eos_id=self._eos_id,
+            bos_id=self._tokenizer.bos_id,
+            eos_id=self._tokenizer.eos_id,
             corpus=redact_values(self._config.corpus.as_configured()),
             corpus_digest=self._source.digest,
             documents=sum(shard.documents for shard in shards),
