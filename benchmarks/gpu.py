@@ -1,4 +1,7 @@
-"""`calibrated` on a GPU, with random weights of real shapes: `python -m benchmarks.gpu SHAPE CORPORA TOKENIZERS`."""
+"""`calibrated` on a GPU, with random weights of real shapes: `python -m benchmarks.gpu CORPORA TOKENIZERS`.
+
+The memory plans need no GPU. Where there is one, the fit is also timed, and its peak is set beside its plan.
+"""
 
 import argparse
 import logging
@@ -43,33 +46,49 @@ SHAPES = {"quarter-nano": (nano(13), "tekken"), "llama3-8b": (llama(), "llama3")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description="Time and size `calibrated`.")
-    parser.add_argument("shape", choices=SHAPES)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.gpu", description=__doc__)
     parser.add_argument("corpora", type=Path, help="holds hindi/ and english/")
     parser.add_argument("tokenizers", type=Path, help="holds tekken/ and llama3/")
+    parser.add_argument("--time", nargs="*", choices=SHAPES, default=["quarter-nano", "llama3-8b"], help="the shapes")
     parser.add_argument("--steps", type=int, default=100, help="how many of the default budget's steps to time")
-    parser.add_argument("--plan", action="store_true", help="only plan for an H100, which needs no GPU")
+    parser.add_argument("--scratch", metavar="DIR", help="with room for twice a shape's weights")
     options = parser.parse_args()
     logging.basicConfig(format="%(relativeCreated)8d ms %(message)s")
     logging.getLogger(engine.__package__).setLevel(logging.INFO)
-    config, tokenizer = SHAPES[options.shape]
-    with tempfile.TemporaryDirectory(prefix="tokext-benchmark-") as scratch:
-        base = Path(scratch, "base")
-        if options.plan:
-            config.save_pretrained(base)
-            size = memory.FitSize(config.vocab_size, _NEW_TOKENS, config.hidden_size, False, 256, 2048)
-            plan = memory.plan_memory(ModelRef(str(base)), "bfloat16", size, [H100_FREE])
-            print(f"{options.shape}: {plan}; {gib(plan.weights + plan.room)} with headroom.")
-            return
-        with torch.device("cuda"):
-            AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(base, max_shard_size="5GB")
-        AutoTokenizer.from_pretrained(options.tokenizers / tokenizer).save_pretrained(base)
-        _fit(options, base)
+    columns = "Weights", "The fit", "Activations", "Step tokens", "Planned peak", "With headroom"
+    table(f"`calibrated`: plans for {gib(H100_FREE)} of GPU memory", "Shape", *columns)
+    for name, (config, _) in SHAPES.items():
+        row(name, *_plan(config))
+    if not torch.cuda.is_available():
+        print("\ntorch finds no CUDA device, so the fit was not timed.")
+        return
+    table(torch.cuda.get_device_name(), "Shape", "Tokens/s", "Stage s", "Planned", "Peak", "Held by the allocator")
+    for name in options.time:
+        config, tokenizer = SHAPES[name]
+        with tempfile.TemporaryDirectory(prefix="tokext-benchmark-", dir=options.scratch) as scratch:
+            base = Path(scratch, "base")
+            with torch.device("cuda"):
+                model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+            model.save_pretrained(base, max_shard_size="5GB")
+            del model
+            AutoTokenizer.from_pretrained(options.tokenizers / tokenizer).save_pretrained(base)
+            row(name, *time_fit(base, options.corpora, _NEW_TOKENS, options.steps))
 
 
-def _fit(options: argparse.Namespace, base: Path) -> None:
-    hindi, english = ({"path": options.corpora / name / "train.jsonl.gz"} for name in ("hindi", "english"))
-    keys = {"model_id": base, "language": "hindi", "corpus": hindi, "extension_size": _NEW_TOKENS}
+def _plan(config: Any) -> list[str]:
+    size = memory.FitSize(config.vocab_size, _NEW_TOKENS, config.hidden_size, False, 256, 2048)
+    with tempfile.TemporaryDirectory() as folder:
+        config.save_pretrained(folder)
+        plan = memory.plan_memory(ModelRef(folder), "bfloat16", size, [H100_FREE])
+    activations = gib(plan.activations) + ", recomputed" * plan.recompute
+    totals = plan.peak, plan.weights + plan.room
+    return [gib(plan.weights), gib(plan.fit), activations, f"{plan.step_tokens:,}", *map(gib, totals)]
+
+
+def time_fit(base: Path, corpora: Path, new_tokens: int, steps: int) -> list[str]:
+    """The cells of a row: the first `steps` of a fit on the first GPU. The outputs go beside `base`."""
+    hindi, english = ({"path": corpora / name / "train.jsonl.gz"} for name in ("hindi", "english"))
+    keys = {"model_id": base, "language": "hindi", "corpus": hindi, "extension_size": new_tokens}
     extended = extend(ExtendConfig.parse({**keys, "output_dir": base.with_name("tokenizer")})).path
     keys = {"base_model": base, "extended_tokenizer": extended, "output_dir": base.with_name("out")}
     fit = {"corpus": hindi, "retention_corpus": english, "device": "cuda:0"}
@@ -81,7 +100,7 @@ def _fit(options: argparse.Namespace, base: Path) -> None:
         return seen["plan"], placement
 
     def timed(fit: Any) -> Any:
-        fit._steps = min(fit._steps, options.steps)
+        fit._steps = min(fit._steps, steps)
         started = time.perf_counter()
         rows = learn(fit)  # they come back on the CPU, so the GPU has finished
         seen["rate"] = fit.tokens_run / (time.perf_counter() - started)
@@ -93,8 +112,7 @@ def _fit(options: argparse.Namespace, base: Path) -> None:
     with patch.object(engine, "place_fit", noting_plan), patch.object(engine.RowFit, "learn", timed):
         init_embeddings(InitEmbeddingsConfig.parse({**keys, "method": "calibrated", "calibrated": fit}))
     sizes = seen["plan"].peak, torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved()
-    table(torch.cuda.get_device_name(), "Shape", "Tokens/s", "Stage s", "Planned", "Peak", "Held by the allocator")
-    row(options.shape, f"{seen['rate']:,.0f}", f"{time.perf_counter() - started:.0f}", *map(gib, sizes))
+    return [f"{seen['rate']:,.0f}", f"{time.perf_counter() - started:.0f}", *map(gib, sizes)]
 
 
 if __name__ == "__main__":

@@ -27,8 +27,9 @@ from transformers import (
 )
 
 import tokext
-from benchmarks.measure import BenchmarkError, row, table
+from benchmarks.measure import row, table
 from benchmarks.passages import Scores, Texts, add_arguments, bpb, sample_texts, score
+from benchmarks.process import BenchmarkError
 from benchmarks.texts import read_texts
 from tokext.cli.main import main as tokext_command
 from tokext.corpus.passages import sample_passages

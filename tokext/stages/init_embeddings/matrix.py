@@ -37,8 +37,8 @@ class TokenMatrix:
         return self.mean_of(self.trained)
 
     def mean_of(self, ids: torch.Tensor) -> torch.Tensor:
-        # Into one tensor: small results, allocated between the blocks, would keep the heap from reusing their space.
         """The float32 mean of the rows `ids`."""
+        # Into one tensor: small results, allocated between the blocks, would keep the heap from reusing their space.
         sums = torch.empty(math.ceil(len(ids) / block_rows(self.width)), self.width)
         for block, total in zip(self.blocks(ids), sums, strict=False):
             torch.sum(block, 0, out=total)

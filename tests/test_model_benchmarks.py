@@ -1,8 +1,9 @@
-"""The benchmarks that compare checkpoints, on a miniature model."""
+"""The benchmarks of the engines, the GPU and pretraining, on a miniature model."""
 
 import gzip
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokext
-from benchmarks import engines, pretrain
-from benchmarks.measure import BenchmarkError
+from benchmarks import engines, gpu, pretrain
 from benchmarks.passages import against, sample_texts
+from benchmarks.process import BenchmarkError
 from benchmarks.texts import read_texts
+from tests.simulated_gpus import SimulatedGpus
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
 from tokext.stages.eval_init.windows import split_document
@@ -101,3 +103,13 @@ def test_bad_arguments_are_refused_before_any_run(corpora, tmp_path, capsys):
         assert message in capsys.readouterr().err
     with pytest.raises(BenchmarkError, match="3 passages are too few for 300 steps"):
         pretrain.main([str(corpora), str(tmp_path), "--hindi-passages", "3"])
+
+
+def test_the_gpu_benchmark_stops_the_fit_and_reports_its_peak(corpora, base, monkeypatch, caplog):
+    for name, size in (("reset_peak_memory_stats", 0), ("max_memory_allocated", 2**30), ("max_memory_reserved", 2**31)):
+        monkeypatch.setattr(torch.cuda, name, lambda size=size: size)
+    with SimulatedGpus(monkeypatch, 2**36), caplog.at_level("INFO", "tokext"):
+        rate, _, _, *peaks = gpu.time_fit(base, corpora, new_tokens=40, steps=2)
+    assert re.findall(r"Held-out loss after (\S+) tokens", caplog.text) == ["2,048", "4,096"]
+    assert int(rate.replace(",", "")) > 0
+    assert peaks == ["1.0 GiB", "2.0 GiB"]
