@@ -110,6 +110,7 @@ def test_reports_of_the_first_release_fit_a_phone(show):
     for html, figure in ((run_page(run), run.metrics["fertility"]), (sweep_page(sweep), sweep.chosen.fertility)):
         page = show(html)
         assert f"{figure:.3f}" in page.inner_text("#figures") and page.evaluate(LAYOUT_FAULTS) == []
+    assert "The probe is short, so it overstates" in page.inner_text("#engines")
 
 
 def test_a_trained_model_fits_a_phone_and_its_warnings_stay_text(show):

@@ -112,7 +112,8 @@ def _save_more(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
 
 def _fit_better(setup: Setup) -> tuple[str, Changes]:
     if setup.engine != "calibrated":
-        return "Fit the new tokens to the model with the slower `calibrated` engine", _calibrate(setup)
+        advice = "Start the new tokens with `calibrated`. It is slower, but fits their embeddings to the model"
+        return advice, _calibrate(setup)
     options = CalibratedOptions.parse({"tokens": setup.calibrated.get("tokens")})
     most, _ = options.budget(int(setup.metrics["tokens_spliced"]), on_cuda=True)
     return "Fit the new tokens on more text", {f"{_CALIBRATED}.tokens": 2 * most}
@@ -130,7 +131,7 @@ def _keep(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
     own_text = {f"{_CALIBRATED}.{key}": {"path": "YOUR_TEXT"}}
     if setup.engine == "calibrated":
         return f"Give `calibrated` more text like {name}", own_text
-    advice = f"Use the `calibrated` engine, which keeps the new tokens unlikely in {name}"
+    advice = f"Start the new tokens with `calibrated`. It is slower, but keeps them unlikely in {name}"
     return advice, {**_calibrate(setup), **({} if text == RETENTION else own_text)}
 
 

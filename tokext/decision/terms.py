@@ -12,10 +12,10 @@ ENGINES = {
     "calibrated": "fits the new tokens to the frozen model",
 }
 GATES = {
-    "budget_delivered": "All the new tokens that were asked for are there",
-    "min_token_reduction": "{name} takes enough fewer tokens",
-    "max_target_bpb_ratio": "{name} starts close enough to the base",
-    "max_retention_bpb_ratio": "{name} is predicted about as well as before",
-    "keep_ids": "Ids that have been trained on keep their meaning",
-    "min_gain_over_ready": "It improves on the version that was `ready` before",
+    "budget_delivered": "All the new tokens that were asked for must be there",
+    "min_token_reduction": "{name} must take enough fewer tokens",
+    "max_target_bpb_ratio": "{name} must start close enough to the base",
+    "max_retention_bpb_ratio": "{name} must be predicted about as well as before",
+    "keep_ids": "Ids that have been trained on must keep their meaning",
+    "min_gain_over_ready": "It must improve on the version that was `ready` before",
 }

@@ -7,7 +7,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tokext.artifacts import Role, RunReport
-from tokext.decision.command import overrides
+from tokext.decision import evidence
 from tokext.decision.findings import listed
 from tokext.decision.remedies import remedy
 from tokext.decision.verdict import run_setup, run_verdict
@@ -69,7 +69,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(text=text, wording=wording, tables=tables, format_version=FORMAT_VERSION)
-    environment.globals.update(remedy=remedy, overrides=overrides)
+    environment.globals.update(remedy=remedy, evidence=evidence)
     environment.filters["as"] = format
     environment.filters.update(code=markup.code, plain=markup.plain, prose=markup.prose, answer=markup.answer)
     return environment

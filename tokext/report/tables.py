@@ -1,12 +1,15 @@
 """The rows of the pages' tables, as text. A cell's second line is set small."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 
 from tokext.artifacts import RETENTION, TARGET, Check, RunReport, Token
 from tokext.decision import evidence
+from tokext.decision.command import overrides
 from tokext.decision.findings import data_size, sentence, shown_source
-from tokext.decision.remedies import gate_text
+from tokext.decision.remedies import Remedy, gate_text
 from tokext.decision.terms import ENGINES, GATES, METHODS
+from tokext.formats import flatten
 from tokext.formats.facts import RunFacts
 from tokext.report.wording import METRIC_NAMES, figure_names, megabytes, price_facts
 from tokext.sweep.artifacts import Change, SweepReport
@@ -62,6 +65,11 @@ def gate_meaning(check: Check, names: Mapping[str, str]) -> str:
     return sentence(GATES.get(check.name.partition(".")[0], check.name).format(name=names.get(text, text)))
 
 
+def remedy_keys(remedy: Remedy) -> str:
+    """The keys that a remedy sets, as they are typed after a command."""
+    return shlex.join(overrides(dict(flatten(remedy.changes))))
+
+
 def sentence_text(tokens: Sequence[Token]) -> str:
     """The text that a sentence's tokens spell."""
     return bytes.fromhex("".join(token.hex for token in tokens)).decode(errors="replace")
@@ -72,7 +80,7 @@ def options(report: SweepReport) -> dict[str, str]:
     meanings = {each.arm.method: f"It {METHODS[each.arm.method]}." for each in report.arms}.items()
     found: dict[str, str] = dict(meanings)
     if any(each.arm.multiword_fraction for each in report.arms):
-        found["multiword"] = f"That share of the new tokens may cross spaces. {evidence.MULTIWORD}"
+        found["multiword"] = f"A share of the new tokens may cross spaces. {evidence.MULTIWORD}"
     for method in (each.options.get("method", "subword") for each in report.engines):
         found[method] = f"It {ENGINES[method]}."
     if "calibrated" in found:
