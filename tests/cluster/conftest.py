@@ -10,6 +10,7 @@ import requests
 import s3fs
 from mlflow import MlflowClient
 from zenml.client import Client
+from zenml.utils.pagination_utils import depaginate
 
 from tests.cluster import harness
 from tests.cluster.harness import LINES, MLFLOW, S3, ZENML, Process, kubectl, secret, wait_for, write_yaml
@@ -44,6 +45,8 @@ def cluster(tmp_path_factory):
         AWS_ACCESS_KEY_ID="test",
         AWS_SECRET_ACCESS_KEY=secret("tokext-credentials", "AWS_SECRET_ACCESS_KEY"),
     )
+    for step in depaginate(Client().list_run_steps, status="completed"):  # of earlier sessions on a kept cluster
+        Client().update_step_run(step.id, cache_expires_at=step.created)
     store, prefix = s3fs.S3FileSystem(), f"tokext/{name}"
     if not store.exists("tokext"):
         store.mkdir("tokext")
@@ -57,6 +60,8 @@ def cluster(tmp_path_factory):
         "artifact_store": "s3://tokext/zenml",
         "s3_endpoint": S3,
         "mlflow_uri": MLFLOW,
+        "mlflow_ui_url": harness.MLFLOW_UI,
+        "zenml_ui_url": harness.ZENML_UI,
         "credentials_secret": "tokext-credentials",
         "cache_claim": "tokext-cache",
     }
@@ -67,12 +72,34 @@ def cluster(tmp_path_factory):
     )
 
 
+def start(cluster, command, name, keys, *options):
+    run_file = write_yaml(cluster.folder / f"{name}.yaml", {"run_name": name, "parameters": keys})
+    return Process(name, command, "-c", run_file, *options)
+
+
+def start_sweep(cluster):
+    """Two groups of arms, on the direct run's word counts. Engines would only repeat that run's steps."""
+    keys = harness.pipeline_keys(cluster.prefix, language="hindi", count_shards=2)
+    keys |= {"methods": ["add", "replace"], "extension_sizes": [20, 100], "output_dir": str(cluster.folder / "sweep")}
+    keys["cluster"]["steps"] = {"build_arms": {"cpus": "300m", "memory": "1.7Gi"}}
+    return start(cluster, "sweep", f"sweep-{cluster.name}", keys)
+
+
+def start_bad_run(cluster):
+    cluster.store.pipe(f"{cluster.prefix}/bad.jsonl", b'{"body": "some words"}\n')
+    keys = harness.pipeline_keys(cluster.prefix, language="hindi", corpus={"path": f"s3://{cluster.prefix}/bad.jsonl"})
+    return start(cluster, "run", f"bad-{cluster.name}", keys)
+
+
 @pytest.fixture(scope="session")
 def direct(cluster):
-    """A run with two counting pods, which loses the pod of `extend_tokenizer` while that step is running."""
+    """A run that counts and tokenizes in two pods each, and loses the pod of `extend_tokenizer` while that is running.
+
+    From there on it runs about one pod at a time, so a sweep and a run on a bad corpus go beside it.
+    """
     keys = harness.pipeline_keys(cluster.prefix, language="hindi", count_shards=2, registry={"name": cluster.name})
-    run_file = write_yaml(cluster.folder / "direct.yaml", {"run_name": cluster.name, "parameters": keys})
-    command = Process("direct", "run", "-c", run_file, "--json")
+    keys["tokenize"] = {"output_dir": f"s3://{cluster.prefix}/tokens", "parts": 2}
+    command = start(cluster, "run", cluster.name, keys, "--json")
 
     def extending():
         assert command.process.poll() is None, command.err.read_text()
@@ -83,8 +110,9 @@ def direct(cluster):
     wait_for("the pod", lambda: harness.objects("pods", "-l", selector) or command.process.poll() is not None)
     wait_for("the step", extending, interval=0.2)
     deleted = kubectl("delete", "pods", "-l", selector, "-o", "name").strip().removeprefix("pod/")
-    done = command.finish()
+    done, sweep, bad = (each.finish() for each in (command, start_sweep(cluster), start_bad_run(cluster)))
     assert done.returncode == 0, done.stderr
     run = Client().get_pipeline_run(cluster.name, allow_name_prefix_match=False)
     pods = harness.objects("pods", "-l", f"run_id={run.id}")
-    return SimpleNamespace(run=run, report=json.loads(done.stdout), log=done.stderr, deleted=deleted, pods=pods)
+    report = json.loads(done.stdout)
+    return SimpleNamespace(run=run, report=report, log=done.stderr, deleted=deleted, pods=pods, sweep=sweep, bad=bad)

@@ -9,7 +9,9 @@ import time
 from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
+from urllib.parse import urlsplit
 
+import requests
 import yaml
 
 from tokext.cli.main import main
@@ -18,6 +20,9 @@ ROOT = Path(__file__).parents[2]
 S3 = "http://10.244.0.1:8333"
 ZENML = "http://zenml.tokext-servers.svc.cluster.local:8080"
 MLFLOW = "http://mlflow.tokext-servers.svc.cluster.local:5000"
+# As a browser would reach them. No request goes to these names: they stand in links and headers.
+ZENML_UI, MLFLOW_UI = "https://zenml.example.com", "https://mlflow.example.com"
+INGRESS_HEADERS = {"Host": urlsplit(MLFLOW_UI).netloc, "Origin": MLFLOW_UI}
 GPU = "nvidia.com/gpu"
 TIMEOUT_SECONDS = 1200
 LINES = (ROOT / "tokext" / "samples" / "hindi.txt").read_text(encoding="utf-8").splitlines(keepends=True)
@@ -101,3 +106,18 @@ def pipeline_keys(prefix, **keys):
         },
         **keys,
     }
+
+
+def assert_linked(run, tracked):
+    """A ZenML run and its MLflow run name each other's pages at the browser's addresses, not the pods'."""
+    page = f"{MLFLOW_UI}/#/experiments/{tracked.info.experiment_id}/runs/{tracked.info.run_id}"
+    assert run.run_metadata["mlflow_run_url"].split("?")[0] == page
+    assert tracked.data.tags["zenml.run_url"].split("?")[0] == f"{ZENML_UI}/projects/default/runs/{run.id}"
+
+
+def report_in_mlflow(tracked):
+    """`report.html`, fetched as MLflow's page does through the Ingress. The server reads it from the bucket."""
+    query = {"run_uuid": tracked.info.run_id, "path": "report.html"}
+    answer = requests.get(f"{MLFLOW}/get-artifact", query, headers=INGRESS_HEADERS, timeout=60)
+    assert answer.status_code == 200, answer.text
+    return answer.content.decode()

@@ -1,11 +1,15 @@
 import json
 import subprocess
 import sys
+from datetime import UTC
 from pathlib import Path
 
+import numpy as np
+from transformers import AutoTokenizer
 from zenml.client import Client
 
-from tests.cluster.harness import GPU, ROOT, Process, kubectl, objects, pipeline_keys, secret, state, write_yaml
+from tests.cluster import harness
+from tests.cluster.harness import GPU, LINES, ROOT, Process, kubectl, objects, secret, state, tokext
 
 TRAIN = """
 import json, sys, torch
@@ -56,6 +60,39 @@ def test_only_scoring_holds_a_gpu(direct):
     assert resources["init_embeddings"]["requests"]["ephemeral-storage"] == "220Mi"
 
 
+def test_a_pod_with_a_cpu_request_is_told_its_workers(direct):
+    def workers(step):
+        variables = step_pods(direct)[step]["spec"]["containers"][0]["env"]
+        return [each["value"] for each in variables if each["name"] == "TOKEXT_WORKERS"]
+
+    assert (workers("count_shard_0"), workers("tokenize_part_1"), workers("score_base")) == (["1"], ["1"], [])
+
+
+def test_the_runs_pages_link_to_each_other_and_show_its_report(direct, cluster):
+    tracked = cluster.mlflow.get_run(direct.report["mlflow_run_id"])
+    harness.assert_linked(direct.run, tracked)
+    assert direct.run.run_metadata["mlflow_run_url"] in direct.log + json.dumps(direct.report)
+    stored = cluster.store.cat(f"{tracked.info.artifact_uri}/report.html").decode()
+    assert harness.report_in_mlflow(tracked) == stored and cluster.name in stored
+
+
+def test_two_pods_wrote_the_token_files_that_the_hand_off_names(direct, cluster):
+    manifest = tokext("handoff", f"models:/{cluster.name}/1")
+    files, tokenizer = manifest["token_files"]["hindi"], AutoTokenizer.from_pretrained(manifest["hf_model_path"])
+    shards = [f"{prefix}.bin" for prefix in files["blend"][1::2]]
+    assert len(shards) == 2 and files["path"].startswith(f"s3://{cluster.prefix}/tokens/")
+    for index, shard in enumerate(shards):
+        part, written = direct.run.steps[f"tokenize_part_{index}"], cluster.store.modified(shard)
+        assert part.start_time.replace(microsecond=0, tzinfo=UTC) <= written <= part.end_time.replace(tzinfo=UTC)
+
+    held_out = set(direct.run.steps["count_words"].regular_outputs["eval_text"].load().texts)
+    kept = [line for line in map(str.strip, LINES[:90]) if line not in held_out]
+    expected = [[*ids, tokenizer.eos_token_id] for ids in tokenizer(kept, add_special_tokens=False).input_ids]
+    stored = np.frombuffer(b"".join(map(cluster.store.cat, shards)), files["dtype"])
+    assert stored.tolist() == [id_ for ids in expected for id_ in ids]
+    assert 0 < files["documents"] == len(kept) < 90
+
+
 def test_the_run_outlives_a_deleted_pod(direct):
     attempts = Client().list_run_steps(pipeline_run_id=direct.run.id, name="extend_tokenizer", sort_by="asc:created")
     assert [attempt.status.value for attempt in attempts.items] == ["retried", "completed"]
@@ -89,11 +126,7 @@ def test_the_handed_off_checkpoint_trains_in_a_fresh_process(direct, cluster):
 
 
 def test_a_bad_corpus_fails_the_command_with_its_error_name(direct, cluster):
-    cluster.store.pipe(f"{cluster.prefix}/bad.jsonl", b'{"body": "some words"}\n')
-    name = f"bad-{cluster.name}"
-    keys = pipeline_keys(cluster.prefix, language="hindi", corpus={"path": f"s3://{cluster.prefix}/bad.jsonl"})
-    run_file = write_yaml(cluster.folder / "bad.yaml", {"run_name": name, "parameters": keys})
-    done = Process("bad", "run", "-c", run_file).finish()
+    name, done = f"bad-{cluster.name}", direct.bad
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.splitlines()[-1].startswith("wrong_text_field: ")
     assert "Traceback" not in done.stderr

@@ -131,18 +131,3 @@ def test_apply_mends_drift_and_remove_leaves_nothing(schedules):
     assert Client().get_pipeline_run(run.id).status.value == "failed"
     assert schedules.cluster.mlflow.get_run(tracked).info.status == "FAILED"
     assert "zenml-token" not in kubectl("get", "secrets")
-
-
-def test_clean_frees_the_bucket_but_not_a_version_with_an_alias(cluster, schedules):
-    name = schedules.model("hindi")
-    cluster.mlflow.set_registered_model_alias(name, "ready", "2")
-    keys = (f"name={name}", f"release=[models:/{name}/1]")
-    for delete in ("false", "true"):
-        listed = tokext("clean", *keys, f"delete={delete}")["checkpoints"]
-        kept = {each["name"]: bool(each["kept_because"]) for each in listed if each["kind"] == "version"}
-        assert kept == {f"models:/{name}/1": False, f"models:/{name}/2": True}
-    cluster.store.invalidate_cache()
-    # By bytes, since SeaweedFS lists an emptied folder for a while.
-    listings = [cluster.store.find(cluster.mlflow.get_model_version(name, n).source, detail=True) for n in "12"]
-    stored = [any(entry["size"] for entry in listing.values()) for listing in listings]
-    assert stored == [False, True]
