@@ -1,33 +1,23 @@
 """What our materializers share: versioned JSON files, and a page that describes the artifact."""
 
 import gzip
-import html
 import json
 import zlib
-from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from tabulate import tabulate
 from zenml.enums import VisualizationType
 from zenml.materializers.base_materializer import BaseMaterializer
 
 from tokext.errors import TokextError
-from tokext.formats import FORMAT_VERSION, check_format
+from tokext.formats import FORMAT_VERSION, check_format, flatten
+from tokext.materializers.previews import PREVIEW_ROWS, Table, preview_page
 from tokext.materializers.sources import pin_source
 from tokext.storage.urls import redact, redact_values
 
-Table = tuple[str, Iterable[Sequence[Any]]]
-"""A heading, and rows."""
+__all__ = ["DAMAGE_MARK", "PREVIEW_ROWS", "Table", "TokextMaterializer"]
 
 DAMAGE_MARK = "damaged"
-PREVIEW_ROWS = 50
-_PAGE = """<!doctype html><meta charset="utf-8">
-<style>
-body {{ font-family: sans-serif }}
-td {{ padding: 2px 12px; unicode-bidi: plaintext }}
-</style>
-{}"""
 
 
 class TokextMaterializer(BaseMaterializer):
@@ -41,11 +31,15 @@ class TokextMaterializer(BaseMaterializer):
             pin_source(recorded)
 
     def facts(self, data: Any) -> dict[str, Any]:
-        """The artifact's metadata, which also opens its page."""
+        """The artifact's metadata, which also ends its page."""
         raise NotImplementedError
 
+    def lead(self, data: Any) -> str:
+        """The sentence that opens the artifact's page: by default, the one that documents its class."""
+        return str(type(data).__doc__).partition("\n")[0].replace("`", "")
+
     def previews(self, data: Any) -> list[Table]:
-        """Tables that follow the metadata on the artifact's page."""
+        """Tables that follow the lead on the artifact's page."""
         return []
 
     def extract_metadata(self, data: Any) -> dict[str, Any]:
@@ -53,13 +47,10 @@ class TokextMaterializer(BaseMaterializer):
 
     def page(self, data: Any) -> str:
         """The artifact's HTML page in ZenML's dashboard."""
-        tables = [(type(data).__name__, self.extract_metadata(data).items()), *self.previews(data)]
-        # tabulate's `html` format escapes the cells, which hold corpus text.
-        body = "".join(
-            f"<h3>{html.escape(title)}</h3>{tabulate(list(rows), tablefmt='html', disable_numparse=True)}"
-            for title, rows in tables
-        )
-        return _PAGE.format(body)
+        facts = [
+            fact for fact in flatten(self.extract_metadata(data)) if fact[0] != "format_version" and _fits(fact[1])
+        ]
+        return preview_page(redact(self.lead(data)), [*self.previews(data), ("Details", facts)])
 
     def save_visualizations(self, data: Any) -> dict[str, VisualizationType]:
         uri = f"{self.uri}/visualization.html"
@@ -90,3 +81,8 @@ class TokextMaterializer(BaseMaterializer):
             mark.write(name.encode())
         cause = f"{name} in the artifact {redact(self.uri)} is missing or damaged"
         return TokextError(self.DAMAGE_ERROR, cause, "Run the pipeline again, which rebuilds it.")
+
+
+def _fits(value: Any) -> bool:
+    """Whether a value has something to show in one cell. An empty list hasn't, and a list of records needs a table."""
+    return value != [] and not (isinstance(value, list) and isinstance(value[0], dict))

@@ -1,18 +1,19 @@
 """Tokenizer and checkpoint folders, stored as plain files: no archive, and on a local store no copy."""
 
 import shutil
-from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
-from tokenizers import Tokenizer
+from zenml import get_step_context
 from zenml.enums import ArtifactType
 from zenml.utils import io_utils
 
-from tokext.artifacts import SUMMARY, Checkpoint, ExtendedTokenizer
-from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
+from tokext.artifacts import SUMMARY, Checkpoint, ExtendedTokenizer, Fingerprint, ModelRef
+from tokext.materializers.base import TokextMaterializer
+from tokext.materializers.previews import PREVIEW_ROWS, Table, boxed_bytes
 from tokext.storage.digests import file_digests, folder_digest, json_digest
 from tokext.storage.staging import MANIFEST, list_files
+from tokext.tokenizer.digest import read_bpe
 
 FILES = "files"
 DIGESTS = "digests.json"
@@ -79,11 +80,14 @@ class TokenizerMaterializer(FolderMaterializer):
         keys = ("model_id", "method", "language", "base_vocab_size", "final_vocab_size", "tokens_spliced", "removed")
         return {key: summary.get(key) for key in keys} | {"pretokenizer": summary["pretokenizer"]["decision"]}
 
+    def lead(self, data: ExtendedTokenizer) -> str:
+        return "The tokenizer of {model_id}, with {tokens_spliced:,} new tokens.".format_map(data.summary)
+
     def previews(self, data: ExtendedTokenizer) -> list[Table]:
-        end, count = data.summary["final_vocab_size"], data.summary["tokens_spliced"]
-        tokenizer = Tokenizer.from_file(str(data.path / "tokenizer.json"))
-        ids = islice(range(end - count, end), PREVIEW_ROWS)
-        return [("First new tokens", [(id_, f"“{tokenizer.decode([id_])}”") for id_ in ids])]
+        bpe = read_bpe(data.path)
+        ids = range(len(bpe) - data.summary["tokens_spliced"], len(bpe))[:PREVIEW_ROWS]
+        rows = [{"Id": str(id_), "Token": boxed_bytes(bpe.token_bytes(id_))} for id_ in ids]
+        return [("First new tokens (␣ is a space; a part of a character shows as its bytes)", rows)]
 
     def compute_content_hash(self, data: ExtendedTokenizer) -> str:
         # Later steps read the language from the summary, whose timings differ from run to run.
@@ -99,10 +103,25 @@ class CheckpointMaterializer(FolderMaterializer):
     ASSOCIATED_ARTIFACT_TYPE = ArtifactType.MODEL
 
     def facts(self, data: Checkpoint) -> dict[str, Any]:
-        return {key: value for key, value in data.summary.items() if not isinstance(value, dict)}
+        base = _base_of_step()
+        named = {"base_model": base.model_id, "base_revision": base.revision} if base else {}
+        return named | {key: value for key, value in data.summary.items() if not isinstance(value, dict)}
+
+    def lead(self, data: Checkpoint) -> str:
+        facts = {"base_model": "The base"} | self.facts(data)
+        return "{base_model} with {new_tokens:,} new tokens, whose rows the engine {method} filled.".format_map(facts)
 
     def previews(self, data: Checkpoint) -> list[Table]:
         return [("Files", [(name, f"{(data.path / name).stat().st_size:,} bytes") for name in list_files(data.path)])]
 
     def compute_content_hash(self, data: Checkpoint) -> str:
         return json_digest(self._saved_digests or file_digests(data.path))
+
+
+def _base_of_step() -> ModelRef | None:
+    """The base that the running step was given. A checkpoint's own files don't say where theirs lay."""
+    try:
+        bases = get_step_context().inputs.get("base", [])
+    except RuntimeError:  # it is being saved outside a step
+        return None
+    return next((each.model for base in bases if isinstance(each := base.load(), Fingerprint)), None)

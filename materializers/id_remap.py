@@ -6,7 +6,8 @@ from typing import Any
 from zenml.enums import ArtifactType
 
 from tokext.artifacts import IdRemap
-from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
+from tokext.materializers.base import TokextMaterializer
+from tokext.materializers.previews import PREVIEW_ROWS, Table
 from tokext.storage.digests import json_digest
 
 
@@ -25,8 +26,13 @@ class IdRemapMaterializer(TokextMaterializer):
     def facts(self, data: IdRemap) -> dict[str, Any]:
         return {"survivors": len(data.new_ids), "moved": sum(old != new for old, new in data.new_ids.items())}
 
+    def lead(self, data: IdRemap) -> str:
+        counts = self.facts(data)
+        fate = "{moved:,} have a new id" if counts["moved"] else "none has a new id"
+        return f"Of the {{survivors:,}} base tokens that survive, {fate}.".format_map(counts)
+
     def previews(self, data: IdRemap) -> list[Table]:
-        moved = ((old, "→", new) for old, new in data.new_ids.items() if old != new)
+        moved = ({"Old id": str(old), "New id": str(new)} for old, new in data.new_ids.items() if old != new)
         return [("First ids that moved", islice(moved, PREVIEW_ROWS))]
 
     def compute_content_hash(self, data: IdRemap) -> str:

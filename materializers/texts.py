@@ -1,16 +1,14 @@
 """Word counts and evaluation text."""
 
-import heapq
 from dataclasses import fields
 from typing import Any, ClassVar
 
 from zenml.enums import ArtifactType
 
 from tokext.artifacts import Documents, NamedTexts, PartCounts, WordCounts
-from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
+from tokext.materializers.base import TokextMaterializer
+from tokext.materializers.previews import NO_FURTHER_TEXTS, PREVIEW_ROWS, Table, frequent_words, opening
 from tokext.storage.digests import json_digest
-
-_PREVIEW_CHARS = 200
 
 
 class _FieldsMaterializer(TokextMaterializer):
@@ -37,8 +35,11 @@ class WordCountsMaterializer(_FieldsMaterializer):
     def facts(self, data: WordCounts) -> dict[str, Any]:
         return data.stats
 
+    def lead(self, data: WordCounts) -> str:
+        return "How often each word occurs in the text that tokens are learned from."
+
     def previews(self, data: WordCounts) -> list[Table]:
-        return [("Most frequent words", heapq.nlargest(PREVIEW_ROWS, data.counts.items(), key=lambda item: item[1]))]
+        return [frequent_words(data.counts)]
 
     def compute_content_hash(self, data: WordCounts) -> str:
         return json_digest([data.counts, data.stats])
@@ -53,6 +54,12 @@ class PartCountsMaterializer(_FieldsMaterializer):
     def facts(self, data: PartCounts) -> dict[str, Any]:
         return {**data.stats, "distinct_words": len(data.counts), "files_read": len(data.progress["files"])}
 
+    def lead(self, data: PartCounts) -> str:
+        return "How often each word occurs in one part of the corpus."
+
+    def previews(self, data: PartCounts) -> list[Table]:
+        return [frequent_words(data.counts)]
+
     def compute_content_hash(self, data: PartCounts) -> str:
         return json_digest(vars(data))
 
@@ -66,8 +73,12 @@ class DocumentsMaterializer(_FieldsMaterializer):
     def facts(self, data: Documents) -> dict[str, Any]:
         return {**data.source, "docs": len(data.texts), "chars": sum(map(len, data.texts))}
 
+    def lead(self, data: Documents) -> str:
+        source = data.source.get("path") or data.source.get("hf_dataset") or "a corpus"
+        return f"Text {'held out of' if 'held_out' in data.source else 'from'} {source}."
+
     def previews(self, data: Documents) -> list[Table]:
-        return [("First documents", [(text[:_PREVIEW_CHARS],) for text in data.texts[:PREVIEW_ROWS]])]
+        return [("First documents", [(opening(text),) for text in data.texts[:PREVIEW_ROWS]])]
 
     def compute_content_hash(self, data: Documents) -> str:
         return json_digest([data.texts, data.source])
@@ -82,8 +93,11 @@ class NamedTextsMaterializer(_FieldsMaterializer):
     def facts(self, data: NamedTexts) -> dict[str, Any]:
         return {name: f"{data.roles[name]}, {len(texts):,} documents" for name, texts in data.texts.items()}
 
+    def lead(self, data: NamedTexts) -> str:
+        return super().lead(data) if data.texts else NO_FURTHER_TEXTS
+
     def previews(self, data: NamedTexts) -> list[Table]:
-        return [("First documents", [(name, texts[0][:_PREVIEW_CHARS]) for name, texts in data.texts.items()])]
+        return [("First documents", [(name, opening(texts[0])) for name, texts in data.texts.items()])]
 
     def compute_content_hash(self, data: NamedTexts) -> str:
         return json_digest(vars(data))

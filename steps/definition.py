@@ -19,7 +19,6 @@ from tokext.materializers import folders, id_remap, reports, sweeps, texts  # no
 from tokext.materializers.sources import pin_source
 from tokext.steps.caching import code_key, mark_as_cacheable, never_the_same
 from tokext.steps.support.pinning import model_unchanged
-from tokext.storage.urls import redact
 
 # ZenML shows every library's INFO lines, and the Hub's client writes one for each request.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
@@ -52,11 +51,11 @@ def uncached_step(function: Callable[..., Any]) -> BaseStep:
 @pin_source
 def fail_mlflow_run(exception: BaseException) -> None:
     """The failure hook of every step: it marks the MLflow run as failed, with the error."""
-    from tokext.steps.support.mlflow_store import connect  # seconds of imports, which a success needn't pay
+    from tokext.registry.runs import fail_run  # seconds of imports, which a success needn't pay
+    from tokext.steps.support.mlflow_store import connect
 
     context = get_step_context()
     # The context's copy of the run is older than the metadata.
     if run_id := Client().get_pipeline_run(context.pipeline_run.id).run_metadata.get(MLFLOW_RUN_KEY):
         with connect() as client:
-            client.set_tag(str(run_id), "tokext.error", redact(f"{context.step_name}: {exception}")[:1000])
-            client.set_terminated(str(run_id), "FAILED")
+            fail_run(client, str(run_id), f"{context.step_name}: {exception}")

@@ -8,14 +8,17 @@ from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.sweep import SweepConfig
 from tokext.corpus.reader import Corpus
+from tokext.registry.run_record import log_corpora
 from tokext.registry.sweeps import log_sweep
 from tokext.report.output import sweep_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
+from tokext.steps.support.dashboards import show_result
 from tokext.steps.support.mlflow_store import connect
 from tokext.steps.support.pinning import fingerprint_engine
-from tokext.steps.tracking import current_run, lineage_of, start_run
+from tokext.steps.tracking import corpus_digests, current_run, lineage_of, start_run
 from tokext.sweep.artifacts import ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport
 from tokext.sweep.conclusion import conclude
+from tokext.sweep.verdict import sweep_verdict
 
 
 @uncached_step
@@ -60,8 +63,12 @@ def conclude_sweep(
     run, run_id = current_run()
     arms, lineage = [arm for each in measurements for arm in each.arms], lineage_of(run, base, corpus)
     lineage[MLFLOW_RUN_KEY] = run_id
-    report = conclude(SweepConfig.parse(keys), base_measurement, arms, choice, verifications, scores, lineage)
+    config = SweepConfig.parse(keys)
+    report = conclude(config, base_measurement, arms, choice, verifications, scores, lineage)
+    summary = next(each.summary for each in arms if not each.arm.corpus_size)
     with connect() as client:
+        log_corpora(client, run_id, config, summary, corpus_digests(run, config, corpus))
         log_sweep(client, run_id, report, sweep_files(report))
         client.set_terminated(run_id)
+        show_result(client, run, run_id, sweep_verdict(report))
     return report

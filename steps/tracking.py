@@ -8,6 +8,7 @@ from zenml.client import Client
 from zenml.enums import ExecutionStatus
 from zenml.models import PipelineRunResponse
 from zenml.orchestrators.publish_utils import publish_pipeline_run_status_update
+from zenml.pipelines.run_utils import get_default_run_name
 
 from tokext.artifacts import (
     RETENTION,
@@ -27,16 +28,19 @@ from tokext.artifacts import (
 )
 from tokext.config.pipeline import PipelineConfig
 from tokext.decision.results import Evaluation, Results
+from tokext.decision.verdict import run_verdict
 from tokext.registry import runs
 from tokext.registry.publish import Candidate, Extended, judge_tokens, publish
+from tokext.registry.run_record import artifact_tags, log_config, log_corpora, run_name
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
 from tokext.steps.support.dashboards import (
     MLFLOW_URL_KEY,
     TRACKING_URI_KEY,
-    ZENML_URL_KEY,
-    mlflow_run_url,
+    mlflow_url,
+    show_result,
+    show_version,
     zenml_run_url,
 )
 from tokext.steps.support.mlflow_store import connect
@@ -97,11 +101,13 @@ def gate_tokens(
     config, (run, run_id) = PipelineConfig.parse(keys), current_run()
     results = _results(config, tokenizer, eval_text, fertility, other_texts, other_fertility)
     with connect() as client:
+        log_corpora(client, run_id, config, tokenizer.summary, corpus_digests(run, config, corpus))
         report = judge_tokens(
             client, run_id, config, Extended(tokenizer, study, results), lineage_of(run, base, corpus)
         )
-    if not report.gates.passed:
-        publish_pipeline_run_status_update(run.id, ExecutionStatus.STOPPING, "A token gate failed.")
+        if not report.gates.passed:
+            show_result(client, run, run_id, run_verdict(report))
+            publish_pipeline_run_status_update(run.id, ExecutionStatus.STOPPING, "A token gate failed.")
     return report
 
 
@@ -128,23 +134,24 @@ def gate_and_register(
     bpb = {name: [side.reports[name] for side in other_bpb] for name in (other_texts.roles if other_texts else ())}
     bpb |= {TARGET: target_bpb, RETENTION: retention_bpb}
     results = _results(config, tokenizer, eval_text, fertility, other_texts, other_fertility).with_bpb(bpb)
+    artifact_ids = {
+        f"{step_name}.{output}": str(artifact.id)
+        for step_name, step_run in run.steps.items()
+        for output, artifact in step_run.regular_outputs.items()
+    }
     candidate = Candidate(
         digest=str(checkpoint.content_hash),
         fetch=lambda: Client().get_artifact_version(checkpoint.id).load().path,
         tags={"zenml.artifact_id": str(checkpoint.id)},
         verification=verification,
+        run_tags=artifact_tags(config, artifact_ids),
     )
-    artifact_ids = {
-        f"zenml.artifact.{step_name}.{output}": str(artifact.id)
-        for step_name, step_run in run.steps.items()
-        for output, artifact in step_run.regular_outputs.items()
-    }
     with connect() as client:
-        runs.log_results(client, run_id, {}, artifact_ids)
+        log_corpora(client, run_id, config, tokenizer.summary, corpus_digests(run, config, corpus))
         extended = Extended(tokenizer, study, results)
         report = publish(client, run_id, config, extended, candidate, lineage_of(run, base, corpus))
-    model_uri = f"models:/{report.model_name}/{report.version}"
-    log_metadata(metadata={"mlflow_model_uri": model_uri}, run_id_name_or_prefix=run.id)
+        show_version(client, run, report.model_name, report.version)
+        show_result(client, run, run_id, run_verdict(report))
     return report
 
 
@@ -177,18 +184,23 @@ class Sources(NamedTuple):
 def start_run(config: PipelineConfig) -> tuple[str, Sources]:
     """Open the MLflow run of a pipeline or a sweep. Returns its id, and the fingerprints of the run's sources."""
     run = get_step_context().pipeline_run
-    zenml_url = zenml_run_url(run)
-    tags = {runs.ZENML_RUN_TAG: str(run.id), runs.ZENML_URL_TAG: zenml_url, runs.MODEL_NAME_TAG: config.registered_name}
+    tags = {
+        runs.MODEL_NAME_TAG: config.registered_name,
+        runs.ZENML_RUN_TAG: str(run.id),
+        runs.ZENML_NAME_TAG: run.name,
+        runs.ZENML_URL_TAG: zenml_run_url(run),
+    }
     if Client().active_stack.orchestrator.flavor == "local":
         tags[runs.PROCESS_TAG] = runs.this_process()
+    name = run_name(config, run.created) if _has_default_name(run) else run.name
     with connect() as client:
-        parameters = config.model_dump(exclude={"cluster", "output_dir"})
-        run_id = runs.open_run(client, config.registry.experiment, run.name, parameters, tags)
+        run_id = runs.open_run(client, config.registry.experiment, name, tags)
         # The id goes first, since the failure hook needs it to close the run.
         link = {MLFLOW_RUN_KEY: run_id, TRACKING_URI_KEY: redact(client.tracking_uri)}
         log_metadata(metadata={**link}, run_id_name_or_prefix=run.id)
-        pages = {ZENML_URL_KEY: zenml_url, MLFLOW_URL_KEY: mlflow_run_url(client, run_id)}
-    log_metadata(metadata={**pages}, run_id_name_or_prefix=run.id)
+        page = mlflow_url(client, runs.page_of(client, run_id))
+        log_metadata(metadata={MLFLOW_URL_KEY: page}, run_id_name_or_prefix=run.id)
+        log_config(client, run_id, config)
     expire_steps_without_files()
     base = fingerprint_model(config.base)
     corpus = (
@@ -202,10 +214,23 @@ def start_run(config: PipelineConfig) -> tuple[str, Sources]:
     return run_id, Sources(base, corpus, retention, evaluation, probe)
 
 
+def _has_default_name(run: PipelineRunResponse) -> bool:
+    """Whether ZenML named the run. A name from the user or from a schedule is MLflow's too."""
+    return bool(
+        run.snapshot and run.pipeline and run.snapshot.run_name_template == get_default_run_name(run.pipeline.name)
+    )
+
+
 def current_run() -> tuple[PipelineRunResponse, str]:
     """The ZenML run of the calling step, and the id of its MLflow run."""
     run = Client().get_pipeline_run(get_step_context().pipeline_run.id)  # the context's copy predates the metadata
     return run, str(run.run_metadata[MLFLOW_RUN_KEY])
+
+
+def corpus_digests(run: PipelineRunResponse, config: PipelineConfig, first: Fingerprint) -> list[str]:
+    """The digest of each target language's corpus. Steps of their own have pinned all but the first."""
+    further = range(1, len(config.targets))
+    return [first.digest, *(str(run.steps[f"pin_corpus_{number}"].output.content_hash) for number in further)]
 
 
 def lineage_of(run: PipelineRunResponse, base: Fingerprint, corpus: Fingerprint) -> dict[str, str]:
@@ -216,5 +241,5 @@ def lineage_of(run: PipelineRunResponse, base: Fingerprint, corpus: Fingerprint)
         "corpus.digest": corpus.digest,
         "tokext.code_digest": code_digest(),
         runs.ZENML_RUN_TAG: str(run.id),
-        "zenml.run_name": run.name,
+        runs.ZENML_NAME_TAG: run.name,
     }

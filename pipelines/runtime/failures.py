@@ -13,6 +13,7 @@ from zenml.exceptions import ZenMLBaseException
 from zenml.models import PipelineRunResponse
 
 from tokext.errors import TokextError, first_line
+from tokext.registry.runs import fail_run
 from tokext.steps.definition import MLFLOW_RUN_KEY
 from tokext.steps.support.mlflow_store import connect
 from tokext.storage.urls import redact
@@ -41,8 +42,7 @@ def close_mlflow_run(run: PipelineRunResponse, reason: str) -> None:
     try:
         with connect() as client:
             if client.get_run(run_id).info.status == "RUNNING":
-                client.set_tag(run_id, "tokext.error", reason[:1000])
-                client.set_terminated(run_id, "FAILED")
+                fail_run(client, run_id, reason)
     except TokextError as error:  # it must not hide why the run failed
         logger.warning("The MLflow run %s stays open. %s", run_id, error)
 

@@ -5,14 +5,18 @@ import shlex
 from urllib.parse import quote
 
 from mlflow import MlflowClient
+from zenml import log_metadata
 from zenml.client import Client
 from zenml.models import PipelineRunResponse
 from zenml.utils.dashboard_utils import get_run_url
 
+from tokext.decision.verdict import Verdict
 from tokext.errors import TokextError
+from tokext.registry.runs import page_of, version_page
+from tokext.report import REPORT
 from tokext.storage.urls import redact
 
-ZENML_URL_KEY, MLFLOW_URL_KEY, TRACKING_URI_KEY = "zenml_run_url", "mlflow_run_url", "mlflow_tracking_uri"
+MLFLOW_URL_KEY, TRACKING_URI_KEY = "mlflow_run_url", "mlflow_tracking_uri"
 """Keys of a ZenML run's metadata."""
 
 # Where `zenml login --local` and `mlflow ui` listen.
@@ -23,16 +27,30 @@ _WEB = ("http://", "https://")
 def zenml_run_url(run: PipelineRunResponse) -> str:
     """The run's page under `TOKEXT_ZENML_UI_URL`, else on the server in use, else on that of `zenml login --local`."""
     path = f"/projects/{quote(run.project.name)}/runs/{run.id}"
-    if site := _configured_site("TOKEXT_ZENML_UI_URL"):
-        return site + path
-    return get_run_url(run) or _LOCAL_ZENML + path
+    site = _configured_site("TOKEXT_ZENML_UI_URL")
+    page = site + path if site else get_run_url(run) or _LOCAL_ZENML + path
+    return f"{page}?tab=metadata"  # the tab that has the link to MLflow
 
 
-def mlflow_run_url(client: MlflowClient, run_id: str) -> str:
-    """The run's page under `TOKEXT_MLFLOW_UI_URL`, else on the tracking server, else on that of `mlflow ui`."""
+def mlflow_url(client: MlflowClient, page: str) -> str:
+    """A page's address under `TOKEXT_MLFLOW_UI_URL`, else on the tracking server, else on that of `mlflow ui`."""
     server = client.tracking_uri if client.tracking_uri.startswith(_WEB) else _LOCAL_MLFLOW
     site = _configured_site("TOKEXT_MLFLOW_UI_URL") or redact(server).rstrip("/")
-    return f"{site}/#/experiments/{client.get_run(run_id).info.experiment_id}/runs/{run_id}"
+    return f"{site}/{page}"
+
+
+def show_result(client: MlflowClient, run: PipelineRunResponse, run_id: str, verdict: Verdict) -> None:
+    """Put a verdict's headline on the run's page in ZenML, with the address of the report in MLflow."""
+    report = mlflow_url(client, page_of(client, run_id, f"/artifacts/{REPORT}"))
+    headline = verdict.headline.replace("`", "").replace(":", " –")  # ZenML would take `Good: …` for a link
+    log_metadata(metadata={"verdict": headline, "mlflow_report_url": report}, run_id_name_or_prefix=run.id)
+
+
+def show_version(client: MlflowClient, run: PipelineRunResponse, name: str, version: str) -> None:
+    """Put a registered version's URI on the run's page in ZenML, with its address in MLflow."""
+    page = mlflow_url(client, version_page(name, version))
+    uri = f"models:/{name}/{version}"
+    log_metadata(metadata={"mlflow_model_uri": uri, "mlflow_model_url": page}, run_id_name_or_prefix=run.id)
 
 
 def describe_pages(run: PipelineRunResponse) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.file_server import serving
+from tests.pipeline.previews import assert_readable_previews
 from tokext import TokextError
 from tokext.config.init_embeddings import InitOptions
 from tokext.languages import resolve_language
@@ -34,6 +35,7 @@ def test_a_run_learns_from_no_scored_text_and_follows_the_engines_corpus(project
         "eval_init": {"max_docs": 2, "probe_steps": 2, "probe_batch_size": 50, "probe_passage_bytes": 60},
     }
     run = project.run(**keys)
+    assert_readable_previews(run)
 
     held = run.steps["count_words"].regular_outputs["eval_text"].load().texts
     assert read == [line for line in lines if line not in held] != lines

@@ -17,6 +17,7 @@ from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime.launch import run_report
 from tokext.steps import caching
+from tokext.steps.support.mlflow_store import connect
 
 ALWAYS = {"open_run", "gate_and_register"}
 AFTER_EXTEND = {"evaluate_tokenizer", "study_tokens", "init_embeddings", "verify_checkpoint", "score_checkpoint"}
@@ -157,6 +158,8 @@ def test_tokext_run_reports_overlap_and_uses_the_named_store(project, tmp_path, 
     assert main(["run", "-c", f"{tmp_path}/run.yaml", f"eval_corpus.path={tmp_path}/own.txt"]) == 0
     printed = capsys.readouterr().out
     assert "1 of 2 evaluation documents are also training text" in printed
+    with connect() as client:
+        assert client.get_run(run_report(Client().get_pipeline_run("named")).mlflow_run_id).info.run_name == "named"
     assert run_report(Client().get_pipeline_run("named")).checkpoint_uri.startswith(f"{tmp_path}/mlartifacts/")
     assert main(["run", "-c", f"{tmp_path}/run.yaml"]) == 2
     assert "run_name_taken" in capsys.readouterr().err
@@ -177,6 +180,7 @@ def test_a_failed_step_fails_the_mlflow_run_in_the_stacks_tracker(project, tmp_p
     (record,) = store.search_runs([store.get_experiment_by_name("tokext").experiment_id])
     assert record.info.status == "FAILED"
     assert record.data.tags["tokext.error"].startswith("count_words: wrong_text_field")
+    assert "The run failed" in record.data.tags["mlflow.note.content"]
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.pipeline.previews import assert_readable_previews
 from tokext import CorpusConfig, TokextError
 from tokext.corpus import fingerprint
 from tokext.corpus.counting import Counting
@@ -92,3 +93,4 @@ def test_the_pipeline_builds_the_same_version_from_shards(project, tmp_path, own
         assert two.steps["count_words"].regular_outputs[name].load() == artifact.load()
     assert run_report(two).metrics["eval_docs_in_training"] == (10 if own_eval_corpus else 0)
     assert not run_report(two).new_version
+    assert_readable_previews(two)

@@ -8,6 +8,7 @@ import yaml
 
 from tests.other_scripts import sample_in
 from tests.pipeline.conftest import make_project
+from tests.pipeline.previews import assert_readable_previews
 from tokext import TokextError
 from tokext.artifacts import Documents, Fingerprint
 from tokext.cli.main import main
@@ -47,6 +48,12 @@ def test_each_language_has_its_figures_and_one_bad_language_fails_the_run(keys, 
     assert metrics["gujarati_token_reduction"] == metrics["french_token_reduction"] == 0
     assert metrics["token_reduction"] == metrics["bengali_token_reduction"] > 0.05 < metrics["hindi_token_reduction"]
     assert len({metrics[f"{name}_bpb"] for name in [*NAMES, "french", "retention"]}) == 5
+    assert metrics["training_words"] == sum(metrics[f"{name}_training_words"] for name in NAMES)
+    assert metrics["gujarati_training_words"] == len(sample_in("gujarati").split()) > metrics["hindi_training_words"]
+    datasets = [each.dataset for each in mlflow.get_run(report.mlflow_run_id).inputs.dataset_inputs]
+    assert sorted(each.name.split()[-1] for each in datasets) == [f"{name}.txt" for name in NAMES]
+    assert len({each.digest for each in datasets}) == len(NAMES)
+    assert_readable_previews(run)
     for shown in (describe(run), Path(report.report_uri).read_text()):
         for name in map(str.title, NAMES):
             assert f"Bits per byte, {name}" in shown and f"Tokens per word, {name}" in shown

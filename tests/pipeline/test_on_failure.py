@@ -21,6 +21,8 @@ def test_stop_reads_no_weights_and_fail_gives_an_exit_code(project, mlflow, caps
     assert (record.info.status, record.data.metrics["gates_passed"]) == ("FINISHED", 0)
     assert 0 < record.data.metrics["token_reduction"] < 0.99
     assert "The run stopped with no model" in Path(report.report_uri).read_text()
+    assert "handoff" not in record.data.tags["mlflow.note.content"]
+    assert run.run_metadata["verdict"].startswith("The run stopped with no model")
 
     (file := project.root / "run.yaml").write_text(yaml.safe_dump(project.keys(gates=TOO_MUCH)))
     capsys.readouterr()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoTokenizer
 
+from tests.pipeline.previews import assert_readable_previews
 from tests.tiny_models import write_model
 from tokext import TokextError
 from tokext.pipelines.extend_and_eval import extend_and_eval
@@ -23,6 +24,7 @@ def test_a_sibling_gets_a_registered_vocabulary_and_keeps_its_template(project, 
 
     report = run_report(run)
     assert "count_words" not in run.steps
+    assert_readable_previews(run)
     assert (report.model_name, report.version) == (f"{sibling.name}-{project.name}", "1")
     assert report.metrics["fertility"] == first.metrics["fertility"]
     ours, theirs = (AutoTokenizer.from_pretrained(each.checkpoint_uri) for each in (report, first))

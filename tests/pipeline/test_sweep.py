@@ -6,6 +6,7 @@ import yaml
 from zenml.client import Client
 
 from tests.pipeline.conftest import SAMPLE
+from tests.pipeline.previews import assert_readable_previews
 from tests.sweep.test_arms import assert_same_files
 from tests.tiny_tokenizers import TRAINING_TEXT
 from tokext.cli.main import main
@@ -80,6 +81,7 @@ def test_a_run_of_the_recommendation_gives_the_figures_of_the_sweep(project, mlf
     (project.root / "keep.txt").write_text("\n".join(TRAINING_TEXT[:4]))
     keys["engines"] = [{"method": "calibrated", "calibrated": calibrated}, "subword"]
     report, run = run_sweep(project, gates=gates, cluster={"retries": 1}, **keys)
+    assert_readable_previews(run)
     engine = next(each for each in report["engines"] if each["name"] == report["engine"])
     assert report["verification"]["passed"] and report["gates"]["passed"]
     assert "after the probe" in report["reasons"]["engine"] and "target_probe_bpb" in engine["metrics"]

@@ -86,6 +86,9 @@ class RegistryConfig(Config):
         None, description="The registered model. Unset: made from the base and the language."
     )
     experiment: str = Field("tokext", min_length=1, description="The MLflow experiment.")
+    full_record: bool = Field(
+        True, description="Turn it off to log no defaults of unused engines, and no ids of ZenML's minor artifacts."
+    )
 
 
 class PipelineConfig(NamesTargets, LoadsModel):

@@ -21,7 +21,7 @@ from tokext.registry.versions import (
     require_files,
     resolve,
 )
-from tokext.storage.digests import folder_digest, json_digest
+from tokext.storage.digests import file_stamp, folder_digest, json_digest
 from tokext.storage.disk import require_space
 from tokext.storage.hub import open_version
 from tokext.storage.staging import staging_beside
@@ -76,8 +76,7 @@ class CachedVersion:
         return all((self._folder / name).exists() for name in names) and folder_digest(self._folder, names) == digest
 
     def _stamp(self, names: list[str]) -> str:
-        stats = {name: (self._folder / name).stat() for name in names if (self._folder / name).exists()}
-        return json_digest({name: (stat.st_size, stat.st_ctime_ns) for name, stat in stats.items()})
+        return json_digest({name: file_stamp(self._folder / name) for name in names if (self._folder / name).exists()})
 
     def _replace(self, names: list[str], covered: Iterable[str], digest: str) -> None:
         """Fetch `names`, and move them into the copy if the files `covered` then have `digest`."""

@@ -1,7 +1,7 @@
 """The end of a run: its figures are logged, its checkpoint is registered, and the gates decide on `ready`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +14,14 @@ from tokext.decision.cost import estimate_price
 from tokext.decision.facts import run_facts
 from tokext.decision.gates import verdict
 from tokext.decision.results import Results
+from tokext.decision.verdict import run_verdict
 from tokext.decision.warnings import run_warnings
 from tokext.registry import runs
 from tokext.registry.comparison import TEXTS_TAG, Contender, EvaluationText, store_texts
 from tokext.registry.lineage import descent_tags
 from tokext.registry.listing import languages_of
 from tokext.registry.promotion import Promotion, set_alias
+from tokext.registry.run_record import show_verdict
 from tokext.registry.versions import (
     BASE_TAG,
     DIGEST_TAG,
@@ -67,6 +69,8 @@ class Candidate:
     tags: Mapping[str, str]
     """For a new version, besides the lineage."""
     verification: CheckReport
+    run_tags: Mapping[str, str] = field(default_factory=dict)
+    """For its run, after all the others."""
 
 
 def judge_tokens(
@@ -123,7 +127,7 @@ def publish(
     }
     report = report.model_copy(update=registered)
     reports = results.reports | {"verification": candidate.verification.model_dump()}
-    _close(client, report, reports, {"tokext.model_uri": model_uri}, version)
+    _close(client, report, reports, {"tokext.model_uri": model_uri, **candidate.run_tags}, version)
     return report
 
 
@@ -195,5 +199,7 @@ def _close(
     for name, content in {**reports, "gates": report.gates.model_dump()}.items():
         runs.log_report(client, run_id, name, content)
     client.log_text(run_id, run_page(report), REPORT)
-    describe(client, run_id, run_description(report), version)
+    show_verdict(client, run_id, run_verdict(report), version)
+    if version:
+        describe(client, version, run_description(report))
     client.set_terminated(run_id)

@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import psutil
 from mlflow import MlflowClient
@@ -21,30 +23,62 @@ from tokext.registry.store import all_pages, artifact_location, unless_missing
 from tokext.storage.urls import redact, redact_values
 
 ZENML_RUN_TAG = "zenml.run_id"
+ZENML_NAME_TAG = "zenml.run_name"
 ZENML_URL_TAG = "zenml.run_url"
 MODEL_NAME_TAG = "tokext.model_name"
 PROCESS_TAG = "tokext.process"
 _MAX_PARAM_CHARS = 6000
+_MAX_DESCRIPTION_CHARS = 8000
+_TRAINING_VIEW = "?workflowType=machine_learning"  # without it, the menus around a page are those for tracing
+_IN_BACKTICKS, _SIGN = re.compile("(`[^`]+`)"), re.compile(r"[\\`*_\[\]<>&|~#$@]")
+_HEADLINE_METRICS = ("gates_passed", "token_reduction", "bpb_ratio")
 
 
-def open_run(
-    client: MlflowClient, experiment: str, name: str, parameters: Mapping[str, Any], tags: Mapping[str, str]
-) -> str:
+def open_run(client: MlflowClient, experiment: str, name: str, tags: Mapping[str, str]) -> str:
     """The id of the MLflow run for the ZenML run that `tags` names. It is created if there is none."""
     experiment_id = _experiment_id(client, experiment)
     # A retried step finds the run that its first attempt opened.
     found = client.search_runs([experiment_id], f"tags.`{ZENML_RUN_TAG}` = '{tags[ZENML_RUN_TAG]}'")
     run = found[0] if found else client.create_run(experiment_id, run_name=name, tags=dict(tags))
-    log_parameters(client, run.info.run_id, parameters)
     set_description(client, run.info.run_id, "")
     return str(run.info.run_id)
 
 
-def set_description(client: MlflowClient, run_id: str, markdown: str) -> None:
-    """Set the text at the top of a run's page. It opens with the link to the run's page in ZenML, if it has one."""
+def page_of(client: MlflowClient, run_id: str, tab: str = "") -> str:
+    """The address of the run's page, or of a tab of it, relative to MLflow's dashboard."""
+    return f"#/experiments/{client.get_run(run_id).info.experiment_id}/runs/{run_id}{tab}{_TRAINING_VIEW}"
+
+
+def version_page(name: str, version: str) -> str:
+    """The address of a registered version's page, relative to MLflow's dashboard."""
+    return f"#/models/{quote(name, safe='')}/versions/{version}{_TRAINING_VIEW}"
+
+
+def set_description(client: MlflowClient, run_id: str, text: str, *links: str) -> None:
+    """Set the Markdown at the top of a run's page. It opens with the link to the run in ZenML, and further `links`."""
     url = client.get_run(run_id).data.tags.get(ZENML_URL_TAG)
-    link = f"[Open this run in ZenML](<{url}>)" if url else ""
-    client.set_tag(run_id, MLFLOW_RUN_NOTE, f"{link}\n\n{markdown}".strip())
+    opening = " · ".join([f"[Open this run in ZenML](<{url}>)", *links] if url else links)
+    client.set_tag(run_id, MLFLOW_RUN_NOTE, f"{opening}\n\n{text}".strip()[:_MAX_DESCRIPTION_CHARS])
+
+
+def markdown(text: str) -> str:
+    """`text` as a paragraph that MLflow shows as it is, but for keys in backticks, which become code.
+
+    Its Markdown has no backslash escape for `<` or `&`, so signs are written as character references.
+    """
+    parts = _IN_BACKTICKS.split(" ".join(text.split()))
+    return "".join(
+        part if index % 2 and "<" not in part else _SIGN.sub(lambda sign: f"&#{ord(sign[0])};", part)
+        for index, part in enumerate(parts)
+    )
+
+
+def fail_run(client: MlflowClient, run_id: str, error: str) -> None:
+    """Close a run as failed, with the error in a tag and at the top of its page."""
+    error = redact(error)[:1000]
+    client.set_tag(run_id, "tokext.error", error)
+    set_description(client, run_id, f"**The run failed.** {markdown(error)}")
+    client.set_terminated(run_id, "FAILED")
 
 
 @contextmanager
@@ -102,11 +136,11 @@ def _machine() -> str:
 
 
 def log_results(client: MlflowClient, run_id: str, metrics: Mapping[str, float], tags: Mapping[str, str]) -> None:
-    """Log metrics and tags in one request."""
-    now = int(time.time() * 1000)
+    """Log metrics and tags in one request. The metrics that the gates judge go first, and so head MLflow's list."""
+    now, keys = int(time.time() * 1000), sorted(metrics, key=lambda key: not key.endswith(_HEADLINE_METRICS))
     client.log_batch(
         run_id,
-        metrics=[Metric(key, value, now, 0) for key, value in metrics.items()],
+        metrics=[Metric(key, metrics[key], now, 0) for key in keys],
         tags=[RunTag(key, value) for key, value in tags.items()],
     )
 

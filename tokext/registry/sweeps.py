@@ -8,7 +8,9 @@ from mlflow.utils.mlflow_tags import MLFLOW_PARENT_RUN_ID
 
 from tokext.artifacts import TARGET
 from tokext.registry import runs
+from tokext.registry.run_record import show_verdict
 from tokext.sweep.artifacts import ArmResult, SweepReport
+from tokext.sweep.verdict import sweep_verdict
 
 _COUNTS = {"training_docs", "tokens_spliced", "tokens", "retention_lines_changed"}
 _RATIOS = {"fertility", "chars_per_token", "unseen_share"}
@@ -16,7 +18,9 @@ _RATIOS = {"fertility", "chars_per_token", "unseen_share"}
 
 def log_sweep(client: MlflowClient, run_id: str, report: SweepReport, files: Mapping[str, str]) -> None:
     """Log a sweep's report to its run, with a nested run for each arm and engine. `files` maps names to texts."""
-    experiment_id = client.get_run(run_id).info.experiment_id
+    parent = client.get_run(run_id)
+    experiment_id = parent.info.experiment_id
+    link = {key: value for key, value in parent.data.tags.items() if key == runs.ZENML_URL_TAG}
     # A retried step finds the runs that its first attempt made.
     children = client.search_runs([experiment_id], f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{run_id}'")
     earlier = {child.info.run_name: child for child in children}
@@ -25,7 +29,8 @@ def log_sweep(client: MlflowClient, run_id: str, report: SweepReport, files: Map
         child = earlier.get(name) or client.create_run(experiment_id, None, {MLFLOW_PARENT_RUN_ID: run_id}, name)
         runs.log_parameters(client, child.info.run_id, keys)
         recommended = {"tokext.recommended": str(name in (report.arm, report.engine)).lower()}
-        runs.log_results(client, child.info.run_id, metrics, {**tags, **recommended})
+        runs.log_results(client, child.info.run_id, metrics, {**tags, **recommended, **link})
+        runs.set_description(client, child.info.run_id, "")
         client.set_terminated(child.info.run_id)
 
     for arm in report.arms:
@@ -40,6 +45,7 @@ def log_sweep(client: MlflowClient, run_id: str, report: SweepReport, files: Map
     runs.log_results(client, run_id, metrics | {"gates_passed": report.gates.passed}, report.lineage | chosen)
     for name, text in files.items():
         client.log_text(run_id, text, name)
+    show_verdict(client, run_id, sweep_verdict(report))
 
 
 def _metrics(arm: ArmResult) -> dict[str, float]:

@@ -161,4 +161,5 @@ def _log(client: MlflowClient, version: ModelVersion, report: TrainedReport, voc
     runs.log_results(client, run_id, metrics | {"final_vocab_size": vocab_size}, tags)
     runs.log_report(client, run_id, "trained", report.model_dump())
     client.log_text(run_id, trained_page(report), REPORT)
-    describe(client, run_id, trained_description(report), version)
+    runs.set_description(client, run_id, trained_description(report))
+    describe(client, version, trained_description(report))

@@ -19,7 +19,6 @@ from tokext.config.model_names import parse_model_uri
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format
 from tokext.registry.mlflow_model import MLFLOW_FILES, write_mlflow_model
-from tokext.registry.runs import set_description
 from tokext.registry.store import unless_missing
 from tokext.report.versions import model_description
 from tokext.storage.digests import file_digest, file_digests, folder_digest, json_digest
@@ -143,12 +142,11 @@ def ids_tag(folder: Path) -> str:
     return f"{len(bpe)}:{tokenizer_digest(bpe)}"
 
 
-def describe(client: MlflowClient, run_id: str, markdown: str, version: ModelVersion | None = None) -> None:
-    """Give a run its description, and its version and model theirs unless someone has written one."""
-    set_description(client, run_id, markdown)
-    if version and not version.description:
+def describe(client: MlflowClient, version: ModelVersion, markdown: str) -> None:
+    """Give a version and its model their descriptions, unless someone has written them."""
+    if not version.description:
         client.update_model_version(version.name, version.version, markdown)
-    if version and not client.get_registered_model(version.name).description:
+    if not client.get_registered_model(version.name).description:
         client.update_registered_model(version.name, model_description(version.name))
 
 
