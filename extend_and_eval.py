@@ -4,4 +4,6 @@ import sys
 
 from tokext.pipelines.extend_and_eval import extend_and_eval
 
+# `from extend_and_eval import extend_and_eval` looks the name up on what stands in for this module.
+extend_and_eval.extend_and_eval = extend_and_eval  # type: ignore[attr-defined]
 sys.modules[__name__] = extend_and_eval  # type: ignore[assignment]

@@ -7,7 +7,8 @@ from zenml.enums import ExecutionMode
 
 from tokext.config.pipeline import PipelineConfig
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.runtime.launch import TOKEN_GATES_STEP, TokextPipeline, check_inputs
+from tokext.pipelines.runtime.inputs import check_inputs
+from tokext.pipelines.runtime.launch import TOKEN_GATES_STEP, TokextPipeline
 from tokext.pipelines.wiring import (
     Counted,
     build_checkpoint,
@@ -57,8 +58,10 @@ def wire(**parameters: Any) -> None:
     measured = {"tokenizer": tokenizer, "study": study, "eval_text": eval_text, "fertility": fertility}
     if others := other_texts(config, base, targets, vocabulary, "open_run"):
         measured |= {"other_texts": others, "other_fertility": evaluate_other_texts(base, tokenizer, others, label)}
-    if stops := config.gates.on_failure == "stop":
+    if stops := config.tokenizer_only or config.gates.on_failure == "stop":
         gate_tokens(keys, base, corpus, **measured, id=TOKEN_GATES_STEP)
+    if config.tokenizer_only:
+        return
 
     texts = eval_text, retention_text
     checkpoint, verification = build_checkpoint(

@@ -9,7 +9,8 @@ from zenml.models import PipelineRunResponse
 
 from tokext.config.sweep import Arm, SweepConfig
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.runtime.launch import TokextPipeline, check_inputs
+from tokext.pipelines.runtime.inputs import check_inputs
+from tokext.pipelines.runtime.launch import TokextPipeline
 from tokext.pipelines.wiring import (
     Counted,
     build_checkpoint,
@@ -31,8 +32,7 @@ from tokext.sweep.artifacts import SweepReport
 def wire(**parameters: Any) -> None:
     """Connect the steps of a sweep for the config in `parameters`."""
     config = SweepConfig.parse(parameters)
-    engine_corpora = [corpus for engine in config.engines for corpus in engine.engine_options.corpora.values()]
-    check_inputs(config, *config.other_corpora.values(), *engine_corpora)
+    check_inputs(config)
     keys = {key: value for key, value in config.as_configured().items() if key not in ("cluster", "output_dir")}
 
     base, corpus, retention_source, eval_source, probe_source = open_sweep(keys)

@@ -19,6 +19,7 @@ from tokext.materializers import folders, id_remap, reports, sweeps, texts  # no
 from tokext.materializers.sources import pin_source
 from tokext.steps.caching import code_key, mark_as_cacheable, never_the_same
 from tokext.steps.support.pinning import model_unchanged
+from tokext.steps.support.progress import reporting
 
 # ZenML shows every library's INFO lines, and the Hub's client writes one for each request.
 logging.getLogger("httpx2").setLevel(logging.WARNING)
@@ -38,14 +39,16 @@ def cached_step(function: Callable[..., Any]) -> BaseStep:
             return function(*args, **kwargs)
 
     policy = CachePolicy(cache_func=code_key(function))
-    return step(cache_policy=policy, on_success=mark_as_cacheable, on_failure=fail_mlflow_run)(pin_source(guarded))
+    return step(cache_policy=policy, on_success=mark_as_cacheable, on_failure=fail_mlflow_run)(
+        pin_source(reporting(guarded))
+    )
 
 
 def uncached_step(function: Callable[..., Any]) -> BaseStep:
     """A ZenML step that runs every time."""
     # `enable_cache: true` in a run's YAML overrules the flag, and would hide changed inputs; the key stops that.
     policy = CachePolicy(cache_func=never_the_same)
-    return step(enable_cache=False, cache_policy=policy, on_failure=fail_mlflow_run)(pin_source(function))
+    return step(enable_cache=False, cache_policy=policy, on_failure=fail_mlflow_run)(pin_source(reporting(function)))
 
 
 @pin_source

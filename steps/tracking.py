@@ -29,6 +29,7 @@ from tokext.artifacts import (
 from tokext.config.pipeline import PipelineConfig
 from tokext.decision.results import Evaluation, Results
 from tokext.decision.verdict import run_verdict
+from tokext.materializers.folders import FILES
 from tokext.registry import runs
 from tokext.registry.publish import Candidate, Extended, judge_tokens, publish
 from tokext.registry.run_record import artifact_tags, log_config, log_corpora, run_name
@@ -46,7 +47,7 @@ from tokext.steps.support.dashboards import (
 from tokext.steps.support.mlflow_store import connect
 from tokext.steps.support.needs import Needs
 from tokext.steps.support.pinning import fingerprint_corpus, fingerprint_engine, fingerprint_model
-from tokext.steps.support.space import check_space
+from tokext.steps.support.space import check_space, require_weights
 from tokext.storage.digests import json_digest
 from tokext.storage.urls import is_model_uri, redact
 
@@ -75,7 +76,7 @@ def open_run(
             check_same_base(client, config.registered_name, redact(base.model.model_id))
         client.set_tag(run_id, _INPUTS_TAG, inputs)
         # A repeat comes from the cache, so a disk that the first run filled mustn't stop it.
-        if not runs.has_finished(client, run_id, _INPUTS_TAG, inputs):
+        if config.reads_weights and not runs.has_finished(client, run_id, _INPUTS_TAG, inputs):
             check_space(
                 base,
                 config.init_embeddings.dtype,
@@ -102,12 +103,13 @@ def gate_tokens(
     results = _results(config, tokenizer, eval_text, fertility, other_texts, other_fertility)
     with connect() as client:
         log_corpora(client, run_id, config, tokenizer.summary, corpus_digests(run, config, corpus))
-        report = judge_tokens(
-            client, run_id, config, Extended(tokenizer, study, results), lineage_of(run, base, corpus)
-        )
-        if not report.gates.passed:
+        stored = run.steps["extend_tokenizer"].regular_outputs["tokenizer"].uri
+        extended, folder = Extended(tokenizer, study, results), f"{stored}/{FILES}" if config.tokenizer_only else None
+        report = judge_tokens(client, run_id, config, extended, lineage_of(run, base, corpus), folder)
+        if config.tokenizer_only or not report.gates.passed:
             show_result(client, run, run_id, run_verdict(report))
-            publish_pipeline_run_status_update(run.id, ExecutionStatus.STOPPING, "A token gate failed.")
+    if not (report.gates.passed or config.tokenizer_only):
+        publish_pipeline_run_status_update(run.id, ExecutionStatus.STOPPING, "A token gate failed.")
     return report
 
 
@@ -202,6 +204,7 @@ def start_run(config: PipelineConfig) -> tuple[str, Sources]:
         log_metadata(metadata={MLFLOW_URL_KEY: page}, run_id_name_or_prefix=run.id)
         log_config(client, run_id, config)
     expire_steps_without_files()
+    require_weights(config)
     base = fingerprint_model(config.base)
     corpus = (
         fingerprint_model(ModelRef(str(config.tokenizer)))

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tokext.artifacts import BpbReport, Checkpoint, CheckReport, ExtendedTokenizer, FertilityReport
+    from tokext.artifacts import BpbReport, Checkpoint, CheckReport, ExtendedTokenizer, FertilityReport, RunReport
     from tokext.config.corpus import CorpusConfig
     from tokext.config.eval_init import EvalInitConfig
     from tokext.config.evaluate import EvaluateConfig
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tokext.config.tokenize import TokenizeConfig
     from tokext.config.verify import VerifyConfig
     from tokext.errors import TokextError
+    from tokext.ops.run import run
     from tokext.stages.eval_init import eval_init
     from tokext.stages.evaluate import evaluate
     from tokext.stages.extend import extend
@@ -40,6 +41,7 @@ __all__ = [
     "ExtendedTokenizer",
     "FertilityReport",
     "InitEmbeddingsConfig",
+    "RunReport",
     "TokenDataset",
     "TokenFiles",
     "TokenizeConfig",
@@ -50,6 +52,7 @@ __all__ = [
     "extend",
     "find_rank_dead_tokens",
     "init_embeddings",
+    "run",
     "tokenize",
     "verify",
 ]
@@ -61,6 +64,7 @@ _MODULES = {
     "Checkpoint": "artifacts",
     "ExtendedTokenizer": "artifacts",
     "FertilityReport": "artifacts",
+    "RunReport": "artifacts",
     "CorpusConfig": "config.corpus",
     "EvalInitConfig": "config.eval_init",
     "EvaluateConfig": "config.evaluate",
@@ -76,6 +80,7 @@ _MODULES = {
     "extend": "stages.extend",
     "find_rank_dead_tokens": "tokenizer.continued_bpe",
     "init_embeddings": "stages.init_embeddings",
+    "run": "ops.run",
     "tokenize": "stages.tokenize",
     "verify": "stages.verify",
 }

@@ -327,6 +327,8 @@ class RunReport(Report):
     """The role of each evaluation text, by the name that its metrics have."""
     parent: str | None = None
     """The pinned URI of the registered version that was extended, if the base is one."""
+    tokenizer_uri: str | None = None
+    """The folder of the extended tokenizer, for a run with `tokenizer_only`."""
 
 
 class StoredCheckpoint(Record):

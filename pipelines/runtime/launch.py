@@ -1,31 +1,28 @@
-"""Making a ZenML pipeline behave like our commands: strict config files, named errors, a closing table."""
+"""Making a ZenML pipeline behave like our commands: strict config files, named errors, a verdict at the end."""
 
 import logging
 import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
-import yaml
-from pydantic import ValidationError
 from zenml.client import Client
-from zenml.config.pipeline_run_configuration import PipelineRunConfiguration
 from zenml.exceptions import EntityExistsError, IllegalOperationError
 from zenml.models import PipelineRunResponse
+from zenml.utils.source_utils import get_source_root, set_custom_source_root
 
 from tokext.artifacts import RunReport
-from tokext.config.corpus import CorpusConfig
 from tokext.config.pipeline import GatesConfig, PipelineConfig, read_pipeline_file
-from tokext.corpus.reader import Corpus
-from tokext.errors import TokextError, did_you_mean, first_line
+from tokext.config.spelling import with_corpus_keys
+from tokext.errors import TokextError, first_line, together
+from tokext.pipelines.runtime.console import step_lines
 from tokext.pipelines.runtime.failures import close_mlflow_run, failure_of, service_errors
 from tokext.pipelines.runtime.pods import place
+from tokext.pipelines.runtime.run_file import write_run_file, zenml_mistakes
 from tokext.pipelines.runtime.zenml_private import HookedPipeline, print_result, under_zenml_command
-from tokext.report.terminal import describe_run
-from tokext.storage.hub import local_folder
-from tokext.storage.urls import is_model_uri
+from tokext.report.terminal import describe_facts, describe_run
+from tokext.steps.support.dashboards import describe_pages
 
 TOKEN_GATES_STEP = "gate_tokens"
 
@@ -34,26 +31,36 @@ class TokextPipeline(HookedPipeline):
     """A ZenML pipeline that checks its config file strictly, places its steps on pods, and raises named errors."""
 
     config_type: ClassVar[type[PipelineConfig]] = PipelineConfig
+    verbose = False
+    """Whether the terminal gets the whole log."""
 
     def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Self:
         """A copy with ZenML's options set. The file is checked first, since ZenML ignores keys it doesn't know."""
         if config_path:
             with _errors_as_messages():
                 parameters, zenml_keys = read_pipeline_file(config_path)
-                config_path = write_run_file(self.config_type.parse(parameters), zenml_keys)
+                try:
+                    config_path = write_run_file(self.config_type.parse(parameters), zenml_keys)
+                except TokextError as error:
+                    raise together([error, *zenml_mistakes(self.config_type, zenml_keys)]) from None
         return super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc,return-value]
 
+    def configured(self, config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool = False) -> Self:
+        """A copy that runs a config that has been parsed already."""
+        copy: Self = super().with_options(config_path=write_run_file(config, zenml_keys))  # type: ignore[assignment]
+        copy.verbose = verbose
+        return copy
+
     def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
-        with _errors_as_messages():
+        _settle_source_root()
+        with _errors_as_messages(), step_lines(self, self.verbose) as lines:
             orchestrator = Client().active_stack.orchestrator.config
+            lines.verbose |= not orchestrator.is_local  # ZenML's account of the pods is all the progress there is
             with nullcontext() if orchestrator.is_local else service_errors():
                 run = self._launch(*args, **kwargs)
             # Remote orchestrators raise nothing themselves, and leave a run open if it could not be submitted.
-            ended = run is not None and (run.status.is_finished or orchestrator.is_synchronous)
-            if run and ended and not (run.status.is_successful or _stopped_at_token_gates(run)):
-                failure = failure_of(run)
-                close_mlflow_run(run, str(failure))
-                raise failure
+            if run and (run.status.is_finished or orchestrator.is_synchronous):
+                raise_if_failed(run)
         if run is not None and under_zenml_command():
             print_result(describe(run))
             if code := exit_code(run):
@@ -72,7 +79,9 @@ class TokextPipeline(HookedPipeline):
             for run in Client().list_pipeline_runs(snapshot_id=self.last_snapshot_id, hydrate=True).items:
                 if _stopped_at_token_gates(run):  # the local orchestrator goes on, and is refused the next step
                     return run
-                close_mlflow_run(run, str(error))  # a step whose input can't be loaded fails before its hook is armed
+                _close(run, error)  # a step whose input can't be loaded fails before its hook is armed
+            if isinstance(error, TokextError):
+                raise with_corpus_keys(error, self.config_type.parse(self._parameters)) from error.__cause__
             raise
 
     def before_compiling(self, parameters: dict[str, Any]) -> None:
@@ -80,45 +89,19 @@ class TokextPipeline(HookedPipeline):
         place(self, self.config_type.parse(parameters))
 
 
-def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
-    """Write our config and ZenML's own keys as a temporary run file, and return its path."""
-    known = list(PipelineRunConfiguration.model_fields)
-    for key in sorted(zenml_keys.keys() - known):
-        hint = "Move it under `parameters`." if key in type(config).model_fields else did_you_mean(key, known)
-        raise TokextError("unknown_key", f"`{key}` is not one of ZenML's keys", hint.strip() or "Remove it.")
-    try:
-        PipelineRunConfiguration.model_validate(zenml_keys)
-    except ValidationError as error:
-        key, problem = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
-        raise TokextError("invalid_value", f"ZenML refuses `{key}`", f"{problem}.") from None
-    with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=_scratch().name, delete=False) as file:
-        yaml.safe_dump({**zenml_keys, "parameters": config.as_configured()}, file)
-    return file.name
-
-
-@cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    """Lasts as long as the process, because ZenML reads a run's file again at each launch."""
-    return tempfile.TemporaryDirectory(prefix="tokext-")
-
-
-def check_inputs(config: PipelineConfig, *more: CorpusConfig) -> None:
-    """Refuse a mistyped path before any step starts. On a cluster only the pods can tell."""
-    if not Client().active_stack.orchestrator.config.is_local:
-        return
-    for name in filter(None, (config.model_id, config.tokenizer)):
-        if not is_model_uri(name):
-            local_folder(config.model_ref(name))
-    targets = [] if config.scores_stored_text else config.targets
-    corpora = [corpus for target in targets for corpus in (target.corpus, target.eval_corpus)]
-    corpora += [config.retention_corpus, *config.retention_corpora.values(), config.eval_init.probe_corpus_in_use]
-    for corpus in filter(None, (*corpora, *config.init_embeddings.engine_options.corpora.values(), *more)):
-        Corpus(corpus)
+def raise_if_failed(run: PipelineRunResponse) -> None:
+    """Raise the error that ended a run, unless it succeeded or stopped at its token gates."""
+    if not (run.status.is_successful or _stopped_at_token_gates(run)):
+        failure = failure_of(run)
+        _close(run, failure)
+        raise failure
 
 
 def describe(run: PipelineRunResponse) -> str:
     """The text that ends a run in the terminal."""
-    return describe_run(run_report(run)) if run.status.is_finished else f"Submitted run {run.name}."
+    if not run.status.is_finished:
+        return f"Submitted run {run.name}.\n{describe_facts(describe_pages(run))}"
+    return describe_run(run_report(run), describe_pages(run))
 
 
 def run_report(run: PipelineRunResponse) -> RunReport:
@@ -131,6 +114,20 @@ def exit_code(run: PipelineRunResponse) -> int:
     """1 if the run failed a gate under `gates.on_failure: fail`, else 0."""
     strict = GatesConfig.parse((run.config.parameters or {}).get("gates") or {}).on_failure == "fail"
     return int(strict and run.status.is_finished and not run_report(run).gates.passed)
+
+
+def _close(run: PipelineRunResponse, error: Exception) -> None:
+    close_mlflow_run(run, str(error))
+    with suppress(TokextError):  # a faulty address may be the very error
+        print(describe_facts(describe_pages(run)), file=sys.stderr)
+
+
+def _settle_source_root() -> None:
+    """ZenML wants the main module's folder, which a notebook or `python -c` doesn't have."""
+    try:
+        get_source_root()
+    except RuntimeError:
+        set_custom_source_root(str(Path.cwd()))
 
 
 def _stopped_at_token_gates(run: PipelineRunResponse) -> bool:

@@ -1,13 +1,22 @@
 """Every use of a private part of ZenML, so that an upgrade has one file to check."""
 
+import logging
+import os
+import re
 import sys
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple, TextIO
 from uuid import UUID
 
 import click
 from zenml.config.schedule import Schedule
 from zenml.config.step_configurations import StepConfiguration
+from zenml.logger import ZenMLConsoleHandler
 from zenml.pipelines.pipeline_definition import Pipeline
+from zenml.utils.logging_utils import LoggingContext
+
+_STEP_EVENT = re.compile(r"Step `(?P<started>.+)` has started\.|Using cached version of step `(?P<cached>.+)`\.")
 
 
 class HookedPipeline(Pipeline):
@@ -22,6 +31,11 @@ class HookedPipeline(Pipeline):
         """ZenML's digest of the steps and their settings, as compiled with that run file."""
         self.prepare()
         return self._compile(config_path=config_path)[0].pipeline_version_hash  # type: ignore[no-any-return]
+
+    def compiled_steps(self) -> list[str]:
+        """The ids of the steps, in the order in which a run takes them. Nothing is stored or started."""
+        self.prepare()
+        return list(self._compile(config_path=self._run_args.get("config_path"))[0].step_configurations)
 
     def on_schedule(self, schedule: Schedule) -> Pipeline:
         """A copy that launches as `schedule`. `with_options` would drop the run file."""
@@ -66,3 +80,39 @@ def print_result(text: str) -> None:
     from zenml_cli import clean_output
 
     clean_output(text)
+
+
+class StepEvent(NamedTuple):
+    """A step's start, or its being served from the cache."""
+
+    step: str
+    is_cached: bool
+
+
+def step_event(record: logging.LogRecord) -> StepEvent | None:
+    """The event that a line of ZenML's log announces, if any. A cached step runs no hook that could tell."""
+    found = record.name.startswith("zenml.orchestrators") and _STEP_EVENT.fullmatch(record.getMessage())
+    return StepEvent(found["started"] or found["cached"], bool(found["cached"])) if found else None
+
+
+@contextmanager
+def console_replaced_by(handler: logging.Handler) -> Iterator[None]:
+    """Put `handler` in the place of ZenML's console log, unless the user has removed that or given it a format."""
+    has_format = os.environ.get("ZENML_CONSOLE_LOGGING_FORMAT") or os.environ.get("ZENML_LOGGING_FORMAT")
+    consoles = [each for each in logging.root.handlers if isinstance(each, ZenMLConsoleHandler) and not has_format]
+    for console in consoles:
+        logging.root.removeHandler(console)
+        logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+        for console in consoles:
+            logging.root.addHandler(console)
+
+
+def write_unrecorded(stream: TextIO, text: str) -> None:
+    """Write to a standard stream. ZenML would store the text once more, and as an error if the stream is stderr."""
+    with context.disabled() if (context := LoggingContext.get()) else nullcontext():
+        stream.write(text)
+        stream.flush()

@@ -65,6 +65,13 @@ def test_a_users_error_is_one_named_line(line, message, capsys):
     assert (printed.err.count("\n"), printed.out) == (1, "")
 
 
+def test_advice_on_a_corpus_names_its_block(tmp_path, capsys):
+    (notes := tmp_path / "notes.jsonl").write_text('{"body": "a"}\n')
+    tokenizer = write_tokenizer(tmp_path / "tokenizer", "specials_last")
+    assert main(["evaluate", f"tokenizer={tokenizer}", f"corpus.path={notes}"]) == 2
+    assert "Set `corpus.text_field`" in capsys.readouterr().err
+
+
 def test_languages_lists_the_profiles(capsys):
     assert main(["languages", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["odia"]["remove_script"] == "oriya"

@@ -10,6 +10,7 @@ from tokext.config.extend import ExtendConfig
 from tokext.config.init_embeddings import InitEmbeddingsConfig
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.reader import apply_overrides
+from tokext.config.spelling import respell_in
 from tokext.config.sweep import SweepConfig
 from tokext.errors import TokextError
 
@@ -73,6 +74,23 @@ def test_any_set_of_mistakes_gives_one_line_for_each(model, chosen):
 def test_one_mistake_is_named_once_and_as_the_command_spells_it(model, overrides, expected):
     (line,) = str(refusal(model, overrides.split())).splitlines()
     assert expected in line
+
+
+@pytest.mark.parametrize(
+    ("block", "advice", "expected"),
+    [
+        (
+            "init_embeddings",
+            "Use `method=subword` or `untie=true`",
+            "Use `init_embeddings.method=subword` or `init_embeddings.untie=true`",
+        ),
+        ("eval_init", "Lower `max_docs`, or check `revision`", "Lower `eval_init.max_docs`, or check `revision`"),
+        (None, "Lower `max_docs` or `extension_size`", "Lower `max_docs` or `extend.extension_size`"),
+        ("extend", "Did you mean `terms`? Set `extend.terms`", "Did you mean `terms`? Set `extend.terms`"),
+    ],
+)
+def test_a_stages_advice_is_spelled_as_a_run_takes_it(block, advice, expected):
+    assert respell_in(advice, PipelineConfig, block) == expected
 
 
 def test_the_error_of_several_is_named_for_the_first_and_lists_them():

@@ -40,12 +40,15 @@ def test_the_wheel_runs_beside_a_users_own_steps(project, tmp_path):
         (project.root / "run.yaml").write_text(yaml.safe_dump({"parameters": keys}))
         command = [environment / "bin" / "python", Path(sys.executable).with_name("zenml"), "pipeline", "run"]
         variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "TOKEXT_WORKERS")}
+        variables["ZENML_CONFIG_PATH"] = str(tmp_path / "zenml")  # a first run logs before it imports the pipeline
         arguments = ["extend_and_eval", "-c", "run.yaml"]
         return subprocess.run([*command, *arguments], cwd=project.root, env=variables, capture_output=True, text=True)
 
     done = zenml_run(project.keys())
     assert done.returncode == 0, done.stderr
-    assert f"tokext handoff models:/{project.name}@ready" in done.stdout
+    assert f"tokext handoff models:/{project.name}/1" in done.stdout
+    assert "Creating database tables" in done.stderr and "\x1b" not in done.stderr + done.stdout
+    assert len((done.stderr + done.stdout).splitlines()) <= 70
 
     project.corpus.write_text("\n\n")
     failed = zenml_run(project.keys())

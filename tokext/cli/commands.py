@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tokext
 from tokext.config.base import Config
@@ -28,6 +28,12 @@ from tokext.languages import profiles
 from tokext.report import terminal
 from tokext.report.versions import describe_trained, describe_versions
 from tokext.storage.urls import redact_values
+
+if TYPE_CHECKING:
+    from tokext.pipelines.runtime.launch import TokextPipeline
+
+# 1 is `verify`'s verdict, which scripts must be able to tell from a failure to check at all.
+EXIT_ERROR = 2
 
 
 @dataclass(frozen=True)
@@ -117,32 +123,47 @@ def _zenml() -> Iterator[None]:
         yield
 
 
-def _run(config: PipelineConfig, zenml_keys: dict[str, Any]) -> Outcome:
+def _run(config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool, dry_run: bool) -> Outcome:
     with _zenml():
         from tokext.pipelines.extend_and_eval import extend_and_eval
         from tokext.pipelines.runtime import launch
 
-        run = extend_and_eval.with_options(config_path=launch.write_run_file(config, zenml_keys))()
-        if run is None:
+        pipeline = extend_and_eval.configured(config, zenml_keys, verbose)
+        if dry_run:
+            return _plan(pipeline, config)
+        if (run := pipeline()) is None:
             return Outcome("Scheduled.", {})
         data = launch.run_report(run).model_dump(exclude={"details"}) if run.status.is_finished else {}
         return Outcome(launch.describe(run), data, launch.exit_code(run))
 
 
-def _sweep(config: SweepConfig, zenml_keys: dict[str, Any]) -> Outcome:
+def _sweep(config: SweepConfig, zenml_keys: dict[str, Any], verbose: bool, dry_run: bool) -> Outcome:
     from tokext.compute.memory import rare_full_gc
     from tokext.report.output import check_output
 
     check_output(config)
     with rare_full_gc(), _zenml():
-        from tokext.pipelines.runtime.launch import write_run_file
         from tokext.pipelines.sweep import export, sweep
+        from tokext.steps.support.dashboards import describe_pages
 
-        run = sweep.with_options(config_path=write_run_file(config, zenml_keys))()
+        pipeline = sweep.configured(config, zenml_keys, verbose)
+        if dry_run:
+            return _plan(pipeline, config)
+        run = pipeline()
+        pages = describe_pages(run) if run else {}
         if run is None or not run.status.is_finished:
-            return Outcome("Submitted. The report will be in MLflow; `output_dir` is written only by waiting.", {})
+            note = "Submitted. The report will be in MLflow; `output_dir` is written only by waiting."
+            return Outcome(f"{note}\n{terminal.describe_facts(pages)}".strip(), {})
         report, folder = export(config, run)
-    return Outcome(terminal.describe_sweep(report, folder), report.model_dump(mode="json"))
+    return Outcome(terminal.describe_sweep(report, folder, pages), report.model_dump(mode="json"))
+
+
+def _plan(pipeline: "TokextPipeline", config: PipelineConfig) -> Outcome:
+    from tokext.pipelines.runtime.dry_run import dry_run
+    from tokext.report.plan import describe_plan
+
+    plan = dry_run(pipeline, config)
+    return Outcome(describe_plan(plan), plan.model_dump(), EXIT_ERROR if plan.problems else 0)
 
 
 def _handoff(config: HandoffConfig) -> Outcome:

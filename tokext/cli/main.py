@@ -6,17 +6,18 @@ import sys
 from collections.abc import Sequence
 from importlib.metadata import version
 
-from tokext.cli.commands import COMMANDS, Outcome
+from tokext.cli.commands import COMMANDS, EXIT_ERROR, Outcome
+from tokext.cli.plain import plain_when_redirected
 from tokext.cli.reference import keys_help
 from tokext.cli.startup import lighten_process
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.config.reader import apply_overrides, read_yaml
 from tokext.config.schedule import ScheduleConfig
+from tokext.config.spelling import with_corpus_keys
 from tokext.errors import TokextError, did_you_mean
+from tokext.ops.run import parse_run
 from tokext.storage.paths import expand_home
 
-# 1 is `verify`'s verdict, which scripts must be able to tell from a failure to check at all.
-_EXIT_ERROR = 2
 _EXIT_INTERRUPTED = 130
 
 
@@ -33,29 +34,34 @@ def main(argv: Sequence[str] | None = None) -> int:
         name = arguments[0].replace("-", "_")
         options = _parser(name).parse_intermixed_args(arguments[1:])
         _log_to_stderr(name)
-        outcome = _execute(name, options.config, options.overrides, owns_process=argv is None)
+        outcome = _execute(name, options, owns_process=argv is None)
     except TokextError as error:
         print(error, file=sys.stderr)
-        return _EXIT_ERROR
+        return EXIT_ERROR
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
     print(outcome.render(options.json))
     return outcome.exit_code
 
 
-def _execute(name: str, config_file: str | None, overrides: list[str], owns_process: bool) -> Outcome:
-    command = COMMANDS[name]
+def _execute(name: str, options: argparse.Namespace, owns_process: bool) -> Outcome:
+    command, config_file, overrides = COMMANDS[name], options.config, options.overrides
+    if owns_process:
+        plain_when_redirected()
     if command.positional and overrides and "=" not in overrides[0].split("/")[0]:
         overrides = [f"{command.positional}={overrides[0]}", *overrides[1:]]
     if issubclass(command.config, PipelineConfig):
         keys, zenml_keys = read_pipeline_file(config_file) if config_file else ({}, {})
-        return command.run(command.config.parse(apply_overrides(keys, overrides)), zenml_keys)
+        return command.run(*parse_run(command.config, keys, zenml_keys, overrides), options.verbose, options.dry_run)
     config = command.config.parse(apply_overrides(read_yaml(config_file) if config_file else {}, overrides))
     if isinstance(config, ScheduleConfig):
         config = config.relative_to(expand_home(config_file or "").parent)
     if owns_process:
         lighten_process(name, config)
-    return command.run(config)
+    try:
+        return command.run(config)
+    except TokextError as error:
+        raise with_corpus_keys(error, config) from None
 
 
 def _overview() -> str:
@@ -69,15 +75,21 @@ def _parser(name: str) -> argparse.ArgumentParser:
         raise TokextError("unknown_command", f"`{name}` is not a command", f"{did_you_mean(name, COMMANDS)}See --help.")
     command = COMMANDS[name]
     first = f" {command.positional.upper()}" if command.positional else ""
+    is_pipeline = issubclass(command.config, PipelineConfig)
     parser = argparse.ArgumentParser(
         prog=f"tokext {name}",
-        usage=f"%(prog)s{first} [-c FILE.yaml] [--json] [key=value ...]",
+        usage=f"%(prog)s{first} [-c FILE.yaml] [--json]{' [--verbose] [--dry-run]' * is_pipeline} [key=value ...]",
         description=command.summary,
         epilog=keys_help(command.config),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("-c", "--config", metavar="FILE.yaml", help="keys to start from")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    if is_pipeline:
+        parser.add_argument("-v", "--verbose", action="store_true", help="show the whole log, not a line or two a step")
+        parser.add_argument(
+            "--dry-run", action="store_true", help="check the inputs; show the steps, disk and GPU memory"
+        )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="keys that beat the file's; dotted if nested")
     return parser
 

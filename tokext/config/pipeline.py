@@ -100,6 +100,9 @@ class PipelineConfig(NamesTargets, LoadsModel):
     tokenizer: str | None = Field(
         None, min_length=1, description="A folder or `models:/` URI whose vocabulary the base gets. Nothing is learned."
     )
+    tokenizer_only: bool = Field(
+        False, description="Extend and measure the tokenizer, and stop. No weights are read and nothing is registered."
+    )
     corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
     eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: see `holdout`.")
     retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text on which the model must stay as good.")
@@ -186,6 +189,11 @@ class PipelineConfig(NamesTargets, LoadsModel):
         return bool(self.tokenizer) and self.corpus.path == self.tokenizer
 
     @property
+    def reads_weights(self) -> bool:
+        """Whether any step builds or scores a model."""
+        return not self.tokenizer_only
+
+    @property
     def base(self) -> ModelRef:
         """The model to extend."""
         return self.model_ref(self.model_id)
@@ -250,9 +258,14 @@ def read_pipeline_file(path: str) -> tuple[dict[str, Any], dict[str, Any]]:
     data = read_yaml(path)
     if not data or data in ({"parameters": None}, {"parameters": {}}):  # as a failed download or template leaves it
         raise TokextError("invalid_config_file", f"{path} holds no keys", "Fill it in. For the demo, leave out `-c`.")
+    keys, zenml_keys = split_parameters(data, path)
+    return keys, split_parameters(read_yaml(path, typed=True), path)[1] if zenml_keys else {}
+
+
+def split_parameters(data: Mapping[str, Any], name: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Our keys and ZenML's, from the mapping that messages call `name`."""
     if "parameters" not in data:
-        return data, {}
-    if not isinstance(data["parameters"] or {}, dict):
-        raise TokextError("invalid_config_file", f"`parameters` in {path} holds no keys", "Indent the keys under it.")
-    zenml_keys = {key: value for key, value in read_yaml(path, typed=True).items() if key != "parameters"}
-    return data["parameters"] or {}, zenml_keys
+        return dict(data), {}
+    if not isinstance(ours := data["parameters"] or {}, Mapping):
+        raise TokextError("invalid_config_file", f"`parameters` in {name} holds no keys", "Indent the keys under it.")
+    return dict(ours), {key: value for key, value in data.items() if key != "parameters"}

@@ -5,14 +5,17 @@ A stage names its keys as its own command does, as in `method=subword`. The pipe
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from typing import Literal, get_args, get_origin
 
 from tokext.config.base import Config, blocks, collection_of
+from tokext.config.corpus import CorpusConfig
+from tokext.errors import TokextError
 
 KeyPath = tuple[str, ...]
 
-_QUOTED_KEY = re.compile(r"`(?P<head>\w+)(?P<rest>(?:\.[\w.]+)?(?:=[^`]*)?)`")
+# What follows "Did you mean" is the user's own name for something, such as a column.
+_QUOTED_KEY = re.compile(r"(?<!mean )`(?P<head>\w+)(?P<rest>(?:\.[\w.]+)?(?:=[^`]*)?)`")
 
 
 def all_keys(model: type[Config]) -> list[KeyPath]:
@@ -48,6 +51,32 @@ def respell_in(text: str, root: type[Config], block: str | None) -> str:
     """`text`, from the stage whose keys stand under `block` if there is one, with its keys as `root` takes them."""
     own = blocks(root).get(block or "")
     return respell(respell(text, own, (str(block),), shared=root.model_fields) if own else text, root, ())
+
+
+def with_corpus_keys(error: TokextError, config: Config) -> TokextError:
+    """`error`, whose advice may name a corpus's keys, with the block that it is about put before them.
+
+    The reader doesn't know which block it reads, so that is the only one set, or the one whose source the error names.
+    """
+    given = dict(_corpora(config, ()))
+    named = [path for path, block in given.items() if _source(block) in error.cause] or [*given]
+    if len(error.mistakes) > 1 or len({given[path].model_dump_json() for path in named}) != 1:
+        return error
+    remedy = respell(error.remedy, CorpusConfig, named[0], shared=type(config).model_fields)
+    return error if remedy == error.remedy else TokextError(error.name, error.cause, remedy)
+
+
+def _corpora(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, CorpusConfig]]:
+    if isinstance(value, CorpusConfig):
+        yield path, value
+    elif isinstance(value, Config | dict):
+        keys = value if isinstance(value, dict) else {key: getattr(value, key) for key in value.as_configured()}
+        for key, child in keys.items():
+            yield from _corpora(child, (*path, str(key)))
+
+
+def _source(block: CorpusConfig) -> str:
+    return re.split(r"[*?[]", block.path or block.hf_dataset or "")[0].lstrip("~./") or "\0"
 
 
 def _takes(model: type[Config], key: str, rest: str) -> bool:

@@ -93,6 +93,8 @@ class SweepConfig(PipelineConfig):
             self.all_languages.check_options(arm.method, self.extend.target_script_only)
         for engine in self.engines:
             engine.engine_options.check_languages(list(self.languages))
+        if self.tokenizer_only and self.engines:
+            raise TokextError("invalid_value", "`engines` need weights, which `tokenizer_only` rules out", "Drop one.")
         if self.tokenizer:
             raise TokextError("invalid_value", "a sweep learns its own tokenizers", "Give `tokenizer` to `tokext run`.")
         caps = [cap for target in self.targets if (cap := target.corpus.doc_cap(TRAINING_DOC_CAP))]
@@ -103,6 +105,10 @@ class SweepConfig(PipelineConfig):
         if len({engine.model_dump_json() for engine in self.engines}) < len(self.engines):
             raise TokextError("invalid_value", "two of `engines` are the same", "Remove one.")
         return self
+
+    @property
+    def reads_weights(self) -> bool:
+        return bool(self.engines)
 
     @property
     def arms(self) -> list[Arm]:

@@ -53,6 +53,10 @@ def run_verdict(report: RunReport) -> Verdict:
     elif DEMO_WARNING in report.warnings:
         outcome, headline = "demo", "The demo worked, but its model is not for pretraining"
         parts["Next"], command = own_corpus("run", details.model_id if details else None)
+    elif report.tokenizer_uri:
+        headline = "The tokenizer is good, and no model was built"
+        parts["Next"] = "Give it to a model, where YOUR_MODEL has the base's tokenizer and its weights:"
+        command = "tokext run -c YOUR_CONFIG model_id=YOUR_MODEL tokenizer_only=false"
     elif not report.version:
         headline = "The tokenizer is good so far"
         parts["Next"] = "Build and score the model. The run does that next, unless it was stopped."

@@ -22,6 +22,7 @@ from tokext.ops.crontab import crontab_line
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime import launch
 from tokext.pipelines.runtime.failures import close_mlflow_run, service_errors
+from tokext.pipelines.runtime.run_file import write_run_file
 from tokext.storage.digests import json_digest
 
 _DIGEST_KEY = "tokext_digest"
@@ -70,7 +71,7 @@ def _compile(config: ScheduleConfig) -> dict[str, _Wanted]:
         if (other := models.setdefault(keys.registered_name, entry.label)) != entry.label:
             cause = f"{other} and {entry.label} both register {keys.registered_name}, so their runs could overlap"
             raise TokextError("duplicate_schedule", cause, "Set `registry.name` in one of their configs.")
-        run_file = launch.write_run_file(keys, {"run_name": f"{entry.label}-{{date}}-{{time}}", **zenml_keys})
+        run_file = write_run_file(keys, {"run_name": f"{entry.label}-{{date}}-{{time}}", **zenml_keys})
         pipeline = extend_and_eval.with_options(config_path=run_file)
         digest = json_digest([keys.as_configured(), str(zenml_keys), setting, pipeline.version_hash(run_file)])
         wanted[entry.label] = _Wanted(entry, pipeline, digest)

@@ -74,9 +74,14 @@ class Candidate:
 
 
 def judge_tokens(
-    client: MlflowClient, run_id: str, config: PipelineConfig, extended: Extended, lineage: Mapping[str, str]
+    client: MlflowClient,
+    run_id: str,
+    config: PipelineConfig,
+    extended: Extended,
+    lineage: Mapping[str, str],
+    tokenizer_uri: str | None = None,
 ) -> RunReport:
-    """The report of the gates that need no weights. If one fails, the MLflow run is closed with it."""
+    """The report of the gates that need no weights. It closes the MLflow run if one fails, or if no model follows."""
     lineage, blank = _with_descent(client, extended, lineage), ModelVersion(config.registered_name, "", 0)
     challenger = Contender(client, blank, config.trust_remote_code, extended.texts, extended.tokenizer.path)
     promotion = Promotion(challenger, config.gates.min_gain_over_ready)
@@ -86,8 +91,10 @@ def judge_tokens(
         promotion.ruling.check,
     ]
     report = _report(client, run_id, config, extended, verdict(checks), lineage)
-    report = report.model_copy(update={"metrics": report.metrics | promotion.ruling.metrics})
-    if not report.gates.passed:
+    report = report.model_copy(
+        update={"metrics": report.metrics | promotion.ruling.metrics, "tokenizer_uri": tokenizer_uri}
+    )
+    if config.tokenizer_only or not report.gates.passed:
         _close(client, report, extended.results.reports, lineage)
     return report
 

@@ -1,6 +1,5 @@
 """Results as text for a terminal."""
 
-import shlex
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,14 +9,15 @@ from tabulate import tabulate
 
 from tokext.artifacts import TARGET, BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
 from tokext.decision.texts import text_names
+from tokext.decision.verdict import Verdict, run_verdict
 from tokext.languages import profiles
 from tokext.report import RECOMMENDED, REPORT
-from tokext.report.wording import METRIC_NAMES, figure_names, price_facts
+from tokext.report.wording import METRIC_NAMES, figure_names
 
 if TYPE_CHECKING:
     from tokext.sweep.artifacts import SweepReport
 
-_WIDTH = 100
+WIDTH = 110
 
 
 def describe_facts(facts: Mapping[str, Any]) -> str:
@@ -75,39 +75,50 @@ def describe_languages() -> str:
     return tabulate(rows, ("Language", "Codes", "Script", "Normalizer"))
 
 
-def describe_run(report: RunReport) -> str:
-    """The end of a run: its figures, gates, warnings, and where to find the result."""
+def describe_run(report: RunReport, pages: Mapping[str, str]) -> str:
+    """The end of a run: its figures, where to find the result, and the verdict. `pages` are dashboards' addresses."""
     names = figure_names(text_names(report), report.metrics, report.headline_metric)
     pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
     rows = [(name, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}") for name, (old, new) in pairs.items()]
-    alias = "ready" if "ready" in report.aliases else "candidate"
     age = "new" if report.new_version else "already registered"
-    changed = "{retention_lines_changed:,.0f} of {retention_lines:,.0f} lines changed ids".format_map(report.metrics)
-    serves_itself = report.tracking_uri.startswith("http")
-    mlflow_ui = f"mlflow ui --backend-store-uri {shlex.quote(report.tracking_uri)}"
     version = f"{report.model_name} {report.version} ({age}); aliases: {', '.join(report.aliases)}"
+    unbuilt = (
+        "none: no model was built" if report.tokenizer_uri else "none: the run stopped before any weights were read"
+    )
     facts = {
-        "Retention": changed,
         "Parent": report.parent,
-        "Version": version if report.version else "none: the run stopped before any weights were read",
-        "Gates": None if report.gates.passed else "failed, so `ready` did not move",
+        "Version": version if report.version else unbuilt,
+        "Tokenizer": report.tokenizer_uri,
         "Checkpoint": report.checkpoint_uri or None,
         "Report": report.report_uri,
-        "Hand-off": f"tokext handoff models:/{report.model_name}@{alias}" if report.version else None,
-        "ZenML UI": "zenml login --local",
-        "MLflow UI": report.tracking_uri if serves_itself else mlflow_ui,
     }
     sections = [
-        tabulate(rows, ("", "Base", "Extended", "Change"), disable_numparse=True, colalign=["left", *["right"] * 3]),
-        describe_checks(report.gates, "Gate"),
-        *(textwrap.fill(f"Note: {warning}", _WIDTH) for warning in report.warnings),
-        describe_facts(facts),
+        tabulate(
+            rows, ("", "Base", "Extended", "Change"), "plain", disable_numparse=True, colalign=["left", *["right"] * 3]
+        ),
+        *([] if report.gates.passed else [describe_checks(report.gates, "Gate")]),
+        describe_facts({**facts, **pages}),
+        describe_verdict(run_verdict(report)),
     ]
-    return "\n\n".join(sections)
+    return "\n" + "\n\n".join(sections)
 
 
-def describe_sweep(report: "SweepReport", folder: Path) -> str:
-    """The end of a sweep: its arms, its recommendation, and the next command."""
+def describe_verdict(verdict: Verdict) -> str:
+    """A verdict as labelled paragraphs. Its command is the last line, unwrapped so that it can be copied."""
+    *findings, advice = verdict.parts.items()
+    parts = [*findings, *([("Basis", verdict.basis)] if verdict.basis else []), *(("Note", n) for n in verdict.notes)]
+    margin = max(len(label) for label, _ in [*parts, advice]) + 2
+    wrapper = textwrap.TextWrapper(
+        WIDTH, subsequent_indent=" " * margin, break_long_words=False, break_on_hyphens=False
+    )
+    lines = [f"{verdict.headline}.", *(wrapper.fill(label.ljust(margin) + text) for label, text in [*parts, advice])]
+    return "\n".join([*lines, *([" " * margin + verdict.command] if verdict.command else [])])
+
+
+def describe_sweep(report: "SweepReport", folder: Path, pages: Mapping[str, str]) -> str:
+    """The end of a sweep: its arms, the reasons for its choice, where to find the result, and the verdict."""
+    from tokext.sweep.verdict import sweep_verdict
+
     metric, chosen = report.headline_metric, report.chosen
     rows = [("base", "", f"{report.base[metric]:.3f}", "", "")] + [
         (
@@ -120,18 +131,11 @@ def describe_sweep(report: "SweepReport", folder: Path) -> str:
         for each in report.arms
     ]
     headers = ("Arm", "New tokens", METRIC_NAMES[metric], "Tokens", "")
-    faults = [check.name for check in report.gates.checks if check.status == "fail"]
-    facts = {
-        "Recommended": " with ".join(filter(None, [report.arm, report.engine])),
-        **{topic.capitalize(): textwrap.fill(reason, _WIDTH - 20) for topic, reason in report.reasons.items()},
-        **(price_facts(chosen.price) if chosen.price else {}),
-        "Failed gates": ", ".join(faults) or None,
-        "Report": str(folder / REPORT),
-        "Next": f"tokext run -c {shlex.quote(str(folder / RECOMMENDED))}",
-    }
+    reasons = {topic.capitalize(): textwrap.fill(reason, WIDTH - 20) for topic, reason in report.reasons.items()}
+    facts = {**reasons, "Config": str(folder / RECOMMENDED), "Report": str(folder / REPORT), **pages}
     table = tabulate(rows, headers, disable_numparse=True, colalign=["left", *["right"] * 3, "left"])
-    notes = (textwrap.fill(f"Note: {warning}", _WIDTH) for warning in report.warnings)
-    return "\n\n".join([table, *notes, describe_facts(facts)])
+    verdict = sweep_verdict(report, str(folder / RECOMMENDED))
+    return "\n" + "\n\n".join([table, describe_facts(facts), describe_verdict(verdict)])
 
 
 def describe_cleaning(report: CleanReport) -> str:

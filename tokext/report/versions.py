@@ -91,7 +91,8 @@ def run_description(report: RunReport) -> str:
     figures = [f"{name}: {metrics[f'base_{key}']:.3f} → {metrics[key]:.3f}" for key, name in names.items()]
     faults = [f"Fails {check.name}: {check.detail}" for check in report.gates.checks if check.status == "fail"]
     if not report.version:
-        return _markdown(f"{what} The run stopped at a gate, and registered nothing.", [*faults, *figures], None)
+        end = "built no model" if report.tokenizer_uri else "stopped at a gate"
+        return _markdown(f"{what} The run {end}, and registered nothing.", [*faults, *figures], None)
     what += " The new rows are only initialized, so it needs continued pretraining."
     return _markdown(what, [*faults, *figures, *report.warnings], f"models:/{report.model_name}/{report.version}")
 

@@ -17,6 +17,11 @@ def device_of(folder: Path) -> int:
     return _nearest(folder).stat().st_dev
 
 
+def free_bytes(folder: Path) -> int:
+    """The room on the file system that `folder` is on, or would be made on."""
+    return shutil.disk_usage(_nearest(folder)).free
+
+
 def require_space(needs: Iterable[Need]) -> None:
     """Raise `not_enough_disk` unless each file system has room for the sum of the needs on it."""
     by_device: dict[int, list[Need]] = defaultdict(list)
@@ -24,7 +29,7 @@ def require_space(needs: Iterable[Need]) -> None:
         if need[1]:
             by_device[device_of(need[0])].append(need)
     for shared in by_device.values():
-        free = shutil.disk_usage(_nearest(shared[0][0])).free
+        free = free_bytes(shared[0][0])
         if sum(size for _, size, _ in shared) > free:
             wanted = " and ".join(f"{size / 1e9:.3g} GB for {what} in {folder}" for folder, size, what in shared)
             raise TokextError(
