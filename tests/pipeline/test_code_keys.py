@@ -54,7 +54,8 @@ def test_the_keys_cover_every_function_that_real_steps_call(project, monkeypatch
         module = frame.f_globals.get("__name__", "")
         if not module.startswith("tokext.") or frame.f_code.co_name == "<module>":
             return
-        while (caller := frame.f_back) and frame.f_code.co_name != "<module>":
+        # What a log's handler calls can't change a result.
+        while (caller := frame.f_back) and frame.f_code.co_name not in ("<module>", "callHandlers"):
             if caller.f_code.co_name == "guarded" and frame.f_code is caller.f_locals["function"].__code__:
                 called.setdefault((frame.f_globals["__name__"], frame.f_code.co_name), set()).add(module)
             frame = caller

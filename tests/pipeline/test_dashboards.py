@@ -242,6 +242,7 @@ def test_a_click_leads_each_way_for_a_sweep_behind_other_names(site, sweep, page
     assert page.url == sweep.pages["MLflow"]
     verdict = sweep_verdict(sweep.run.steps["conclude_sweep"].output.load())
     expect(page.get_by_text(verdict.headline.replace("`", ""))).to_be_in_viewport()
+    expect(page.get_by_role("link", name="add-20")).to_be_in_viewport()
     page.get_by_role("link", name="add-20").click()
     expect(page.get_by_role("heading", name="add-20")).to_be_visible()
     expect(page.get_by_role("link", name="Open this run in ZenML")).to_have_attribute("href", sweep.pages["ZenML"])
@@ -269,7 +270,7 @@ def test_zenml_shows_the_previews(site, run, page):
         "ExtendedTokenizer": re.compile("with 100 new tokens.*E0 A4", re.S),
         "Checkpoint": f"{site.project.base} with 100 new tokens, whose rows the engine subword filled.",
         "TokenStudy": "Most used",
-        "WordCounts": "␣<script>alert(2)</script>500",
+        "WordCounts": "Count␣<script>alert(2)</script>498",
     }
     for kind, text in shown.items():
         page.locator(".react-flow__node").filter(has=page.get_by_text(kind, exact=True)).click()

@@ -87,7 +87,7 @@ def test_the_report_is_in_both_dashboards(first, mlflow, tmp_path):
     assert page == Path(mlflow.download_artifacts(report.mlflow_run_id, "report.html", str(tmp_path))).read_text()
     assert ("is ready for pretraining" in page) == ("handoff" in page) == report.gates.passed
     for shown in (f"{report.metrics['target_bpb']:.3f}", "surviving_rows", "Most used", str(run.id)):
-        assert shown in page
+        assert shown in page.replace("<wbr>", "")
 
 
 def test_handoff_gives_a_checkpoint_that_loads(first, tmp_path, capsys):

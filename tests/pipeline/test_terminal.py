@@ -40,7 +40,8 @@ def latest_run():
 
 
 def test_a_run_takes_the_planned_steps_in_a_few_lines_and_ends_with_the_reports_verdict(project, command):
-    runs = Client().list_pipeline_runs().total
+    runs, uncached = Client().list_pipeline_runs().total, {"enable_cache": False, "parameters": project.keys()}
+    (project.root / "run.yaml").write_text(yaml.safe_dump(uncached))  # other tests read the same retention sample
     plan = json.loads(command("--dry-run", "--json").out)
     assert Client().list_pipeline_runs().total == runs
 
@@ -67,6 +68,7 @@ def test_a_run_takes_the_planned_steps_in_a_few_lines_and_ends_with_the_reports_
     assert [each["step"] for each in plan["gpu_memory"]] == ["score_base", "score_checkpoint"]
     assert all(each["least_bytes"] > written / 2 for each in plan["gpu_memory"])
 
+    (project.root / "run.yaml").write_text(yaml.safe_dump(project.keys()))
     again = command("--verbose", "init_embeddings.subword.input_averaging=max_char").err
     assert dict(STEP_LINE.findall(again))["count_words"] == "from the cache"
     assert re.search(r"norm \d", again) and "Step `init_embeddings` has finished" in again and "\x1b" not in again
@@ -105,10 +107,8 @@ def test_a_base_without_weights_is_found_at_once_and_the_offer_works(project, co
     assert (run.status, report.version, report.gates.passed) == ("completed", "", True)
     assert not {"init_embeddings", "score_base"} & run.steps.keys()
     assert mlflow.get_run(report.mlflow_run_id).info.status == "FINISHED"
-    assert (
-        run_verdict(report).headline in Path(report.report_uri).read_text()
-        or "passed its gates" in Path(report.report_uri).read_text()
-    )
+    assert run.run_metadata["verdict"] == "The tokenizer is good, and no model was built"
+    assert run.run_metadata["verdict"] in Path(report.report_uri).read_text()
     assert report.tokenizer_uri in printed.out and "handoff" not in printed.out
     assert len(AutoTokenizer.from_pretrained(report.tokenizer_uri)) == report.metrics["base_vocab_size"] + 100
 

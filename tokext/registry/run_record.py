@@ -83,7 +83,8 @@ def show_verdict(client: MlflowClient, run_id: str, verdict: Verdict, version: M
     """Put a verdict at the top of the run's page, under links to its report and its version."""
     paragraphs = [f"**{runs.markdown(verdict.headline)}**"]
     paragraphs += [f"**{label}** {runs.markdown(text)}" for label, text in _labelled(verdict.parts)]
-    paragraphs += [f"    {' '.join(verdict.command.splitlines())}"] if verdict.command else []
+    # As a code block, a long command would not wrap, and would push the metrics' values off the page.
+    paragraphs += [runs.markdown(f"`{verdict.command}`")] if verdict.command else []
     paragraphs += map(runs.markdown, [verdict.basis, *(f"Note: {note}" for note in verdict.notes)])
     links = [f"[Read the report]({runs.page_of(client, run_id, f'/artifacts/{REPORT}')})"]
     links += [f"[See version {version.version}]({runs.version_page(version.name, version.version)})"] if version else []
