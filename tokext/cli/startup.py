@@ -13,12 +13,13 @@ _TEXT_COMMANDS = ("extend", "evaluate", "tokenize")
 def lighten_process(command: str, config: Config) -> None:
     """Hide torch from a process that will run this one command, since transformers imports it wherever it finds it.
 
-    A model's own code may need torch, so trusting that code keeps it.
+    Numba does the same with SciPy. A model's own code may need torch, so trusting that code keeps it.
     """
     runs_model_code = isinstance(config, LoadsModel) and config.trust_remote_code
     if command not in _TEXT_COMMANDS or runs_model_code or "torch" in sys.modules:
         return
     sys.modules["torch"] = None  # type: ignore[assignment]
+    sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
     logging.getLogger("transformers").addFilter(lambda record: "PyTorch was not found" not in record.getMessage())
     # Imports make many objects and next to no garbage, and the process's end frees everything.
     gc.set_threshold(100_000)

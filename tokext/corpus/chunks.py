@@ -58,9 +58,14 @@ class Chunks(NamedTuple):
         """The same counts as arrays."""
         return cls(code_points(counts), bounds_of(counts), np.fromiter(counts.values(), np.int64, len(counts)))
 
+    @classmethod
+    def once(cls, texts: Collection[str]) -> Self:
+        """Each of the texts as a chunk that occurs once."""
+        return cls(code_points(texts), bounds_of(texts), np.ones(len(texts), np.int64))
+
     def texts(self) -> list[str]:
         """Each chunk as a string."""
-        text = _text(self.points)
+        text = text_of(self.points)
         return [text[start:end] for start, end in pairwise(self.bounds.tolist())]
 
     def as_dict(self) -> dict[str, int]:
@@ -104,7 +109,7 @@ def _joined(points: Points, bounds: Ints, counts: Ints) -> Iterator[tuple[str, i
     inner = points[np.stack([np.minimum(starts + 1, ends - 1), ends - 1])]
     joinable = (points[starts] == ord(" ")) & ~np.isin(inner, np.flatnonzero(IS_SPACE)).any(axis=0)
     for chunk in np.flatnonzero(~joinable).tolist():
-        yield _text(points[starts[chunk] : ends[chunk]]), int(counts[chunk])
+        yield text_of(points[starts[chunk] : ends[chunk]]), int(counts[chunk])
     order = np.flatnonzero(joinable)
     order = order[np.argsort(counts[order], kind="stable")]
     gathered, edges = _gather(points, bounds, order)
@@ -113,7 +118,7 @@ def _joined(points: Points, bounds: Ints, counts: Ints) -> Iterator[tuple[str, i
         first, size = int(firsts[group]), int(sizes[group])
         step = max(1, _JOINED_CHARS * size // int(edges[first + size] - edges[first]))
         for start in range(first, first + size, step):
-            yield _text(gathered[edges[start] : edges[min(start + step, first + size)]]), int(values[group])
+            yield text_of(gathered[edges[start] : edges[min(start + step, first + size)]]), int(values[group])
 
 
 def code_points(texts: Iterable[str]) -> Points:
@@ -126,7 +131,7 @@ def bounds_of(texts: Collection[Sized]) -> Ints:
     return bounds
 
 
-def _text(points: Points) -> str:
+def text_of(points: Points) -> str:
     return points.tobytes().decode(*_UTF32)
 
 

@@ -95,6 +95,11 @@ class Bpe:
         """The whole tokenizer, set to encode deterministically and at full length."""
         return raw_backend(Tokenizer.from_str(self.to_json()))
 
+    def without_vocabulary(self) -> Tokenizer:
+        """A tokenizer with the same stages and added tokens, under other ids. It is quick to build."""
+        shell = replace(self, tokens=[], merges=[], model_size=0)
+        return shell.with_settings(post_processor=None, padding=None).backend
+
     def merge_only(self, spellings: Sequence[str]) -> list[list[int]]:
         """What the merge rules alone make of each string: no pattern, no added tokens, no whole-word lookup."""
         model = self.backend.model  # shared with the backend, not copied

@@ -5,13 +5,16 @@ import random
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain, compress, islice
+
+import numpy as np
 
 from tokext.compute.workers import parallel_map
-from tokext.corpus.chunks import batches
+from tokext.corpus.chunks import Chunks, batches
 from tokext.stages.extend.segment import word_backend, word_batches
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import encode
+from tokext.tokenizer.plain_chunks import plain_encoder_of
 
 logger = logging.getLogger(__name__)
 
@@ -19,6 +22,7 @@ UNSEEN_LIMIT = 0.05
 """The share of unseen new tokens above which `unseen_share` warns."""
 
 _BATCH_TEXTS = 50_000
+_PLAIN_BATCH_WORDS = 20_000
 _BOUNDARY = re.compile(r"(?<=\S) (?=\S)")
 _SAMPLED_BOUNDARIES = 2000
 _CONTEXT_CHARS = 100
@@ -59,12 +63,30 @@ def _steps(bpe: Bpe, first_new_id: int) -> dict[int, Iterable[int]]:
 
 
 def _ids_in_batches(bpe: Bpe, counts: Mapping[str, int], running_text: Sequence[str]) -> Iterator[set[int]]:
-    """The ids in each batch of the training text, from the most frequent words down."""
+    """The ids in each batch of the training text, from the most frequent words down.
+
+    Plain words come first, since they need no backend, which takes a second to build.
+    """
+    words = sorted(counts, key=counts.__getitem__, reverse=True)
+    if plain := plain_encoder_of(bpe):
+
+        def plain_ids(batch: list[str]) -> tuple[set[int], list[str]]:
+            is_plain, encoded = plain.encode_plain(Chunks.once(batch))
+            return set(np.flatnonzero(np.bincount(encoded.ids)).tolist()), list(compress(batch, ~is_plain))
+
+        all_words, words = words, []
+        for ids, others in parallel_map(plain_ids, batches(all_words, _PLAIN_BATCH_WORDS)):
+            words += others
+            yield ids
+    yield from _library_ids(bpe, words, running_text)
+
+
+def _library_ids(bpe: Bpe, words: list[str], running_text: Sequence[str]) -> Iterator[set[int]]:
     word_tokenizer, whole_tokenizer = word_backend(bpe), bpe.backend
 
     def tasks() -> Iterator[tuple[bool, list[str]]]:
         documents = batches(running_text, _BATCH_TEXTS)
-        for batch in batches(sorted(counts, key=counts.__getitem__, reverse=True), _BATCH_TEXTS):
+        for batch in batches(words, _BATCH_TEXTS):
             yield from ((True, texts) for texts, _ in word_batches(bpe, dict.fromkeys(batch, 1)))
             yield from ((False, texts) for texts in islice(documents, 1))  # by turns: neither has all the tokens
         yield from ((False, texts) for texts in documents)

@@ -6,8 +6,10 @@ exactly its count. In natural text the number of words with a given count varies
 
 import math
 import unicodedata
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 import regex
 
@@ -107,13 +109,16 @@ def _foreign_text(language: Language) -> regex.Pattern[str]:
 def _repeated_words(counts: Mapping[str, int]) -> dict[int, list[str]]:
     """By count, the words that share one with far more words than the counts around it lead one to expect."""
     spectrum = Counter(counts.values())
+    ordered = sorted(spectrum)
+    words_below = [0, *accumulate(spectrum[count] for count in ordered)]
     spikes: dict[int, list[str]] = {}
     room = _MAX_REPEATED_WORDS
     for count, words in sorted(spectrum.items(), reverse=True):
         if count < _MIN_REPEATS or not 1 < words <= room:
             continue
         reach = max(2, count // 4)
-        around = sum(others for other, others in spectrum.items() if 0 < abs(other - count) <= reach)
+        first, last = bisect_left(ordered, count - reach), bisect_right(ordered, count + reach)
+        around = words_below[last] - words_below[first] - words
         expected = (around + 1) / (2 * reach)
         log_chance = words * math.log(expected) - expected - math.lgamma(words + 1)
         if words > 2 * expected and log_chance < math.log(_SPIKE_CHANCE):

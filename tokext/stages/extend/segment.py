@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,13 @@ from tokenizers import Tokenizer
 from tokext.artifacts import WordCounts
 from tokext.compute.memory import require_memory
 from tokext.compute.workers import parallel_map
+from tokext.corpus.chunk_table import cut
 from tokext.corpus.chunks import Batch, weighted_batches
 from tokext.languages.normalizers import CUT
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace, components
 from tokext.tokenizer.pattern import split_on, splits_at_spaces
+from tokext.tokenizer.plain_chunks import library_encoded, plain_encoder_of
 
 Ids = NDArray[np.int32]
 
@@ -44,20 +45,21 @@ class Segmentation:
 def segment(bpe: Bpe, counts: Mapping[str, int], phrases: bool = False) -> Segmentation:
     """The counted words as `bpe` encodes them. With `phrases`, they are running text, and merges may cross spaces."""
     backend = bpe.backend if phrases else word_backend(bpe)
-    cut = bpe.family.spell(CUT.encode())
-    mergeable = np.array([cut not in token and not bpe.family.is_fallback(token) for token in bpe.tokens])
+    plain, mark = plain_encoder_of(bpe), bpe.family.spell(CUT.encode())
+    mergeable = np.array([mark not in token and not bpe.family.is_fallback(token) for token in bpe.tokens])
     mergeable[list(bpe.added)] = False
     belong_together = _word_rule(bpe, bpe.family.marker, phrases) if isinstance(bpe.family, Metaspace) else None
 
     def split(batch: Batch) -> Segmentation:
         texts, times = batch
-        encodings = backend.encode_batch(texts, add_special_tokens=False)
-        lengths = [len(encoding) for encoding in encodings]
-        ids = np.fromiter(chain.from_iterable(encoding.ids for encoding in encodings), np.int32)
-        word_ids = np.fromiter(chain.from_iterable(encoding.word_ids for encoding in encodings), np.int32)
-        text_ids, weights = np.repeat(np.arange(len(texts)), lengths), np.repeat(np.array(times, np.int64), lengths)
-        continued = np.zeros(len(ids), np.bool_)
-        continued[:-1] = (word_ids[1:] == word_ids[:-1]) & (text_ids[1:] == text_ids[:-1])
+        weights = np.array(times, np.int64)
+        if plain:
+            chunks, text_bounds = cut(texts)
+            ids, lengths, ends_word = plain.encode(chunks, backend, with_words=True)
+            weights = np.repeat(weights, np.diff(text_bounds))
+        else:
+            ids, lengths, ends_word = library_encoded(backend, texts, with_words=True)
+        weights, continued = np.repeat(weights, lengths), ~ends_word
         if belong_together:
             continued[:-1] &= belong_together(ids[:-1], ids[1:])
         joinable = continued & mergeable[ids] & np.roll(mergeable[ids], -1)

@@ -9,10 +9,10 @@ from tokenizers import Tokenizer
 from tokext.compute.compiled import compiled
 from tokext.compute.memory import paused_gc
 from tokext.corpus.chunk_table import ChunkTable, with_room
-from tokext.corpus.chunks import Ints
-from tokext.stages.tokenize.merges import Ids, MergeRules
-from tokext.stages.tokenize.new_chunks import chunk_encoder, library_ids
+from tokext.corpus.chunks import Chunks, Ints
 from tokext.tokenizer.chunking import backend_exactness
+from tokext.tokenizer.merges import Ids, MergeModel
+from tokext.tokenizer.plain_chunks import Encoded, library_encoded, plain_encoder
 
 logger = logging.getLogger(__name__)
 
@@ -23,9 +23,9 @@ _MAX_CHARS = 2**23
 class DocumentEncoder:
     """Gives each document the ids that `backend` gives it, between `bos_id` and `eos_id` where those are set."""
 
-    def __init__(self, backend: Tokenizer, rules: MergeRules | None, bos_id: int | None, eos_id: int | None) -> None:
+    def __init__(self, backend: Tokenizer, model: MergeModel | None, bos_id: int | None, eos_id: int | None) -> None:
         self._backend, self._is_exact = backend, backend_exactness(backend)
-        self._encode_chunks = chunk_encoder(backend, rules if self._is_exact else None)
+        self._plain = plain_encoder(backend, model)
         self._marks = tuple(-1 if id_ is None else id_ for id_ in (bos_id, eos_id))
         self._forget()
         if self._is_exact is None:
@@ -45,8 +45,8 @@ class DocumentEncoder:
         known = len(self._table)
         pieces, text_bounds = self._table.add(list(compress(texts, ~is_whole)))
         # A whole document is one piece, past the table's chunks, where the next batch overwrites it.
-        self._store(known, *self._encode_chunks(self._table.chunks(known)))
-        self._store(len(self._table), *library_ids(self._backend, list(compress(texts, is_whole))))
+        self._store(known, self._encode_chunks(self._table.chunks(known)))
+        self._store(len(self._table), library_encoded(self._backend, list(compress(texts, is_whole))))
         counts = np.ones(len(texts), np.int64)
         counts[~is_whole] = np.diff(text_bounds)
         wholes = np.arange(is_whole.sum())
@@ -54,9 +54,14 @@ class DocumentEncoder:
         ids, lengths = _assemble(self._ids, self._bounds, pieces, counts, *self._marks)
         return ids, lengths
 
-    def _store(self, first: int, ids: Ids, lengths: Ints) -> None:
+    def _encode_chunks(self, chunks: Chunks) -> Encoded:
+        if self._plain:
+            return self._plain.encode(chunks, self._backend)
+        return library_encoded(self._backend, chunks.texts())
+
+    def _store(self, first: int, encoded: Encoded) -> None:
         """Keep the ids of the pieces from the index `first` on."""
-        start = self._bounds[first]
+        start, ids, lengths = self._bounds[first], encoded.ids, encoded.lengths
         self._ids = with_room(self._ids, start + len(ids))
         self._bounds = with_room(self._bounds, first + len(lengths) + 1)
         self._ids[start : start + len(ids)] = ids

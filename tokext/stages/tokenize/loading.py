@@ -10,7 +10,6 @@ from tokext.config.tokenize import TokenizeConfig
 from tokext.corpus.chunk_table import load_compiled_code
 from tokext.errors import TokextError
 from tokext.stages.tokenize.encoder import DocumentEncoder
-from tokext.stages.tokenize.merges import MergeRules, merge_rules
 from tokext.storage.digests import json_digest
 from tokext.storage.hub import open_version
 from tokext.storage.urls import is_model_uri, redact
@@ -18,6 +17,7 @@ from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.digest import tokenizer_digest
 from tokext.tokenizer.load import LoadedTokenizer
+from tokext.tokenizer.merges import MergeModel, merge_model
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,15 @@ def load_for_job(config: TokenizeConfig) -> JobTokenizer:
     with meanwhile(lambda: _read_vocabulary(loaded)) as vocabulary:
         load_compiled_code()
         settings = hashlib.sha256(backend.to_str().encode()).hexdigest(), backend.encode_special_tokens
-        digest, vocab_size, rules = vocabulary()
-    encoder = DocumentEncoder(backend, rules, bos_id, eos_id)
+        digest, vocab_size, model = vocabulary()
+    encoder = DocumentEncoder(backend, model, bos_id, eos_id)
     encoder.encode([])  # loads its compiled code once, and not in each worker
     encoding_digest = json_digest([settings, bos_id, eos_id])
     return JobTokenizer(name, digest, vocab_size, bos_id, eos_id, encoding_digest, encoder)
 
 
-def _read_vocabulary(loaded: LoadedTokenizer) -> tuple[str, int, MergeRules | None]:
-    return tokenizer_digest(loaded.bpe), len(loaded.bpe), merge_rules(loaded.bpe)
+def _read_vocabulary(loaded: LoadedTokenizer) -> tuple[str, int, MergeModel | None]:
+    return tokenizer_digest(loaded.bpe), len(loaded.bpe), merge_model(loaded.bpe)
 
 
 def _special_id(tokenizer: Any, name: str, kind: str) -> int:

@@ -1,21 +1,18 @@
 """Byte-level BPE in compiled code: of a word's adjacent pairs, that of lowest rank merges first, leftmost first."""
 
-import codecs
-from collections.abc import Iterable
-from itertools import chain, pairwise
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers.models import BPE
 
 from tokext.compute.compiled import compiled
-from tokext.corpus.chunks import Ints
+from tokext.corpus.chunk_table import ChunkTable
+from tokext.corpus.chunks import Chunks, Ints, Points, code_points, text_of
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import ByteLevel
 
 Ids = NDArray[np.int32]
-MergeRules = NDArray[np.int32]
-"""A row for each merge: the ids of its pair, its rank, and the id of its result."""
 
 _LEFT, _RIGHT, _RANK, _MERGED = range(4)
 _NO_RANK = np.iinfo(np.int32).max
@@ -24,46 +21,60 @@ _MAX_WORD_BYTES = 512
 _LETTERS = ByteLevel().spell(bytes(range(256)))
 
 
-def merge_rules(bpe: Bpe) -> MergeRules | None:
-    """The tokenizer's rules, or None unless it is byte-level."""
+class MergeModel(NamedTuple):
+    """A byte-level BPE model as arrays, which pass between processes at little cost."""
+
+    rules: Ids
+    """A row for each merge: the ids of its pair, its rank, and the id of its result."""
+    byte_ids: Ids
+    """Each byte's id, or -1 if the vocabulary lacks it."""
+    whole_words: Chunks | None
+    """Under `ignore_merges`, the tokens by id: a word that is one of them is never merged."""
+    added_ids: list[int]
+
+
+def merge_model(bpe: Bpe) -> MergeModel | None:
+    """The tokenizer's model, or None unless it is byte-level."""
     if not isinstance(bpe.family, ByteLevel):
         return None
     id_of = bpe.ids.__getitem__
-    merges = np.empty((len(bpe.merges), 4), np.int32)
-    merges[:, [_LEFT, _RIGHT]] = np.fromiter(map(id_of, chain.from_iterable(bpe.merges)), np.int32).reshape(-1, 2)
-    merges[:, _RANK] = np.arange(len(merges))
-    merges[:, _MERGED] = np.fromiter(map(id_of, map("".join, bpe.merges)), np.int32)
-    return merges
+    rules = np.empty((len(bpe.merges), 4), np.int32)
+    rules[:, [_LEFT, _RIGHT]] = np.fromiter(map(id_of, chain.from_iterable(bpe.merges)), np.int32).reshape(-1, 2)
+    rules[:, _RANK] = np.arange(len(rules))
+    rules[:, _MERGED] = np.fromiter(map(id_of, map("".join, bpe.merges)), np.int32)
+    byte_ids = np.array([bpe.ids.get(letter, -1) for letter in _LETTERS], np.int32)
+    byte_ids[np.isin(byte_ids, list(bpe.added))] = -1
+    whole_words = Chunks.once(bpe.tokens) if bpe.settings["model"]["ignore_merges"] else None
+    return MergeModel(rules, byte_ids, whole_words, list(bpe.added))
 
 
 class MergeTable:
     """The merge rules of `model`, in a hash table with open addressing."""
 
-    def __init__(self, rules: MergeRules, model: BPE) -> None:
-        self._model, self._byte_ids = model, _ids_in(model, _LETTERS)
-        self._slots = np.full((1 << (3 * len(rules) // 2).bit_length(), 4), _NO_RANK, np.int32)
-        _insert(self._slots, rules)
+    def __init__(self, model: MergeModel) -> None:
+        self._model, self._letters, self._whole_words = model, code_points(_LETTERS), ChunkTable()
+        self._slots = np.full((1 << (3 * len(model.rules) // 2).bit_length(), 4), _NO_RANK, np.int32)
+        _insert(self._slots, model.rules)
+        if model.whole_words:
+            # The id of each entry, and then -1 for a word that has none.
+            entries = self._whole_words.merge(model.whole_words)
+            self._word_ids = np.append(np.unique(entries, return_index=True)[1], -1).astype(np.int32)
 
-    def encode(self, text: str, bounds: Ints) -> tuple[Ids, Ints]:
-        """The ids of the words between `bounds` in `text`, and how many each word has.
+    def encode(self, points: Points, bounds: Ints) -> tuple[Ids, Ints]:
+        """The ids of the words between `bounds`, and how many each word has.
 
-        A word that is too long, or has a byte that the vocabulary lacks, gets no ids.
+        A word gets none if it is too long, has a byte that the vocabulary lacks, or is spelled like an added token.
         """
-        data = text.encode()
-        values = np.frombuffer(data, np.uint8)
-        byte_bounds = np.append(np.flatnonzero(values & 0xC0 != 0x80), len(data))[bounds]
-        known = np.full(len(bounds) - 1, -1, np.int32)
-        if self._model.ignore_merges:  # a word in the vocabulary is that token, whatever the merges would make of it
-            spelled, _ = codecs.charmap_decode(data, "strict", _LETTERS)  # type: ignore[arg-type]
-            known = _ids_in(self._model, [spelled[start:end] for start, end in pairwise(byte_bounds.tolist())])
+        data = np.frombuffer(text_of(points).encode(), np.uint8)
+        byte_bounds = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data))[bounds]
+        known, byte_ids = np.full(len(bounds) - 1, -1, np.int32), self._model.byte_ids.take(data)
+        if self._model.whole_words:
+            known = self._word_ids[self._whole_words.find(self._letters.take(data), byte_bounds)]
+            is_added = np.isin(known, self._model.added_ids)
+            known[is_added] = byte_ids[byte_bounds[:-1][is_added]] = -1
         ids, lengths = np.empty(len(data), np.int32), np.zeros(len(known), np.int64)
-        count = _encode(self._slots, self._byte_ids[values], byte_bounds, known, ids, lengths)
+        count = _encode(self._slots, byte_ids, byte_bounds, known, ids, lengths)
         return ids[:count], lengths
-
-
-def _ids_in(model: BPE, tokens: Iterable[str]) -> Ids:
-    """Each token's id, or -1 if the model lacks it."""
-    return np.array([-1 if id_ is None else id_ for id_ in map(model.token_to_id, tokens)], np.int32)
 
 
 @compiled
