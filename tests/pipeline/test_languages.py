@@ -116,7 +116,10 @@ def test_calibration_follows_every_corpus_of_the_run():
         ({"languages": {"klingon": TEXT}}, "unknown_language"),
         ({"languages": {"hindi": {}}}, "corpus_source_unset: .*languages.hindi.corpus"),
         ({"languages": {"hindi": TEXT | {"weight": 0}}}, "invalid_value: `languages.hindi.weight`"),
-        ({"languages": {"hindi": TEXT, "thai": TEXT}, "extend": {"remove_script": "thai"}}, "invalid_value: `extend.script"),
+        (
+            {"languages": {"hindi": TEXT, "thai": TEXT}, "extend": {"remove_script": "thai"}},
+            "invalid_value: `extend.script",
+        ),
         ({"languages": {"hindi": TEXT}, "retention_corpora": {"hindi": TEXT["corpus"]}}, "invalid_value: `hindi`"),
         ({"retention_corpora": {"a b": TEXT["corpus"]}}, "invalid_value: `a b`"),
         ({"model_id": "models:/m@trained"}, "corpus_source_unset"),

@@ -77,7 +77,10 @@ def test_a_steps_keys_beat_its_kinds_which_beat_its_pools():
             "unknown_key: `cluster.steps.score_bse` is not a step. Did you mean `score_base`",
         ),
         ({"steps": {"score_base": {"memry": "1Gi"}}}, "unknown_key: .* Did you mean `cluster.steps.score_base.memory`"),
-        ({"gpu": {"tolerations": [{"key": "a", "efect": "NoSchedule"}]}}, "unknown_key: .* Did you mean `cluster.gpu.tolerations.0.effect`"),
+        (
+            {"gpu": {"tolerations": [{"key": "a", "efect": "NoSchedule"}]}},
+            "unknown_key: .* Did you mean `cluster.gpu.tolerations.0.effect`",
+        ),
         ({"cpu": {"memory": "64"}}, "invalid_value: `cluster.cpu.memory`"),
         ({"cpu": {"memory": "६४Gi"}}, "invalid_value: `cluster.cpu.memory`"),
         ({"cpu": {"cpus": "0m"}}, "invalid_value: `cluster.cpu.cpus`"),

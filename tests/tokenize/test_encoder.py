@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from itertools import islice, product
+from itertools import islice, pairwise, product
 
 import numpy as np
 import pytest
@@ -13,12 +13,13 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from tests.evaluate.test_chunking import AWKWARD, CHUNKED, FRAGMENTS, TEXTS, WHOLE, tiny  # noqa: F401 (a fixture)
 from tests.tiny_tokenizers import LLAMA3_PATTERN
 from tokext.artifacts import ModelRef
+from tokext.corpus.chunk_table import cut
 from tokext.stages.tokenize import encoder as encoder_module
-from tokext.stages.tokenize import new_chunks
 from tokext.stages.tokenize.encoder import DocumentEncoder
-from tokext.stages.tokenize.merges import merge_rules
+from tokext.tokenizer import plain_chunks
 from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.merges import merge_model
 from tokext.tokenizer.pattern import _SAFE_PATTERNS, GPT2_PATTERN, TEKKEN_PATTERN, repair_pre_tokenizer, split_on
 
 TRICKY = [
@@ -40,14 +41,15 @@ def plain(backend, texts):
 
 
 def new_encoder(backend, bos_id=None, eos_id=None):
-    return DocumentEncoder(backend, merge_rules(Bpe.from_backend(backend)), bos_id, eos_id)
+    return DocumentEncoder(backend, merge_model(Bpe.from_backend(backend)), bos_id, eos_id)
 
 
 @pytest.fixture
 def asked(monkeypatch):
     """The chunks that have gone to the library."""
-    texts, library_ids = [], new_chunks.library_ids
-    monkeypatch.setattr(new_chunks, "library_ids", lambda *given: texts.extend(given[1]) or library_ids(*given))
+    texts, ask = [], plain_chunks.library_encoded
+    for module in (plain_chunks, encoder_module):
+        monkeypatch.setattr(module, "library_encoded", lambda *given: texts.extend(given[1]) or ask(*given))
     return texts
 
 
@@ -107,6 +109,24 @@ def test_plain_byte_level_chunks_are_merged_without_the_library(tiny, asked):  #
     texts = ["The river's 12 नदी।", "a<s> e\u0301 " + "x" * 600]
     assert encode(new_encoder(backend), texts) == plain(backend, texts)
     assert asked == ["a<s>", " e\u0301", " " + "x" * 600]
+
+
+@pytest.mark.parametrize("style", ["gpt2", "llama3", "tekken"])
+def test_plain_chunks_end_their_pre_tokens_where_the_library_does(tiny, style):  # noqa: F811
+    bpe = tiny(style).bpe
+    encoder = plain_chunks.plain_encoder_of(bpe)
+
+    @given(TEXTS)
+    @example([*AWKWARD, *TRICKY])
+    def check(texts):
+        chunks, _ = cut(texts)
+        encodings = bpe.backend.encode_batch(chunks.texts(), add_special_tokens=False)
+        ends = [word != after for each in encodings for word, after in pairwise([*each.word_ids, None])]
+        encoded = encoder.encode(chunks, bpe.backend, with_words=True)
+        assert encoded.ids.tolist() == [id_ for each in encodings for id_ in each.ids]
+        assert encoded.ends_word.tolist() == ends
+
+    check()
 
 
 def byte_level(merges, letters=None, more=(), **options):
