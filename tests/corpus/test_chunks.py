@@ -2,6 +2,7 @@ import re
 import sys
 from collections import Counter
 from itertools import pairwise
+from operator import add
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,6 +46,18 @@ def test_indices_spell_each_text_again(earlier, texts):
     chunks = table.chunks().texts()
     assert ["".join(chunks[i] for i in indices[start:end]) for start, end in pairwise(bounds)] == texts
     assert table.chunks(known).texts() == chunks[known:]
+
+
+SHARED_STARTS = st.builds(add, st.sampled_from(["", "abababab", "ababababab" * 3]), st.text("ab\0", max_size=4))
+
+
+@given(st.lists(SHARED_STARTS, unique=True), st.lists(SHARED_STARTS))
+def test_finding_a_text_gives_its_index_and_adds_nothing(known, asked):
+    table, questions = ChunkTable(), Chunks.once(asked)
+    table.merge(Chunks.once(known))
+    found = table.find(questions.points, questions.bounds)
+    assert found.tolist() == [known.index(text) if text in known else -1 for text in asked]
+    assert table.chunks().as_dict() == dict.fromkeys(known, 1)
 
 
 @given(st.sets(st.text("ab\0ह\U0010ffff", max_size=9), max_size=40))

@@ -104,6 +104,9 @@ class ScoredText:
             limit = min(filter(None, (max_doc_chars, documents.source.get("max_doc_chars"))), default=None)
             self._by_limit.setdefault(limit, set()).update(_position(text[:limit]) for text in documents.texts)
 
+    def __bool__(self) -> bool:
+        return bool(self._by_limit)
+
     def __contains__(self, text: str) -> bool:
         return any(_position(text[:limit]) in positions for limit, positions in self._by_limit.items())
 

@@ -46,6 +46,7 @@ class Review:
             for text, scale in zip(mixture.texts, mixture.scales, strict=True)
             for count, words in _repeated_words(text.words.counts).items()
         ]
+        self._all_spikes = b"\0".join(words for _, words in self._spikes)
         self._repeated_words = {word for _, words in self._spikes for word in words.replace(b"\0", b" ").split()}
 
     def tokens(self, bpe: Bpe, first_id: int, counts: Mapping[str, int]) -> list[ReviewedToken]:
@@ -66,9 +67,8 @@ class Review:
     def _is_repeated(self, token: bytes, merges: int | None) -> bool:
         if merges is None:  # a multiword token
             return not self._repeated_words.isdisjoint(token.split())
-        return sum(count * words.count(token) for count, words in self._spikes if count <= merges) >= (
-            _REPEATED_SHARE * merges
-        )
+        repeats = (count * words.count(token) for count, words in self._spikes if count <= merges)
+        return token in self._all_spikes and sum(repeats) >= _REPEATED_SHARE * merges
 
 
 def review_warning(tokens: Sequence[ReviewedToken]) -> str | None:

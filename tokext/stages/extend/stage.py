@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from tokext.artifacts import (
     ID_REMAP,
@@ -23,6 +23,7 @@ from tokext.compute.memory import paused_gc
 from tokext.compute.workers import meanwhile
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
 from tokext.config.extend import ExtendConfig
+from tokext.corpus.chunk_table import load_compiled_code
 from tokext.corpus.counting import Counting
 from tokext.corpus.holdout import sample_corpus
 from tokext.corpus.parallel import ParallelCorpus
@@ -30,7 +31,14 @@ from tokext.corpus.reader import Corpus
 from tokext.corpus.words import PackedWords
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, write_json
-from tokext.formats.summaries import ExtendSummary, LanguageSummary, RemovalSummary, RetentionSummary
+from tokext.formats.summaries import (
+    ExtendSummary,
+    LanguageSummary,
+    RemovalSummary,
+    RetentionSummary,
+    ReviewedToken,
+    TargetSummary,
+)
 from tokext.languages import Language, combine
 from tokext.stages.extend.build import Candidates, Extension, build_extension
 from tokext.stages.extend.llama_cpp import runtime_warning
@@ -77,6 +85,7 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     with using_workers(config.workers), meanwhile(read) as text_of_each_language:
         base = load_tokenizer(config.base)
         logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base ends the long read here
+        load_compiled_code()
         training = [TrainingText(words.unpacked(), running) for words, running in text_of_each_language()]
     return extend_from_counts(config, base, training, retention, folder, started)
 
@@ -98,6 +107,17 @@ def extend_from_counts(
     """The tokenizer learned from `training`, which follows the order of `config.targets`, written to `folder`."""
     Extender(config, base, training, retention).write(folder, started)
     return ExtendedTokenizer(folder)
+
+
+class _Findings(NamedTuple):
+    """What a new tokenizer does with its training text. Another process works it out while the tokenizer is saved."""
+
+    languages: dict[str, TargetSummary]
+    to_review: list[ReviewedToken]
+    unseen_share: float
+    unstable_share: float | None
+    runtime_warning: str | None
+    warnings: list[str]
 
 
 class Extender:
@@ -134,10 +154,14 @@ class Extender:
         with using_workers(config.workers):
             extension = self._build(config)
             train_sec = time.perf_counter() - started - extension.splice_sec
-            summarize = partial(self._summarize, config, extension, folder)
-            with meanwhile(summarize) as summary, staged_folder(folder, _KIND) as staging:
+            with (
+                meanwhile(partial(self._inspect, config, extension)) as findings,
+                staged_folder(folder, _KIND) as staging,
+            ):
                 self._save_and_check(extension, staging)
-                untimed = summary()
+                # Here the reloaded tokenizer is at hand. The other process would have to build its own.
+                retention = _measure_retention(self._base.bpe, extension, self._retention)
+                untimed = self._summarize(config, extension, findings(), retention, folder)
                 total_sec = time.perf_counter() - started
                 timings = {"train": train_sec, "build": total_sec - train_sec, "total": total_sec}
                 timed = {**untimed, "timings_sec": {part: round(sec, 3) for part, sec in timings.items()}}
@@ -167,8 +191,7 @@ class Extender:
         model_config = read_model_config(self._config.base)
         return model_config is None or loader_keeps_settings(bpe, model_config, self._config.trust_remote_code)
 
-    def _summarize(self, config: ExtendConfig, extension: Extension, folder: Path) -> ExtendSummary:
-        base, floor = self._base.bpe, self._pattern["base_floor"] or extension.fertility_floor
+    def _inspect(self, config: ExtendConfig, extension: Extension) -> _Findings:
         warning = runtime_warning(extension.bpe, self._language, config.method)
         to_review = Review(self._mixture).tokens(extension.bpe, extension.first_learned_id, extension.merge_counts)
         texts = zip(self._mixture.languages, self._mixture.texts, strict=True)
@@ -179,7 +202,15 @@ class Extender:
         running_text = [text for each in self._mixture.texts if config.multiword_budget for text in each.running_text]
         unseen = unseen_share(extension.bpe, extension.first_learned_id, self._words.counts, running_text)
         unstable = unstable_boundary_share(extension.bpe, running_text)
-        retention = _measure_retention(base, extension, self._retention)
+        languages = self._mixture.describe(extension.bpe, extension.first_new_id)
+        return _Findings(
+            languages, to_review, unseen, unstable, warning, warnings + _measure_warnings(unseen, unstable)
+        )
+
+    def _summarize(
+        self, config: ExtendConfig, extension: Extension, found: _Findings, retention: RetentionSummary, folder: Path
+    ) -> ExtendSummary:
+        base, floor = self._base.bpe, self._pattern["base_floor"] or extension.fertility_floor
         removal: RemovalSummary = {"removed": len(base) - len(extension.remap.new_ids)} if extension.remap else {}
         return {
             "format_version": FORMAT_VERSION,
@@ -189,7 +220,7 @@ class Extender:
             **cast(LanguageSummary, self._language.summary_fields()),
             "extension_size": config.extension_size,
             "corpus": config.corpus.as_configured(),
-            "languages": self._mixture.describe(extension.bpe, extension.first_new_id),
+            "languages": found.languages,
             "base_vocab_size": len(base),
             "final_vocab_size": len(extension.bpe),
             "new_candidates": extension.new_candidates,
@@ -204,15 +235,15 @@ class Extender:
             "required_tokens": extension.first_learned_id - extension.first_new_id,
             "forbid": config.forbid,
             "max_token_chars": config.max_token_chars,
-            "pretokenizer": {**self._pattern, "base_floor": floor, "runtime_warning": warning},
+            "pretokenizer": {**self._pattern, "base_floor": floor, "runtime_warning": found.runtime_warning},
             "retention": retention,
             "corpus_stats": self._mixture.corpus_stats,
             "fix_mistral_regex": self._base.fix_mistral_regex,
             "restored_settings": self._restored,
-            "unseen_token_share": unseen,
-            "unstable_boundary_share": unstable,
-            "tokens_to_review": to_review,
-            "warnings": warnings + _measure_warnings(unseen, unstable),
+            "unseen_token_share": found.unseen_share,
+            "unstable_boundary_share": found.unstable_share,
+            "tokens_to_review": found.to_review,
+            "warnings": found.warnings,
             "output": str(folder),
             "timings_sec": {},
         }

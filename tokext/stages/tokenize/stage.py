@@ -121,7 +121,7 @@ class TokenizeJob:
 
     def _unscored(self, texts: Iterator[str], tally: Tally) -> Iterator[str]:
         for text in texts:
-            if text in self._scored:
+            if self._scored and text in self._scored:
                 tally["held_out"] += 1
             else:
                 yield text
