@@ -41,7 +41,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _checkpoint(name: str, options: argparse.Namespace) -> Path:
     hindi, english = ({"path": options.corpora / each / "train.jsonl.gz"} for each in ("hindi", "english"))
-    tokenizer, folder = options.work / "tokenizer" / "add", options.work / name
+    tokenizer, folder = Path(options.work, "tokenizer", "add"), Path(options.work, name)
     if not tokenizer.exists():
         keys = {"model_id": options.model, "language": "hindi", "corpus": hindi, "extension_size": options.new_tokens}
         extend(ExtendConfig.parse({**keys, "output_dir": tokenizer.parent}))

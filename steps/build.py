@@ -9,7 +9,6 @@ from typing import Annotated
 
 from zenml import get_step_context
 
-import tokext
 from tokext.artifacts import (
     Checkpoint,
     CheckReport,
@@ -86,13 +85,15 @@ def init_embeddings(
     others: NamedTexts | None = None,
 ) -> Annotated[Checkpoint, "checkpoint"]:
     """Resize the base to the tokenizer and fill the new rows. The engine learns from none of the given texts."""
+    from tokext.stages.init_embeddings import init_embeddings as resize
+
     folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
     config = InitEmbeddingsConfig.parse(
         with_pinned_inputs(keys, engine_inputs) | _base_keys(base, "base_model") | folders
     )
     check_space(base, config.dtype, builds_here=True)
     scored = [eval_text, retention_text, *(others.documents.values() if others else ())]
-    checkpoint = tokext.init_embeddings(config, scored=[text for text in scored if text])
+    checkpoint = resize(config, scored=[text for text in scored if text])
     check_engine_unchanged(engine_inputs, config)
     return checkpoint
 

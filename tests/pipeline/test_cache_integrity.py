@@ -41,7 +41,7 @@ def test_a_base_that_is_overwritten_during_a_run_leaves_nothing_in_the_cache(pro
         return init_embeddings(config, **options)
 
     with monkeypatch.context() as patch, pytest.raises(TokextError, match=r"^model_changed"):
-        patch.setattr(tokext, "init_embeddings", on_other_weights)
+        patch.setattr("tokext.stages.init_embeddings.init_embeddings", on_other_weights)
         project.run()
     assert mlflow.search_model_versions(f"name = '{project.name}'") == []
     shutil.copyfile(original, weights)

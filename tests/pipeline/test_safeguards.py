@@ -54,7 +54,7 @@ def test_a_faulty_checkpoint_is_not_registered(project, mlflow, monkeypatch):
         edit_json(checkpoint.path / "config.json", eos_token_id=7)
         return checkpoint
 
-    monkeypatch.setattr(tokext, "init_embeddings", with_a_stale_id)
+    monkeypatch.setattr("tokext.stages.init_embeddings.init_embeddings", with_a_stale_id)
     with pytest.raises(TokextError, match=r"verification_failed.*config_ids"):
         project.run()
     assert mlflow.search_model_versions(f"name = '{project.name}'") == []

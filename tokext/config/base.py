@@ -79,8 +79,8 @@ def blocks(model: type[Config]) -> dict[str, type[Config]]:
 
 def collection_of(model: type[Config], key: str) -> type | None:
     """`dict` or `list` if the key holds several values or blocks, else None."""
-    kinds = map(get_origin, _types_in(model.model_fields[key].annotation))
-    return next((kind for kind in kinds if kind in (dict, list)), None)
+    kinds = set(map(get_origin, _types_in(model.model_fields[key].annotation)))
+    return next((kind for kind in (dict, list) if kind in kinds), None)
 
 
 def _types_in(annotation: Any) -> list[Any]:

@@ -17,7 +17,8 @@ def size_in_bytes(size: str) -> int:
     # A unit is required, and a capital one: to Kubernetes `64` is 64 bytes and `64m` is less than one.
     if not (parts := _SIZE.fullmatch(size)) or not float(parts[1]):
         raise ValueError("It should be a size such as 512Mi or 64Gi")
-    return math.ceil(Fraction(parts[1]) * (1024 if parts[3] else 1000) ** ("MGT".index(parts[2]) + 2))
+    unit: int = (1024 if parts[3] else 1000) ** ("MGT".index(parts[2]) + 2)
+    return math.ceil(Fraction(parts[1]) * unit)
 
 
 def size_quantity(size: str) -> str:

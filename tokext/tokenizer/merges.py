@@ -118,7 +118,7 @@ def _encode(slots: Ids, byte_ids: Ids, bounds: Ints, known: Ids, ids: Ids, lengt
                 lowest = min(lowest, np.int64(ranks[at]) << 32 | at)
             if lowest >> 32 == _NO_RANK:
                 break
-            best = lowest & 0xFFFFFFFF
+            best = int(lowest & 0xFFFFFFFF)
             word[best], size = merged[best], size - 1
             for at in range(np.uint64(best + 1), np.uint64(size)):
                 after = at + np.uint64(1)

@@ -48,7 +48,7 @@ def scoring_memory(source: ModelRef, options: ScoringOptions, new_tokens: int = 
     def scoring(tokens: int) -> int:
         """With no backward pass, only one layer's activations or one slice of the logits are held at a time."""
         logits = min(tokens * (len(table) + new_tokens), GPU_SLICE_LOGITS) * _BYTES_PER_LOGIT
-        return weights + with_headroom(max(tokens * traced.largest_layer if traced else 0, logits))
+        return int(weights) + with_headroom(max(tokens * traced.largest_layer if traced else 0, logits))
 
     batch = options.batch_size * window if options.batch_size else max(GPU_BATCH_TOKENS, window)
     return MemoryNeed(scoring(window), scoring(batch))
