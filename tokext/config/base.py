@@ -79,7 +79,7 @@ def blocks(model: type[Config]) -> dict[str, type[Config]]:
 
 def collection_of(model: type[Config], key: str) -> type | None:
     """`dict` or `list` if the key holds several values or blocks, else None."""
-    kinds = set(map(get_origin, _types_in(model.model_fields[key].annotation)))
+    kinds: set[object] = set(map(get_origin, _types_in(model.model_fields[key].annotation)))
     return next((kind for kind in (dict, list) if kind in kinds), None)
 
 
