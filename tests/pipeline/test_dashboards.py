@@ -247,6 +247,7 @@ def test_a_click_leads_each_way_for_a_sweep_behind_other_names(site, sweep, page
     expect(page.get_by_role("heading", name="add-20")).to_be_visible()
     expect(page.get_by_role("link", name="Open this run in ZenML")).to_have_attribute("href", sweep.pages["ZenML"])
 
+    page.go_back()
     page.get_by_role("link", name="Runs", exact=True).first.click()
     for name in ("hindi sweep of 2", "hindi add-100 subword", "words of corpus.txt", f"words of {CORPUS_NAME}"):
         expect(page.get_by_text(name)).to_be_visible()
