@@ -58,7 +58,7 @@ def with_corpus_keys(error: TokextError, config: Config) -> TokextError:
 
     The reader doesn't know which block it reads, so that is the only one set, or the one whose source the error names.
     """
-    given = dict(_corpora(config, ()))
+    given = dict(corpora_in(config))
     named = [path for path, block in given.items() if _source(block) in error.cause] or [*given]
     if len(error.mistakes) > 1 or len({given[path].model_dump_json() for path in named}) != 1:
         return error
@@ -66,13 +66,14 @@ def with_corpus_keys(error: TokextError, config: Config) -> TokextError:
     return error if remedy == error.remedy else TokextError(error.name, error.cause, remedy)
 
 
-def _corpora(value: object, path: KeyPath) -> Iterator[tuple[KeyPath, CorpusConfig]]:
+def corpora_in(value: object, path: KeyPath = ()) -> Iterator[tuple[KeyPath, CorpusConfig]]:
+    """Each corpus block that a config sets, with the keys that lead to it."""
     if isinstance(value, CorpusConfig):
         yield path, value
     elif isinstance(value, Config | dict):
         keys = value if isinstance(value, dict) else {key: getattr(value, key) for key in value.as_configured()}
         for key, child in keys.items():
-            yield from _corpora(child, (*path, str(key)))
+            yield from corpora_in(child, (*path, str(key)))
 
 
 def _source(block: CorpusConfig) -> str:
