@@ -1,7 +1,6 @@
 """The decorators that make our steps."""
 
 import inspect
-import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
@@ -20,9 +19,6 @@ from tokext.materializers.sources import pin_source
 from tokext.steps.caching import code_key, mark_as_cacheable, never_the_same
 from tokext.steps.support.pinning import model_unchanged
 from tokext.steps.support.progress import reporting
-
-# ZenML shows every library's INFO lines, and the Hub's client writes one for each request.
-logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 MLFLOW_RUN_KEY = "mlflow_run_id"
 Keys = dict[str, Any]

@@ -19,6 +19,7 @@ from tokext.ops.run import parse_run
 from tokext.storage.paths import expand_home
 
 _EXIT_INTERRUPTED = 130
+_LOGGED_BY_ZENML = ("run", "sweep", "handoff", "register", "versions", "stack", "schedule", "clean")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         name = arguments[0].replace("-", "_")
         options = _parser(name).parse_intermixed_args(arguments[1:])
-        _log_to_stderr(name)
+        _log_to_stderr(name, owns_process=argv is None)
         outcome = _execute(name, options, owns_process=argv is None)
     except TokextError as error:
         print(error, file=sys.stderr)
@@ -94,19 +95,11 @@ def _parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _log_to_stderr(name: str) -> None:
+def _log_to_stderr(name: str, owns_process: bool) -> None:
     logger = logging.getLogger("tokext")
     logger.setLevel(logging.INFO)
-    if name not in (
-        "run",
-        "sweep",
-        "handoff",
-        "register",
-        "versions",
-        "stack",
-        "schedule",
-        "clean",
-    ):  # ZenML has a handler
+    if name not in _LOGGED_BY_ZENML:
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
         logger.handlers = [handler]
+        logger.propagate = not owns_process  # a `models:/` name brings in ZenML, whose handler would repeat each line

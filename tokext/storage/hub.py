@@ -1,5 +1,6 @@
 """Finding a model's files, given a Hub id, a folder, a folder's URL or a `models:/` URI."""
 
+import logging
 import pkgutil
 import sys
 from collections.abc import Callable
@@ -22,6 +23,9 @@ from tokext.storage.retries import ATTEMPTS, TRANSIENT_STATUSES, retrying
 from tokext.storage.staging import is_disk_full
 from tokext.storage.urls import is_model_uri, is_url, redact
 from tokext.storage.weight_files import WEIGHT_PATTERNS, is_weight_file, weight_files
+
+# ZenML shows every library's INFO lines, and the Hub's client writes one for each request.
+logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 # Those that `AutoTokenizer` fetches for every class, so that a cache which it filled is enough offline.
 _TOKENIZER_FILES = [
