@@ -212,3 +212,12 @@ def test_the_pipeline_lends_its_corpus_but_not_the_text_that_it_scores_retention
         PipelineConfig.parse({"corpus": {"path": "hindi.txt"}, "init_embeddings": {"method": "calibrated"}})
     with pytest.raises(TokextError, match=r"corpus_source_unset.*calibrated\.corpus"):
         InitEmbeddingsConfig.parse({"base_model": "a", "extended_tokenizer": "b", "output_dir": "c", **block})
+
+
+def test_the_model_runs_in_the_dtype_that_is_asked_for(model, init, tmp_path):
+    base = model()
+    auto, full, half = (
+        tensors_of(init(base, output_dir=tmp_path / dtype, **calibrated(dtype=dtype)).path)[EMBED]
+        for dtype in ("auto", "float32", "bfloat16")
+    )
+    assert same_bits(auto, full) and not same_bits(full, half)

@@ -86,15 +86,14 @@ def test_the_check_of_many_retention_corpora_is_planned_for(model):
     assert many.fit - few.fit == 48 * 2048 * 32 * 4  # one more corpus's steps of float32 states
 
 
-def test_the_need_from_a_config_alone_is_where_the_plan_gives_up(model):
+@pytest.mark.parametrize(("asked", "dtype"), [("auto", "bfloat16"), ("float32", "float32")])
+def test_the_need_from_a_config_alone_is_where_the_plan_gives_up(model, asked, dtype):
     base = model()
     (base / "model.safetensors").unlink()
-    corpora = {key: {"path": "sample:hindi"} for key in ("corpus", "retention_corpus")}
-    need = fit_memory(ModelRef(str(base)), InitOptions.parse({"method": "calibrated", "calibrated": corpora}), 40)
+    keys = {"corpus": {"path": "sample:hindi"}, "retention_corpus": {"path": "sample:english"}, "dtype": asked}
+    need = fit_memory(ModelRef(str(base)), InitOptions.parse({"method": "calibrated", "calibrated": keys}), 40)
     size = replace(SIZE, old_rows=AutoConfig.from_pretrained(base).vocab_size, window=256)
-    fastest, smallest = (
-        plan_memory(ModelRef(str(base)), "bfloat16", size, [free]) for free in (need.fastest, need.least)
-    )
+    fastest, smallest = (plan_memory(ModelRef(str(base)), dtype, size, [free]) for free in (need.fastest, need.least))
     assert (fastest.step_tokens, fastest.recompute, smallest.step_tokens, smallest.recompute) == (
         2048,
         False,
@@ -102,7 +101,7 @@ def test_the_need_from_a_config_alone_is_where_the_plan_gives_up(model):
         True,
     )
     with pytest.raises(TokextError, match=r"^oom_during_init"):
-        plan_memory(ModelRef(str(base)), "bfloat16", size, [need.least - 1])
+        plan_memory(ModelRef(str(base)), dtype, size, [need.least - 1])
 
 
 def test_tf32_is_switched_on_whichever_way_the_process_had_set_it():

@@ -208,6 +208,9 @@ class CalibratedOptions(EngineOptions):
     )
     seed: NonNegativeInt = Field(0, description="Seeds the choice and order of the text.")
     device: Device = Field("auto", description="`auto`, `cpu`, `mps`, `cuda` (all visible GPUs) or `cuda:N`.")
+    dtype: Literal["auto", "float32", "bfloat16"] = Field(
+        "auto", description="The frozen model's dtype during the fit. `auto` is bfloat16 on a GPU that has it."
+    )
 
     @property
     def needs_gpu(self) -> bool:

@@ -38,7 +38,7 @@ class Calibrated:
     def __init__(self, options: CalibratedOptions, context: InitContext) -> None:
         assert options.corpus and options.retention_corpus  # the config has checked
         layout, random = context.model.layout, np.random.default_rng(options.seed)
-        placement = choose_placement(options.device)
+        placement = choose_placement(options.device, options.dtype)
         bias = _new_bias(context)
         checked = check_model(
             ModelRef(str(context.model.folder), None, context.trust_remote_code), context.base_tokenizer

@@ -75,8 +75,9 @@ class MemoryPlan:
 
 
 def fit_memory(source: ModelRef, options: InitOptions, new_tokens: int) -> MemoryNeed | None:
-    """The GPU memory that `calibrated` needs in bfloat16, from the base's config alone. None if that can't tell."""
-    if (model := empty_model(source, "bfloat16")) is None or not weight_bytes(model):
+    """The GPU memory that `calibrated` needs, from the base's config alone. None if that can't tell."""
+    dtype = options.calibrated.dtype.replace("auto", "bfloat16")
+    if (model := empty_model(source, dtype)) is None or not weight_bytes(model):
         return None
     table, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
     window = min(TARGET_WINDOW, context_of(model.config) or TARGET_WINDOW)
