@@ -39,7 +39,7 @@ def cost(changes: Sequence[TextChange], price: Price | None) -> str:
         size += f" ({price.parameter_growth:+.1%})."
     if not (phrases := predictions(changes)):
         return f"The effect on the model's predictions was not measured.{size}"
-    return f"Before training, the model predicts {phrases}. {BPB_MEANING}{size}"
+    return f"Until it is trained, the model predicts {phrases}. {BPB_MEANING}{size}"
 
 
 def predictions(changes: Sequence[TextChange]) -> str:

@@ -58,7 +58,7 @@ def gate_text(check: Check) -> str | None:
 def why(failed: Sequence[Check]) -> str:
     """Which gates failed, with the first one's figure and limit."""
     first, *others = failed
-    more = f" {len(others)} more failed too: see the report's gates." if others else ""
+    more = f" It failed {len(others)} more, which the report lists under its gates." if others else ""
     found = first.detail.replace("the base's", "the original").replace("; allows", ", where it allows")
     return f"It failed `{first.name}`. A gate is a limit that a run must meet, and this one found: {found}.{more}"
 
@@ -75,7 +75,7 @@ def remedy(check: Check, setup: Setup) -> Remedy:
         case "max_target_bpb_ratio":
             return Remedy(f"it got too much worse at {name}", *_fit_better(setup))
         case "max_retention_bpb_ratio":
-            return Remedy(f"it got worse at {name}, which it should keep", *_keep(text, name, setup))
+            return Remedy(f"it got worse at {name}, which should not change", *_keep(text, name, setup))
         case "keep_ids":
             return Remedy("it would change ids that are in use", *_keep_ids(check, setup))
     holder = setup.metrics.get("ready_version")
@@ -112,7 +112,7 @@ def _save_more(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
 
 def _fit_better(setup: Setup) -> tuple[str, Changes]:
     if setup.engine != "calibrated":
-        advice = "Start the new tokens with `calibrated`. It is slower, but fits their embeddings to the model"
+        advice = "Initialize the new embeddings with `calibrated`. It is slower, but fits them to the model"
         return advice, _calibrate(setup)
     options = CalibratedOptions.parse({"tokens": setup.calibrated.get("tokens")})
     most, _ = options.budget(int(setup.metrics["tokens_spliced"]), on_cuda=True)
@@ -131,7 +131,7 @@ def _keep(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
     own_text = {f"{_CALIBRATED}.{key}": {"path": "YOUR_TEXT"}}
     if setup.engine == "calibrated":
         return f"Give `calibrated` more text like {name}", own_text
-    advice = f"Start the new tokens with `calibrated`. It is slower, but keeps them unlikely in {name}"
+    advice = f"Initialize the new embeddings with `calibrated`. It is slower, but protects {name}"
     return advice, {**_calibrate(setup), **({} if text == RETENTION else own_text)}
 
 

@@ -47,7 +47,7 @@ class TrainedReport(Report):
 def remake_token_files(numbers: Iterable[int]) -> str:
     """The warning that these versions' token files can't be used with the version in hand."""
     listed = ", ".join(map(str, numbers))
-    return f"{REMAKE_TOKEN_FILES}: those made with version {listed} would mean other text under this one."
+    return f"{REMAKE_TOKEN_FILES}: the ids differ from those of version {listed}."
 
 
 def describe_trained(report: TrainedReport) -> str:

@@ -80,7 +80,7 @@ def review_warning(tokens: Sequence[ReviewedToken]) -> str | None:
     if not kinds:
         return None
     return (
-        f"Review {len(tokens):,} new tokens before you publish this vocabulary: {'; '.join(kinds)}. "
+        f"Review {len(tokens):,} of the new tokens before you publish this vocabulary: {'; '.join(kinds)}. "
         "`tokens_to_review` in summary.json lists them. Clean the corpus, or set `forbid` or `target_script_only`."
     )
 
