@@ -1,4 +1,5 @@
 import json
+import logging
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -70,6 +71,14 @@ def test_advice_on_a_corpus_names_its_block(tmp_path, capsys):
     tokenizer = write_tokenizer(tmp_path / "tokenizer", "specials_last")
     assert main(["evaluate", f"tokenizer={tokenizer}", f"corpus.path={notes}"]) == 2
     assert "Set `corpus.text_field`" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("line", ["languages", "extend typo=1"])
+def test_a_command_leaves_its_callers_log_as_it_was(line, caplog):
+    caplog.set_level(logging.ERROR, "tokext")
+    main(line.split())
+    log = logging.getLogger("tokext")
+    assert (log.level, log.handlers, log.propagate) == (logging.ERROR, [], True)
 
 
 def test_languages_lists_the_profiles(capsys):

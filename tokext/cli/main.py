@@ -3,7 +3,8 @@
 import argparse
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 
 from tokext.cli.commands import COMMANDS, EXIT_ERROR, Outcome
@@ -34,8 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         name = arguments[0].replace("-", "_")
         options = _parser(name).parse_intermixed_args(arguments[1:])
-        _log_to_stderr(name, owns_process=argv is None)
-        outcome = _execute(name, options, owns_process=argv is None)
+        with _log_to_stderr(name, owns_process=argv is None):
+            outcome = _execute(name, options, owns_process=argv is None)
     except TokextError as error:
         print(error, file=sys.stderr)
         return EXIT_ERROR
@@ -95,11 +96,19 @@ def _parser(name: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _log_to_stderr(name: str, owns_process: bool) -> None:
+@contextmanager
+def _log_to_stderr(name: str, owns_process: bool) -> Iterator[None]:
+    """Show tokext's log while the block lasts. A handler left behind would repeat each line of a later run."""
     logger = logging.getLogger("tokext")
+    level, handlers, propagates = logger.level, logger.handlers, logger.propagate
     logger.setLevel(logging.INFO)
     if name not in _LOGGED_BY_ZENML:
         handler = logging.StreamHandler(sys.stderr)
         handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
         logger.handlers = [handler]
         logger.propagate = not owns_process  # a `models:/` name brings in ZenML, whose handler would repeat each line
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.handlers, logger.propagate = handlers, propagates
