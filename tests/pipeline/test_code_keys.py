@@ -54,8 +54,8 @@ def test_the_keys_cover_every_function_that_real_steps_call(project, monkeypatch
         module = frame.f_globals.get("__name__", "")
         if not module.startswith("tokext.") or frame.f_code.co_name == "<module>":
             return
-        # What a log's handler calls can't change a result.
-        while (caller := frame.f_back) and frame.f_code.co_name not in ("<module>", "callHandlers"):
+        # Neither what a log's handler calls nor the hiding of a progress bar can change a result.
+        while (caller := frame.f_back) and frame.f_code.co_name not in ("<module>", "callHandlers", "_hidden_bar"):
             if caller.f_code.co_name == "guarded" and frame.f_code is caller.f_locals["function"].__code__:
                 called.setdefault((frame.f_globals["__name__"], frame.f_code.co_name), set()).add(module)
             frame = caller
