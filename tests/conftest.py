@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,21 @@ def _folder_from(variable, holds):
     return Path(os.environ[variable])
 
 
+@cache
+def _hubs_refusal(model_id):
+    """Why the Hub withholds the model, as a mirror may, or None. Its own client is asked, so our faults still fail."""
+    from huggingface_hub import snapshot_download
+
+    try:
+        snapshot_download(model_id, allow_patterns="config.json")
+    except OSError as error:
+        status = getattr(getattr(error.__cause__ or error, "response", None), "status_code", None)
+        if status not in (403, 404):
+            raise
+        return f"the Hub answers {status} for {model_id}"
+    return None
+
+
 @pytest.fixture(scope="session")
 def corpora():
     return _folder_from("TOKEXT_TEST_CORPORA", "real corpora (see docs/development.md)")
@@ -59,6 +75,8 @@ def real_base():
             from tests.real_gemma import write_gemma3
 
             write_gemma3(folder / name)
+        if name in HUB_BASES and (reason := _hubs_refusal(HUB_BASES[name])):
+            pytest.skip(reason)
         return HUB_BASES.get(name) or str(folder / name)
 
     return model_id
