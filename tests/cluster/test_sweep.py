@@ -10,6 +10,8 @@ from zenml.client import Client
 
 from tests.cluster import harness
 from tests.cluster.harness import INGRESS_HEADERS, LINES, MLFLOW, objects
+from tokext.report.pages import sweep_page
+from tokext.sweep.artifacts import SweepReport
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +44,7 @@ def test_a_sweep_builds_its_arms_in_pods_and_brings_them_home(swept, cluster):
 
 
 def test_both_dashboards_show_the_sweeps_report_from_the_bucket(swept):
-    page = (swept.output / "report.html").read_text()
+    page = sweep_page(SweepReport.model_validate_json((swept.output / "sweep.json").read_text()))
     assert harness.report_in_mlflow(swept.tracked) == page
     artifact = swept.run.steps["conclude_sweep"].output
     assert Client().zen_store.get(f"/artifact_versions/{artifact.id}/visualize")["value"] == page
