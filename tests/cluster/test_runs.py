@@ -71,7 +71,7 @@ def test_a_pod_with_a_cpu_request_is_told_its_workers(direct):
 def test_the_runs_pages_link_to_each_other_and_show_its_report(direct, cluster):
     tracked = cluster.mlflow.get_run(direct.report["mlflow_run_id"])
     harness.assert_linked(direct.run, tracked)
-    assert direct.run.run_metadata["mlflow_run_url"] in direct.log + json.dumps(direct.report)
+    assert direct.run.run_metadata["mlflow_run_url"] in direct.log
     stored = cluster.store.cat(f"{tracked.info.artifact_uri}/report.html").decode()
     assert harness.report_in_mlflow(tracked) == stored and cluster.name in stored
 

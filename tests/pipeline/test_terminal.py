@@ -69,7 +69,9 @@ def test_a_run_takes_the_planned_steps_in_a_few_lines_and_ends_with_the_reports_
     assert all(each["least_bytes"] > written / 2 for each in plan["gpu_memory"])
 
     (project.root / "run.yaml").write_text(yaml.safe_dump(project.keys()))
-    again = command("--verbose", "init_embeddings.subword.input_averaging=max_char").err
+    result, again = command("--verbose", "--json", "init_embeddings.subword.input_averaging=max_char")
+    assert str(latest_run().id) in again.splitlines()[-2]
+    assert f"/runs/{json.loads(result)['mlflow_run_id']}" in again.splitlines()[-1]
     assert dict(STEP_LINE.findall(again))["count_words"] == "from the cache"
     assert re.search(r"norm \d", again) and "Step `init_embeddings` has finished" in again and "\x1b" not in again
 

@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +44,8 @@ class Outcome:
     data: Any
     """What `--json` prints."""
     exit_code: int = 0
+    pages: dict[str, str] = field(default_factory=dict)
+    """A run's addresses in the dashboards. `text` has them, and `--json` prints them to stderr."""
 
     def render(self, as_json: bool) -> str:
         """The text to print."""
@@ -127,6 +129,7 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool, dry_
     with _zenml():
         from tokext.pipelines.extend_and_eval import extend_and_eval
         from tokext.pipelines.runtime import launch
+        from tokext.steps.support.dashboards import describe_pages
 
         pipeline = extend_and_eval.configured(config, zenml_keys, verbose)
         if dry_run:
@@ -134,7 +137,7 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool, dry_
         if (run := pipeline()) is None:
             return Outcome("Scheduled.", {})
         data = launch.run_report(run).model_dump(exclude={"details"}) if run.status.is_finished else {}
-        return Outcome(launch.describe(run), data, launch.exit_code(run))
+        return Outcome(launch.describe(run), data, launch.exit_code(run), describe_pages(run))
 
 
 def _sweep(config: SweepConfig, zenml_keys: dict[str, Any], verbose: bool, dry_run: bool) -> Outcome:
@@ -153,9 +156,9 @@ def _sweep(config: SweepConfig, zenml_keys: dict[str, Any], verbose: bool, dry_r
         pages = describe_pages(run) if run else {}
         if run is None or not run.status.is_finished:
             note = "Submitted. The report will be in MLflow; `output_dir` is written only by waiting."
-            return Outcome(f"{note}\n{terminal.describe_facts(pages)}".strip(), {})
+            return Outcome(f"{note}\n{terminal.describe_facts(pages)}".strip(), {}, pages=pages)
         report, folder = export(config, run)
-    return Outcome(terminal.describe_sweep(report, folder, pages), report.model_dump(mode="json"))
+    return Outcome(terminal.describe_sweep(report, folder, pages), report.model_dump(mode="json"), pages=pages)
 
 
 def _plan(pipeline: "TokextPipeline", config: PipelineConfig) -> Outcome:

@@ -17,6 +17,7 @@ from tokext.config.schedule import ScheduleConfig
 from tokext.config.spelling import with_corpus_keys
 from tokext.errors import TokextError, did_you_mean
 from tokext.ops.run import parse_run
+from tokext.report.terminal import describe_facts
 from tokext.storage.paths import expand_home
 
 _EXIT_INTERRUPTED = 130
@@ -42,6 +43,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return EXIT_ERROR
     except KeyboardInterrupt:
         return _EXIT_INTERRUPTED
+    if options.json and outcome.pages:
+        print(describe_facts(outcome.pages), file=sys.stderr)
     print(outcome.render(options.json))
     return outcome.exit_code
 
