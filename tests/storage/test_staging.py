@@ -19,6 +19,13 @@ def test_a_rerun_replaces_our_own_output_whole(tmp_path, monkeypatch, can_exchan
     assert list_files(tmp_path) == ["out/b.txt", "out/tokext.json"]
 
 
+def test_a_killed_runs_folder_is_cleared_but_not_that_of_a_run_about_to_lock_it(tmp_path):
+    (tmp_path / ".out.partial-killed" / "files").mkdir(parents=True)
+    (starting := tmp_path / ".out.partial-starting").mkdir()
+    write(tmp_path / "out", "new")
+    assert list(tmp_path.glob(".*")) == [starting]
+
+
 def test_files_that_are_not_ours_are_never_replaced(tmp_path):
     write(tmp_path / "out", "old")
     with pytest.raises(TokextError, match="output_dir_not_empty"):

@@ -134,9 +134,12 @@ def staging_beside(target: Path) -> Iterator[Path]:
     try:
         with disk_errors(target):
             # A lock dies with its process, which tells a killed run's leftovers from a live run's work.
-            for stale in target.parent.glob(glob.escape(prefix) + "*"):
-                with suppress(OSError), FileLock(stale / "lock", timeout=0):
-                    shutil.rmtree(stale)
+            # `files` is made under the lock, so a folder without it may be that of a run about to take its lock.
+            for other in target.parent.glob(glob.escape(prefix) + "*"):
+                with suppress(OSError):
+                    if (other / "files").exists():
+                        with FileLock(other / "lock", timeout=0):
+                            shutil.rmtree(other)
             staging.mkdir(parents=True)
             with FileLock(staging / "lock"):
                 (staging / "files").mkdir()
