@@ -135,11 +135,9 @@ def staging_beside(target: Path) -> Iterator[Path]:
         with disk_errors(target):
             # A lock dies with its process, which tells a killed run's leftovers from a live run's work.
             # `files` is made under the lock, so a folder without it may be that of a run about to take its lock.
-            for other in target.parent.glob(glob.escape(prefix) + "*"):
-                with suppress(OSError):
-                    if (other / "files").exists():
-                        with FileLock(other / "lock", timeout=0):
-                            shutil.rmtree(other)
+            for files in target.parent.glob(glob.escape(prefix) + "*/files"):
+                with suppress(OSError), FileLock(files.with_name("lock"), timeout=0):
+                    shutil.rmtree(files.parent)
             staging.mkdir(parents=True)
             with FileLock(staging / "lock"):
                 (staging / "files").mkdir()
