@@ -1,5 +1,6 @@
 """The cached steps of a sweep. `texts` are the target text, the retention text, and the others that `names` gives."""
 
+import gc
 from dataclasses import asdict
 from functools import lru_cache
 from typing import Annotated
@@ -78,6 +79,8 @@ def build_arms(
     extender = Extender(config, _load(base.digest, base.model), training, named[RETENTION])
     folder = ArmFoldersMaterializer(get_step_context().get_output_artifact_uri("tokenizers")).local_folder()
     measurements = arms.build_arms(extender, [Arm.parse(arm) for arm in group], named, folder)
+    del extender
+    gc.collect()  # reference cycles hold the training's tables, and a local sweep trains the next group in this process
     write_manifest(folder, "arms")
     return ArmFolders(folder), measurements
 

@@ -1,5 +1,6 @@
 """Steps that make the tokenizer and the checkpoint."""
 
+import gc
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -51,6 +52,7 @@ def extend_tokenizer(
     loaded = load_tokenizer(base.model)
     training = training_texts([word_counts, *other_counts], [running_text, *other_running_texts])
     tokenizer = extend_from_counts(config, loaded, training, retention_text, _output_folder("tokenizer"), started)
+    gc.collect()  # reference cycles hold the training's tables, and a local run loads models in this process next
     return tokenizer, _id_remap(tokenizer)
 
 
