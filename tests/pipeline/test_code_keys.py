@@ -1,6 +1,8 @@
 """A step's cache key must cover all the code that the step runs, and little else."""
 
+import gc
 import sys
+from threading import get_ident
 
 import pytest
 
@@ -60,10 +62,18 @@ def test_the_keys_cover_every_function_that_real_steps_call(project, monkeypatch
                 called.setdefault((frame.f_globals["__name__"], frame.f_code.co_name), set()).add(module)
             frame = caller
 
+    def pause_while_collecting(phase, _):
+        # The collector closes abandoned generators, of any step or test, on top of whichever step is running.
+        if get_ident() == traced_thread:
+            sys.settrace(None if phase == "start" else note)
+
+    traced_thread = get_ident()
+    gc.callbacks.append(pause_while_collecting)
     sys.settrace(note)
     try:
         project.run(extend={"extension_size": 100, "method": "replace"})
     finally:
+        gc.callbacks.remove(pause_while_collecting)
         sys.settrace(None)
     assert {"count_words", "extend_tokenizer", "init_embeddings", "verify_checkpoint"} <= {name for _, name in called}
     for (module, step), modules in called.items():
