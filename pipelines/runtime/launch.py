@@ -62,7 +62,7 @@ class TokextPipeline(HookedPipeline):
             if run and (run.status.is_finished or orchestrator.is_synchronous):
                 raise_if_failed(run)
         if run is not None and under_zenml_command():
-            print_result(describe(run))
+            print_result(describe(run, describe_pages(run)))
             if code := exit_code(run):
                 raise SystemExit(code)
         return run
@@ -97,11 +97,11 @@ def raise_if_failed(run: PipelineRunResponse) -> None:
         raise failure
 
 
-def describe(run: PipelineRunResponse) -> str:
-    """The text that ends a run in the terminal."""
+def describe(run: PipelineRunResponse, pages: dict[str, str]) -> str:
+    """The text that ends a run in the terminal. `pages` are its addresses in the dashboards."""
     if not run.status.is_finished:
-        return f"Submitted run {run.name}.\n{describe_facts(describe_pages(run))}"
-    return describe_run(run_report(run), describe_pages(run))
+        return f"Submitted run {run.name}.\n{describe_facts(pages)}"
+    return describe_run(run_report(run), pages)
 
 
 def run_report(run: PipelineRunResponse) -> RunReport:

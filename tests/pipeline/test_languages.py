@@ -17,6 +17,7 @@ from tokext.config.sweep import SweepConfig
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime.launch import describe, run_report
 from tokext.steps import other_texts
+from tokext.steps.support.dashboards import describe_pages
 
 NAMES = ["bengali", "gujarati", "hindi"]
 TEXT = {"corpus": {"path": "a.txt"}}
@@ -54,7 +55,7 @@ def test_each_language_has_its_figures_and_one_bad_language_fails_the_run(keys, 
     assert sorted(each.name.split()[-1] for each in datasets) == [f"{name}.txt" for name in NAMES]
     assert len({each.digest for each in datasets}) == len(NAMES)
     assert_readable_previews(run)
-    for shown in (describe(run), Path(report.report_uri).read_text()):
+    for shown in (describe(run, describe_pages(run)), Path(report.report_uri).read_text()):
         for name in map(str.title, NAMES):
             assert f"Bits per byte, {name}" in shown and f"Tokens per word, {name}" in shown
 

@@ -137,7 +137,8 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool, dry_
         if (run := pipeline()) is None:
             return Outcome("Scheduled.", {})
         data = launch.run_report(run).model_dump(exclude={"details"}) if run.status.is_finished else {}
-        return Outcome(launch.describe(run), data, launch.exit_code(run), describe_pages(run))
+        pages = describe_pages(run)
+        return Outcome(launch.describe(run, pages), data, launch.exit_code(run), pages)
 
 
 def _sweep(config: SweepConfig, zenml_keys: dict[str, Any], verbose: bool, dry_run: bool) -> Outcome:
