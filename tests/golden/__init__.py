@@ -1,5 +1,5 @@
-"""What release 01b7f4d stored and offered, which every later release must still open and offer.
+"""What the releases stored and offered, which every later release must still open and offer.
 
-`write_v1.py` made `v1/` with that release. Neither the fixtures nor these tests are edited to make a change pass. A
-later release may add fields, keys, commands and steps. The tests import only paths that the project promises to keep.
+`write_v1.py` made `v1/` with release 01b7f4d, and `write_v1_d5b8058.py` made `v1_d5b8058/` with d5b8058. The fixtures
+are never edited. A later release may add fields, keys and commands, and may change a default that `CHANGELOG.md` lists.
 """

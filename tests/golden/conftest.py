@@ -5,14 +5,20 @@ import pytest
 from mlflow import MlflowClient
 from zenml.utils.source_utils import set_custom_source_root
 
-from tests.golden.stored import copy_workspace, stored
+from tests.golden.stored import V1, copy_workspace, stored
 from tokext.cli.main import main
 
 
 @pytest.fixture
-def workspace(tmp_path, monkeypatch):
+def release():
+    """The folder of the fixtures under test."""
+    return V1
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch, release):
     """A copy of the fixtures as the working folder, where the stored configs' relative paths hold."""
-    start, folder = Path.cwd(), copy_workspace(tmp_path.resolve() / "workspace")
+    start, folder = Path.cwd(), copy_workspace(tmp_path.resolve() / "workspace", release)
     monkeypatch.chdir(folder)
     yield folder
     set_custom_source_root(str(start))  # a command moves it to the working folder

@@ -8,11 +8,12 @@ from pathlib import Path
 from pydantic_core import to_jsonable_python
 
 V1 = Path(__file__).parent / "v1"
+D5B8058 = Path(__file__).parent / "v1_d5b8058"
 WRITTEN_IN = "/srv/tokext"
 
 
-def stored(name):
-    payload = (V1 / name).read_bytes()
+def stored(name, release=V1):
+    payload = (release / name).read_bytes()
     return json.loads(gzip.decompress(payload) if name.endswith(".gz") else payload)
 
 
@@ -51,19 +52,21 @@ def _fields(data, path):
             yield from _fields(item, path)
 
 
-def restore_versions(client, workspace, count):
+def restore_versions(client, workspace, count, release=V1):
     """Register the first `count` stored versions again, with their runs, files, tags and aliases."""
     from mlflow.entities import Metric, Param
 
-    registry = stored("registry/versions.json")
-    name = client.create_registered_model(registry["name"]).name
+    registry = stored("registry/versions.json", release)
+    name = client.create_registered_model(registry["name"], registry.get("tags")).name
     experiment = client.get_experiment_by_name(registry["experiment"]).experiment_id
     for version in registry["versions"][:count]:
         record = version["run"]
         run = client.create_run(experiment, tags=record["tags"]).info
         metrics = [Metric(key, value, 0, 0) for key, value in record["metrics"].items()]
         client.log_batch(run.run_id, metrics, [Param(*item) for item in record["params"].items()])
-        client.log_artifacts(run.run_id, str(V1 / "registry" / version["version"]), "checkpoint")
+        # The first release's fixtures hold only the checkpoint, and later ones the run's other artifacts too.
+        place = "checkpoint" if release == V1 else None
+        client.log_artifacts(run.run_id, str(release / "registry" / version["version"]), place)
         client.set_terminated(run.run_id)
         tags = {key: value.replace(WRITTEN_IN, str(workspace)) for key, value in version["tags"].items()}
         client.create_model_version(name, f"{run.artifact_uri}/checkpoint", run.run_id, tags)
@@ -72,9 +75,9 @@ def restore_versions(client, workspace, count):
     return name
 
 
-def copy_workspace(folder):
-    """The user's folder as the release left it. A hand-off names its own place, so that path moves with it."""
-    shutil.copytree(V1, folder)
-    manifest = folder / "handoff" / "handoff.json"
-    manifest.write_text(manifest.read_text("utf-8").replace(WRITTEN_IN, str(folder)), encoding="utf-8")
+def copy_workspace(folder, release=V1):
+    """The user's folder as the release left it. Hand-offs and token files name their own place, which moves too."""
+    shutil.copytree(release, folder)
+    for manifest in [folder / "handoff" / "handoff.json", *folder.glob("*tokens/**/tokens.json")]:
+        manifest.write_text(manifest.read_text("utf-8").replace(WRITTEN_IN, str(folder)), encoding="utf-8")
     return folder

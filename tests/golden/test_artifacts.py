@@ -9,11 +9,12 @@ import pytest
 from zenml.client import Client
 from zenml.utils import source_utils
 
-from tests.golden.stored import V1, contents, lost_values, stored
+from tests.golden.stored import D5B8058, V1, contents, lost_values, stored
 from tokext.artifacts import Checkpoint
 from tokext.materializers.folders import CheckpointMaterializer
 
 INDEX = stored("artifacts/index.json")
+ARTIFACTS = [(release, name) for release in (V1, D5B8058) for name in stored("artifacts/index.json", release)]
 
 
 @pytest.fixture
@@ -25,29 +26,30 @@ def store():
     shutil.rmtree(folder)
 
 
-def assert_whole(name, data):
-    (payload,) = (V1 / "artifacts" / name).iterdir()
+def assert_whole(release, name, data):
+    (payload,) = (release / "artifacts" / name).iterdir()
     if payload.is_dir():
         assert contents(data.path) == contents(payload)
         return
-    old = stored(f"artifacts/{name}/{payload.name}")
+    old = stored(f"artifacts/{name}/{payload.name}", release)
     if payload.suffix == ".gz":  # the version is the file's, and no field of what it holds
         del old["format_version"]
     assert lost_values(old, data) == []
 
 
-@pytest.mark.parametrize("name", INDEX)
-def test_a_stored_artifact_loads_whole_and_can_be_stored_again(name, store):
-    materializer, kind = (source_utils.load(INDEX[name][key]) for key in ("materializer", "data_type"))
-    old = materializer(str(shutil.copytree(V1 / "artifacts" / name, store / "old")))
+@pytest.mark.parametrize(("release", "name"), ARTIFACTS, ids=lambda value: getattr(value, "name", value))
+def test_a_stored_artifact_loads_whole_and_can_be_stored_again(release, name, store):
+    recorded = stored("artifacts/index.json", release)[name]
+    materializer, kind = (source_utils.load(recorded[key]) for key in ("materializer", "data_type"))
+    old = materializer(str(shutil.copytree(release / "artifacts" / name, store / "old")))
     old.validate_load_type_compatibility(kind)
     data = old.load(kind)
     assert isinstance(data, kind)
-    assert_whole(name, data)
+    assert_whole(release, name, data)
 
     again = materializer(str(store / "again"))
     again.save(data)
-    assert_whole(name, again.load(kind))
+    assert_whole(release, name, again.load(kind))
     assert again.extract_metadata(data) and again.save_visualizations(data)
 
 

@@ -1,0 +1,2 @@
+model: models:/two@ready
+output_dir: handoff
