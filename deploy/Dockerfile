@@ -1,5 +1,5 @@
 # The image of the orchestrator pod and of every step. From the repository's root:
-#   docker build -f deploy/Dockerfile -t REGISTRY/tokext:0.1.0 .
+#   docker build -f deploy/Dockerfile -t REGISTRY/tokext:0.2.0 .
 ARG BASE=python:3.11.13-slim-bookworm
 
 FROM ${BASE} AS build

@@ -2,7 +2,7 @@
 name: tokext
 context: my-cluster
 namespace: tokext
-image: registry.example.com/tokext:0.1.0
+image: registry.example.com/tokext:0.2.0
 artifact_store: s3://my-bucket/zenml
 mlflow_uri: http://mlflow.tokext-servers.svc.cluster.local:5000
 # For the links between the two dashboards: the Ingresses' addresses, or those of `kubectl port-forward`.

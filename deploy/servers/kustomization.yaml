@@ -4,7 +4,7 @@ kind: Kustomization
 namespace: tokext-servers
 resources: [namespace.yaml, zenml.yaml, mlflow.yaml]
 images:
-  - {name: tokext, newName: registry.example.com/tokext, newTag: 0.1.0} # built from deploy/Dockerfile
+  - {name: tokext, newName: registry.example.com/tokext, newTag: 0.2.0} # built from deploy/Dockerfile
 configMapGenerator:
   # MLflow's address behind your Ingress, as a browser shows it: with its port, unless that is the scheme's own.
   - name: mlflow-ingress
