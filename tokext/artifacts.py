@@ -220,8 +220,14 @@ class Check(Record):
     """The outcome of one check of `verify`, or of one gate."""
 
     name: str
-    status: Literal["pass", "fail", "skip"]
+    status: Literal["pass", "fail", "skip", "undecided"]
+    """`undecided` is for a gate that lacks the evidence to pass."""
     detail: str
+
+    @property
+    def is_unmet(self) -> bool:
+        """Whether it failed or is undecided."""
+        return self.status in ("fail", "undecided")
 
 
 class CheckReport(Report):
@@ -230,6 +236,11 @@ class CheckReport(Report):
     subject: str
     passed: bool
     checks: list[Check]
+
+    @property
+    def faults(self) -> list[Check]:
+        """The unmet checks that speak against the subject itself. Being no better than `ready` is no fault."""
+        return [check for check in self.checks if check.is_unmet and check.name != "min_gain_over_ready"]
 
 
 class Token(Record):
@@ -329,6 +340,11 @@ class RunReport(Report):
     """The pinned URI of the registered version that was extended, if the base is one."""
     tokenizer_uri: str | None = None
     """The folder of the extended tokenizer, for a run with `tokenizer_only`."""
+
+    @property
+    def failed(self) -> bool:
+        """Whether the result is unfit to train. One that is sound, but no better than `ready`, has not failed."""
+        return bool(self.gates.faults)
 
 
 class StoredCheckpoint(Record):
