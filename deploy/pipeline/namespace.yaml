@@ -4,3 +4,4 @@ metadata:
   name: tokext
   labels:
     pod-security.kubernetes.io/enforce: restricted
+    tokext/mlflow-client: "true" # for MLflow's NetworkPolicy

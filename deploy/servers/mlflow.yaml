@@ -17,6 +17,23 @@ spec:
   ports:
     - {name: http, port: 5000}
 ---
+# Label the namespace of your Ingress controller too, and your Kubeflow profile's:
+#   kubectl label namespace NAME tokext/mlflow-client=true
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: mlflow
+spec:
+  podSelector:
+    matchLabels: {app: mlflow}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - namespaceSelector:
+            matchLabels: {tokext/mlflow-client: "true"}
+      ports:
+        - {port: 5000}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -40,12 +57,15 @@ spec:
       volumes:
         - name: data
           persistentVolumeClaim: {claimName: mlflow}
+        - name: auth
+          configMap: {name: mlflow-auth}
       containers:
         - name: mlflow
           # Ours, named in kustomization.yaml. MLflow's own has no boto3, so it can't show a report from the bucket.
           image: tokext
           # Checkpoints go straight to the bucket, not through this pod.
           command: [mlflow, server, --host, 0.0.0.0, --port, "5000", --workers, "1", --no-serve-artifacts]
+          args: [--app-name, basic-auth]
           workingDir: /data # where mlflow.db goes, unless the Secret sets MLFLOW_BACKEND_STORE_URI
           env:
             # MLflow refuses any other Host, and the searches of its own pages from any other origin but localhost.
@@ -55,6 +75,14 @@ spec:
             - {name: MLFLOW_SERVER_ENABLE_JOB_EXECUTION, value: "false"}
             - {name: MLFLOW_DISABLE_TELEMETRY, value: "true"}
             - {name: HOME, value: /data}
+            - {name: MLFLOW_AUTH_CONFIG_PATH, value: /etc/mlflow/mlflow-auth.ini}
+            # Named here so that the pod does not start without them.
+            - name: MLFLOW_AUTH_ADMIN_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: mlflow, key: MLFLOW_AUTH_ADMIN_PASSWORD}
+            - name: MLFLOW_FLASK_SERVER_SECRET_KEY
+              valueFrom:
+                secretKeyRef: {name: mlflow, key: MLFLOW_FLASK_SERVER_SECRET_KEY}
             - name: MLFLOW_DEFAULT_ARTIFACT_ROOT
               valueFrom:
                 secretKeyRef: {name: mlflow, key: MLFLOW_DEFAULT_ARTIFACT_ROOT}
@@ -77,3 +105,4 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: data, mountPath: /data}
+            - {name: auth, mountPath: /etc/mlflow, readOnly: true}

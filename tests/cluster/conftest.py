@@ -44,6 +44,8 @@ def cluster(tmp_path_factory):
         AWS_ENDPOINT_URL=S3,
         AWS_ACCESS_KEY_ID="test",
         AWS_SECRET_ACCESS_KEY=secret("tokext-credentials", "AWS_SECRET_ACCESS_KEY"),
+        MLFLOW_TRACKING_USERNAME=secret("tokext-credentials", "MLFLOW_TRACKING_USERNAME"),
+        MLFLOW_TRACKING_PASSWORD=secret("tokext-credentials", "MLFLOW_TRACKING_PASSWORD"),
     )
     for step in depaginate(Client().list_run_steps, status="completed"):  # of earlier sessions on a kept cluster
         Client().update_step_run(step.id, cache_expires_at=step.created)

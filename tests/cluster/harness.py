@@ -49,6 +49,10 @@ def secret(name, key, namespace="tokext"):
     return base64.b64decode(data[key]).decode()
 
 
+def mlflow_login():
+    return os.environ["MLFLOW_TRACKING_USERNAME"], os.environ["MLFLOW_TRACKING_PASSWORD"]
+
+
 def wait_for(what, find, interval=2):
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while not (found := find()):
@@ -118,6 +122,6 @@ def assert_linked(run, tracked):
 def report_in_mlflow(tracked):
     """`report.html`, fetched as MLflow's page does through the Ingress. The server reads it from the bucket."""
     query = {"run_uuid": tracked.info.run_id, "path": "report.html"}
-    answer = requests.get(f"{MLFLOW}/get-artifact", query, headers=INGRESS_HEADERS, timeout=60)
+    answer = requests.get(f"{MLFLOW}/get-artifact", query, headers=INGRESS_HEADERS, auth=mlflow_login(), timeout=60)
     assert answer.status_code == 200, answer.text
     return answer.content.decode()

@@ -21,7 +21,7 @@ spec:
 END
 }
 
-S3_SECRET=$(random)
+S3_SECRET=$(random) MLFLOW_ADMIN_PASSWORD=$(random) MLFLOW_PASSWORD=$(random)
 mkdir "$S/s3" && cd "$S"
 AWS_ACCESS_KEY_ID=test AWS_SECRET_ACCESS_KEY=$S3_SECRET \
   weed server -dir s3 -ip $IP -s3 -master.telemetry=false -master.volumeSizeLimitMB 256 -volume.max 32 \
@@ -33,18 +33,30 @@ volume tokext-servers mlflow ReadWriteOnce
 kubectl label node local pool=gpu
 kubectl apply -k "$HERE/overlay"
 sed 's|busybox:.*|registry.invalid/shell:1|' "$HERE/../../deploy/kubeflow/open-cache.yaml" | kubectl -n tokext apply -f -
-printf 'AWS_ACCESS_KEY_ID=test\nAWS_SECRET_ACCESS_KEY=%s\n' "$S3_SECRET" | secret tokext tokext-credentials
+secret tokext tokext-credentials <<END
+AWS_ACCESS_KEY_ID=test
+AWS_SECRET_ACCESS_KEY=$S3_SECRET
+MLFLOW_TRACKING_USERNAME=pipeline
+MLFLOW_TRACKING_PASSWORD=$MLFLOW_PASSWORD
+END
 printf 'AWS_ACCESS_KEY_ID=test\nAWS_SECRET_ACCESS_KEY=%s\nAWS_ENDPOINT_URL=http://%s:8333\n' "$S3_SECRET" $IP |
   secret tokext-servers bucket
 echo "HF_TOKEN=$(random)" | secret tokext huggingface
 printf 'ZENML_DEFAULT_USER_PASSWORD=%s\nZENML_SERVER_JWT_SECRET_KEY=%s\n' "$(random)" "$(random)" |
   secret tokext-servers zenml
-echo MLFLOW_DEFAULT_ARTIFACT_ROOT=s3://tokext/mlflow | secret tokext-servers mlflow
+secret tokext-servers mlflow <<END
+MLFLOW_DEFAULT_ARTIFACT_ROOT=s3://tokext/mlflow
+MLFLOW_AUTH_ADMIN_PASSWORD=$MLFLOW_ADMIN_PASSWORD
+MLFLOW_FLASK_SERVER_SECRET_KEY=$(random)
+END
 
 cp admin.conf submitter.conf
 kubectl --kubeconfig submitter.conf config set-credentials local \
   --token "$(kubectl -n tokext create token submitter --duration 6h)"
 kubectl -n tokext wait --for condition=Complete job/tokext-open-cache --timeout 2m
 stat -c '%g %A' "$S/volume-tokext-cache" >"$S/opened-cache" # before any step has mounted it
-kubectl -n tokext-servers wait --for condition=Available deployment --all --timeout 5m
+kubectl -n tokext-servers wait --for condition=Available deployment --all --timeout 10m
+curl -sSf -o /dev/null --retry 30 --retry-delay 1 --retry-connrefused -u "admin:$MLFLOW_ADMIN_PASSWORD" \
+  --json "{\"username\": \"pipeline\", \"password\": \"$MLFLOW_PASSWORD\"}" \
+  http://mlflow.tokext-servers.svc.cluster.local:5000/api/2.0/mlflow/users/create
 curl -s -o /dev/null --retry 60 --retry-delay 1 --retry-connrefused http://$IP:8333

@@ -105,8 +105,9 @@ def test_no_secret_is_shown(direct, cluster):
     tracked = cluster.mlflow.get_run(direct.report["mlflow_run_id"]).data.to_dictionary()
     shown = json.dumps([direct.pods, direct.log, logs, tracked])
     token, key = secret("huggingface", "HF_TOKEN"), secret("tokext-credentials", "AWS_SECRET_ACCESS_KEY")
+    _, password = harness.mlflow_login()
     # The last two are how a ZenML API key and a signed token begin.
-    assert [text for text in (token, key, "ZENKEY_", "eyJhbGci") if text in shown] == []
+    assert [text for text in (token, key, password, "ZENKEY_", "eyJhbGci") if text in shown] == []
     variables = step_pods(direct)["open_run"]["spec"]["containers"][0]["env"]
     assert {each["name"] for each in variables if "valueFrom" in each} == {"HF_TOKEN", "ZENML_STORE_API_TOKEN"}
     assert f"zenml-token-{direct.run.snapshot.id}" not in kubectl("get", "secrets")

@@ -57,7 +57,8 @@ def test_both_dashboards_show_the_sweeps_report_from_the_bucket(swept):
 def test_mlflow_lists_the_sweep_to_its_ingress_alone(swept, headers, status):
     headers = INGRESS_HEADERS | headers
     query = {"experiment_ids": [swept.tracked.info.experiment_id]}
-    answer = requests.post(f"{MLFLOW}/ajax-api/2.0/mlflow/runs/search", json=query, headers=headers, timeout=60)
+    search = f"{MLFLOW}/ajax-api/2.0/mlflow/runs/search"
+    answer = requests.post(search, json=query, headers=headers, auth=harness.mlflow_login(), timeout=60)
     assert (answer.status_code, swept.tracked.info.run_id in answer.text) == (status, status == 200)
 
 

@@ -117,7 +117,7 @@ def _component(
 
 
 def _stack(client: Client, config: StackConfig, ids: dict[StackComponentType, UUID]) -> tuple[UUID, str]:
-    # Not an experiment tracker, since ZenML's refuses a server that has no login.
+    # Not an experiment tracker, since ZenML's would keep MLflow's login in ZenML's database.
     variables = {
         "MLFLOW_TRACKING_URI": config.mlflow_uri,
         "TOKEXT_MLFLOW_UI_URL": config.mlflow_ui_url,
