@@ -4,13 +4,14 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
+from tokext.compute.cgroups import MOUNT, cgroup_folders
 from tokext.errors import TokextError
 
-_CGROUP = Path("/sys/fs/cgroup")
 # The files that hold the quota and then its period: cgroup v2, then v1.
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))
+_QUOTA_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 
 
 def worker_count(requested: int | None = None) -> int:
@@ -26,12 +27,12 @@ def worker_count(requested: int | None = None) -> int:
     return int(given)
 
 
-def usable_cores(cgroup: Path = _CGROUP) -> int:
-    """The cores of this process's affinity, within the container's CPU limit: the affinity shows the whole node."""
+def usable_cores(cgroup: Path = MOUNT) -> int:
+    """The cores of this process's affinity, within its cgroups' CPU limits: the affinity shows the whole node."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for names in _QUOTA_FILES:
+    for folder, names in product(cgroup_folders(cgroup, "cpu"), _QUOTA_FILES):
         with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
-            quota, period = map(int, " ".join((cgroup / name).read_text() for name in names).split())
+            quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
             cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
     return cores
 

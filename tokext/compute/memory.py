@@ -4,29 +4,30 @@ import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import product
 from pathlib import Path
 
 import psutil
 
+from tokext.compute.cgroups import MOUNT, cgroup_folders
 from tokext.errors import TokextError
 
 _RESERVE_BYTES = 256 * 2**20
-_CGROUP = Path("/sys/fs/cgroup")
 # Limit, usage, statistics, and the statistic that counts reclaimable file cache: cgroup v2, then v1.
 _CGROUP_FILES = (
     ("memory.max", "memory.current", "memory.stat", "inactive_file"),
-    ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "memory/memory.stat", "total_inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "memory.stat", "total_inactive_file"),
 )
 
 
-def available_bytes(cgroup: Path = _CGROUP) -> int:
-    """Free memory, within the container's limit if there is one: psutil sees only the host."""
+def available_bytes(cgroup: Path = MOUNT) -> int:
+    """Free memory, within the limits of this process's cgroups: psutil sees only the host."""
     available = int(psutil.virtual_memory().available)
-    for limit, usage, statistics, cache in _CGROUP_FILES:
+    for folder, (limit, usage, statistics, cache) in product(cgroup_folders(cgroup, "memory"), _CGROUP_FILES):
         with suppress(OSError, ValueError, KeyError):  # no such cgroup, or a limit of "max"
-            reclaimable = int(dict(line.split() for line in (cgroup / statistics).read_text().splitlines())[cache])
-            used = int((cgroup / usage).read_text()) - reclaimable
-            available = min(available, int((cgroup / limit).read_text()) - used)
+            reclaimable = int(dict(line.split() for line in (folder / statistics).read_text().splitlines())[cache])
+            used = int((folder / usage).read_text()) - reclaimable
+            available = min(available, int((folder / limit).read_text()) - used)
     return available
 
 
