@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tokext.cli.telemetry import disable_telemetry
+
 if TYPE_CHECKING:
     from tokext.artifacts import BpbReport, Checkpoint, CheckReport, ExtendedTokenizer, FertilityReport, RunReport
     from tokext.config.corpus import CorpusConfig
@@ -101,4 +103,5 @@ sys.meta_path.append(_CheckoutFinder)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'tokext' has no attribute {name!r}")
+    disable_telemetry()  # not on import, which happens in every program that uses ZenML
     return getattr(import_module(f"tokext.{_MODULES[name]}"), name)

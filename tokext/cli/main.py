@@ -11,6 +11,7 @@ from tokext.cli.commands import COMMANDS, EXIT_ERROR, Outcome
 from tokext.cli.plain import plain_when_redirected
 from tokext.cli.reference import keys_help
 from tokext.cli.startup import lighten_process
+from tokext.cli.telemetry import disable_telemetry
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.config.reader import apply_overrides, read_yaml
 from tokext.config.schedule import ScheduleConfig
@@ -26,6 +27,7 @@ _LOGGED_BY_ZENML = ("run", "sweep", "handoff", "register", "versions", "stack", 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the `tokext` command with `argv`, and return its exit code."""
+    disable_telemetry()
     arguments = list(sys.argv[1:] if argv is None else argv)
     if not arguments or arguments[0] in ("-h", "--help"):
         print(_overview())

@@ -3,6 +3,8 @@
 import os
 import sys
 
+from tokext.cli.telemetry import disable_telemetry
+
 _PLAIN = {
     "ZENML_LOGGING_COLORS_DISABLED": "true",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
@@ -19,9 +21,10 @@ def plain_when_redirected() -> None:
 
 
 def zenml_init_hook() -> None:
-    """The same for `zenml pipeline run extend_and_eval`, whose first run logs before it imports the pipeline.
+    """The same, and no telemetry, for `zenml pipeline run extend_and_eval`, which starts before it imports that.
 
     ZenML calls this whenever it is imported, so any other program is left alone.
     """
-    if {"pipeline", "run", "extend_and_eval"} <= set(sys.argv):
+    if {"pipeline", "run", "extend_and_eval"} <= {argument.rpartition(".")[2] for argument in sys.argv}:
+        disable_telemetry()
         plain_when_redirected()
