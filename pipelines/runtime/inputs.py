@@ -11,6 +11,7 @@ from tokext.config.spelling import respell
 from tokext.config.sweep import SweepConfig
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError, check_all
+from tokext.pipelines.runtime.credentials import refuse_credentials
 from tokext.steps.support.space import require_weights
 from tokext.storage.hub import local_folder
 from tokext.storage.urls import is_model_uri
@@ -22,7 +23,8 @@ def runs_here() -> bool:
 
 
 def check_inputs(config: PipelineConfig) -> None:
-    """Refuse every mistyped path, and a folder with no weights, before any step. On a cluster only pods can tell."""
+    """Refuse credentials, mistyped paths and a folder with no weights before any step. Pods have other paths."""
+    refuse_credentials(config.as_configured())
     if runs_here():
         checks = [partial(_check_folder, config, name) for name in (config.model_id, config.tokenizer) if name]
         check_all([*checks, *(partial(with_corpus, Corpus, key, block) for key, block in corpora(config).items())])

@@ -10,12 +10,14 @@ from zenml.config.pipeline_run_configuration import PipelineRunConfiguration
 
 from tokext.config.pipeline import PipelineConfig
 from tokext.errors import TokextError, did_you_mean, together
+from tokext.pipelines.runtime.credentials import refuse_credentials
 
 
 def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
     """Write our config and ZenML's own keys as a temporary run file, and return its path."""
     if mistakes := zenml_mistakes(type(config), zenml_keys):
         raise together(mistakes)
+    refuse_credentials(zenml_keys | config.as_configured())
     with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=_scratch().name, delete=False) as file:
         yaml.safe_dump({**zenml_keys, "parameters": config.as_configured()}, file)
     return file.name

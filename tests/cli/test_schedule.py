@@ -18,7 +18,7 @@ DEPLOY = Path(__file__).parents[2] / "deploy"
 HINDI = {"language": "hindi", "cron": "0 3 * * 0", "config": "run.yaml"}
 # Stands in for Python: records how it was started, and waits to be let go.
 RECORDER = """#!/bin/sh
-printf '%s\\n' "$PWD" "$MLFLOW_TRACKING_URI" "$@" >>calls
+printf '%s\\n' "$PWD" "$MLFLOW_TRACKING_URI" "$MLFLOW_REGISTRY_URI" "$@" >>calls
 for _ in $(seq 300); do [ -e release ] && exit; sleep 0.1; done
 """
 
@@ -40,6 +40,10 @@ def test_a_crontab_line_survives_odd_paths_and_never_overlaps(tmp_path, monkeypa
     monkeypatch.chdir(folder)
     monkeypatch.setattr("tokext.ops.crontab.sys", SimpleNamespace(executable=str(python)))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:hunter2@mlflow.invalid")
+    assert main(["schedule", "apply", "-c", file]) == 2
+    assert capsys.readouterr().err.splitlines()[-1].startswith("credential_in_url: MLFLOW_TRACKING_URI")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "postgresql://me@db.invalid/mlflow")
+    monkeypatch.setenv("MLFLOW_REGISTRY_URI", "https://mlflow.invalid")
     assert main(["schedule", "apply", "-c", file]) == 0
     hindi, marathi = capsys.readouterr().out.splitlines()
     assert hindi.startswith("0 3 * * 0 ") and marathi.startswith("*/30 1-5,22 * * * ")
@@ -54,7 +58,8 @@ def test_a_crontab_line_survives_odd_paths_and_never_overlaps(tmp_path, monkeypa
         assert subprocess.run(**shell).returncode == 1
         (folder / "release").touch()
     arguments = ["-m", "tokext", "run", "-c", str(folder / "run.yaml"), "language=hindi"]
-    assert (folder / "calls").read_text().splitlines() == [str(folder), "https://mlflow.invalid", *arguments]
+    stores = ["postgresql://me@db.invalid/mlflow", "https://mlflow.invalid"]
+    assert (folder / "calls").read_text().splitlines() == [str(folder), *stores, *arguments]
 
 
 @pytest.mark.parametrize(

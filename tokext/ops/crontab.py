@@ -1,6 +1,5 @@
 """Schedules for a stack that has no scheduler."""
 
-import logging
 import os
 import shlex
 import sys
@@ -9,21 +8,23 @@ from pathlib import Path
 from tokext.config.schedule import ScheduleEntry
 from tokext.errors import TokextError
 from tokext.registry.store import home
-from tokext.storage.urls import redact
+from tokext.storage.urls import has_credential
 
-logger = logging.getLogger(__name__)
-
-# cron starts with a bare environment. These say where things are; none should hold a credential.
-_CARRIED = ("HF_HOME", "MLFLOW_TRACKING_URI", "TOKEXT_LANGUAGES", "ZENML_CONFIG_PATH", "ZENML_ANALYTICS_OPT_IN")
+# cron starts with a bare environment. These say where things are, and whether the user turned telemetry on.
+_CARRIED = (
+    *("HF_HOME", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "TOKEXT_LANGUAGES", "ZENML_CONFIG_PATH"),
+    *("ZENML_ANALYTICS_OPT_IN", "MLFLOW_DISABLE_TELEMETRY"),
+)
 
 
 def crontab_line(entry: ScheduleEntry, stack_id: str) -> str:
     """A crontab line that runs the entry's pipeline on the stack, under a lock that keeps ticks from overlapping."""
     folder = home() / "schedules"
-    variables = {name: redact(os.environ[name]) for name in _CARRIED if name in os.environ}
+    variables = {name: os.environ[name] for name in _CARRIED if name in os.environ}
     for name, value in variables.items():
-        if value != os.environ[name]:
-            logger.warning("The line for %s leaves out the credential in %s.", entry.label, name)
+        if has_credential(value):
+            remedy = "Take it out, and keep it in ~/.mlflow/credentials, or in the database client's own file."
+            raise TokextError("credential_in_url", f"{name} holds a credential, which the crontab would show", remedy)
     variables |= {"TOKEXT_HOME": str(home()), "ZENML_ACTIVE_STACK_ID": stack_id}
     words = [
         *("flock", "-n", str(folder / f"{entry.label}.lock")),
