@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import socket
 import time
 from collections.abc import Iterator, Mapping
@@ -13,11 +14,12 @@ from urllib.parse import quote
 
 import psutil
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import LifecycleStage, Metric, Param, Run, RunTag
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
+from tokext.errors import TokextError
 from tokext.formats import flatten
 from tokext.registry.store import all_pages, artifact_location, unless_missing
 from tokext.storage.urls import redact, redact_values
@@ -84,11 +86,11 @@ def fail_run(client: MlflowClient, run_id: str, error: str) -> None:
 @contextmanager
 def run_beside(client: MlflowClient, version: ModelVersion, name: str, parameters: Mapping[str, Any]) -> Iterator[str]:
     """The id of a run outside any pipeline, in the experiment of `version`. The run ends with the block."""
-    experiment_id, status = None, "FAILED"
+    experiment, status = "tokext", "FAILED"
     with unless_missing():
-        experiment_id = client.get_run(str(version.run_id)).info.experiment_id
+        experiment = client.get_experiment(client.get_run(str(version.run_id)).info.experiment_id).name
     tags = {MODEL_NAME_TAG: version.name}
-    run_id = client.create_run(experiment_id or _experiment_id(client, "tokext"), run_name=name, tags=tags).info.run_id
+    run_id = client.create_run(_experiment_id(client, experiment), run_name=name, tags=tags).info.run_id
     try:
         log_parameters(client, run_id, parameters)
         yield run_id
@@ -151,7 +153,16 @@ def log_report(client: MlflowClient, run_id: str, name: str, report: Mapping[str
 
 
 def _experiment_id(client: MlflowClient, name: str) -> str:
-    if existing := client.get_experiment_by_name(name):
+    existing = client.get_experiment_by_name(name)
+    if existing and existing.lifecycle_stage == LifecycleStage.DELETED:
+        restore = f"mlflow experiments restore --experiment-id {existing.experiment_id}"
+        raise TokextError(
+            "experiment_deleted",
+            f"the MLflow experiment {name} was deleted, and its name stays taken",
+            f"Run `MLFLOW_TRACKING_URI={shlex.quote(redact(client.tracking_uri))} {restore}`. "
+            "A pipeline can also use another one, with `registry.experiment`.",
+        )
+    if existing:
         return str(existing.experiment_id)
     try:
         return str(client.create_experiment(name, artifact_location(client.tracking_uri)))
