@@ -4,17 +4,26 @@ import logging
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple, TextIO
+from functools import partial
+from typing import Any, NamedTuple, TextIO, cast
+from unittest.mock import patch
 from uuid import UUID
 
 import click
+from kubernetes.client import CoreV1Api
+from zenml.client import Client
 from zenml.config.schedule import Schedule
 from zenml.config.step_configurations import StepConfiguration
 from zenml.logger import ZenMLConsoleHandler
+from zenml.models import PipelineRunResponse
+from zenml.orchestrators.publish_utils import publish_failed_pipeline_run
 from zenml.pipelines.pipeline_definition import Pipeline
 from zenml.utils.logging_utils import LoggingContext
+
+from tokext.config.cluster import ClusterConfig
+from tokext.pipelines.runtime.pending import UNSCHEDULABLE_KEY, PendingWatch, unschedulable
 
 _STEP_EVENT = re.compile(r"Step `(?P<started>.+)` has started\.|Using cached version of step `(?P<cached>.+)`\.")
 
@@ -52,6 +61,60 @@ class HookedPipeline(Pipeline):
         snapshot = super()._create_snapshot(*args, **kwargs)
         self.last_snapshot_id = snapshot.id
         return snapshot
+
+    def _run(self) -> PipelineRunResponse | None:
+        if Client().active_stack.orchestrator.flavor != "kubernetes":
+            return super()._run()
+        cluster = ClusterConfig.parse(self._parameters.get("cluster") or {})
+        with _limited_wait(cluster.max_pending_minutes):
+            run = super()._run()
+        if run and UNSCHEDULABLE_KEY in run.run_metadata:
+            raise unschedulable(str(run.run_metadata[UNSCHEDULABLE_KEY]))
+        return run
+
+
+@contextmanager
+def _limited_wait(max_minutes: float) -> Iterator[None]:
+    """Have a Kubernetes run start our program in its orchestrator's pod, and give up if that pod gets no node."""
+    from zenml.integrations.kubernetes import kube_utils
+    from zenml.integrations.kubernetes.orchestrators import kubernetes_orchestrator
+
+    watch, zenml_wait = PendingWatch(max_minutes), kube_utils.wait_for_job_to_finish
+
+    def wait(get_client: Callable[[], Any], namespace: str, job_name: str, **options: Any) -> None:
+        def client_unless_stuck() -> Any:  # ZenML asks for one at each turn of its loop
+            api = get_client()
+            cause = watch.give_up(api, namespace, job_name)
+            if cause:
+                _abandon(watch.labels[job_name]["run_id"], api, namespace)
+                raise unschedulable(cause)
+            return api
+
+        zenml_wait(client_unless_stuck, namespace, job_name, **options)
+
+    entrypoint = kubernetes_orchestrator.KubernetesOrchestratorEntrypointConfiguration
+    command = ["python", "-m", "tokext.pipelines.runtime.orchestrator_pod", str(max_minutes)]
+    with (
+        patch.object(entrypoint, "get_entrypoint_command", lambda: command),
+        patch.object(kube_utils, "wait_for_job_to_finish", wait),
+    ):
+        yield
+
+
+def _abandon(run_id: str, api: Any, namespace: str) -> None:
+    """Fail a run and delete its token's Secret, as its orchestrator's pod would have."""
+    run, orchestrator = publish_failed_pipeline_run(UUID(run_id)), cast(Any, Client().active_stack.orchestrator)
+    if run.snapshot and orchestrator.config.pass_zenml_token_as_secret:
+        CoreV1Api(api).delete_namespaced_secret(orchestrator.get_token_secret_name(run.snapshot.id), namespace)
+
+
+def run_orchestrator(check_job: Callable[..., Any]) -> None:
+    """Run ZenML's Kubernetes orchestrator. For a Job's status it calls `check_job`, with its own check first."""
+    from zenml.integrations.kubernetes import kube_utils
+    from zenml.integrations.kubernetes.orchestrators.kubernetes_orchestrator_entrypoint import main
+
+    with patch.object(kube_utils, "check_job_status", partial(check_job, kube_utils.check_job_status)):
+        main()
 
 
 class KubeflowTaskHook:

@@ -79,6 +79,9 @@ class ClusterConfig(Config):
     image: str | None = Field(None, min_length=1, description="The steps' image. Unset: the stack's.")
     hf_token_secret: KubernetesName | None = Field(None, description="A Secret whose `HF_TOKEN` key the steps get.")
     retries: NonNegativeInt = Field(2, description="How often a step whose pod fails or is lost starts again.")
+    max_pending_minutes: PositiveFloat = Field(
+        60, description="How long a pod may wait for a node while no other step runs. Then the run fails."
+    )
     checkpoint_size: Size | None = Field(None, description="The base's size. Steps request disk for each copy.")
     cpu: PodConfig = Field(default_factory=PodConfig, description="Pods without a GPU.")
     gpu: PodConfig = Field(default_factory=PodConfig, description="Pods with a GPU.")

@@ -22,6 +22,7 @@ from tokext.ops.crontab import crontab_line
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime import launch
 from tokext.pipelines.runtime.failures import close_mlflow_run, service_errors
+from tokext.pipelines.runtime.pending import schedulers_refusal
 from tokext.pipelines.runtime.run_file import write_run_file
 from tokext.storage.digests import json_digest
 
@@ -148,7 +149,14 @@ class _Schedules:
     def _state(self, name: str) -> str:
         if not (cron_job := self.cron_jobs.get(name)):
             return "missing"
-        return "running" if cron_job.status.active else "suspended" if cron_job.spec.suspend else "waiting"
+        if not cron_job.status.active:
+            return "suspended" if cron_job.spec.suspend else "waiting"
+        # Until the tick's own pod starts, there is no run that could fail.
+        selector = f"job-name={cron_job.status.active[0].name}"
+        for pod in CoreV1Api(self.api).list_namespaced_pod(self.namespace, label_selector=selector).items:
+            if reason := schedulers_refusal(pod):
+                return f"unschedulable: {reason}"
+        return "running"
 
     def _cron_job(self, schedule: ScheduleResponse) -> Any:
         if name := schedule.run_metadata.get(KUBERNETES_CRON_JOB_METADATA_KEY):
