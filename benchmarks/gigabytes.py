@@ -61,7 +61,7 @@ def tokenize(bench: Bench) -> None:
 
     def run(tokenizer: Path, text: Path) -> Measurement:
         shutil.rmtree(ours, ignore_errors=True)  # or it would resume
-        return bench.run("tokenize", text, tokenizer=tokenizer, output_dir=ours, add_eos=False)
+        return bench.run("tokenize", text, tokenizer=tokenizer, output_dir=ours, add_bos=False, add_eos=False)
 
     tekken, repaired = bench.tokenizers / "tekken", Path(bench.extend("hindi", "llama3").result["output"])
     for name, tokenizer, label, job in (

@@ -21,7 +21,8 @@ class TokenFilesMaterializer(TokextMaterializer):
         return TokenFiles.model_validate(self.read_json(TOKENS_JSON))
 
     def facts(self, data: TokenFiles) -> dict[str, Any]:
-        return data.model_dump(exclude={"format_version", "corpus", "blend"}) | {"shards": len(data.shards)}
+        facts = data.model_dump(exclude={"format_version", "corpus", "blend", "validation_blend", "validation_shards"})
+        return facts | {"shards": len(data.shards)}
 
     def previews(self, data: TokenFiles) -> list[Table]:
         shards = data.shards[:PREVIEW_ROWS]

@@ -20,7 +20,7 @@ from tokext.steps.inputs import (
     sample_running_text,
 )
 from tokext.steps.other_texts import gather_texts, pin_corpus
-from tokext.steps.token_files import record_token_files, tokenize_corpus, tokenize_part
+from tokext.steps.token_files import record_token_files, tokenize_check, tokenize_corpus, tokenize_part
 from tokext.storage.urls import is_model_uri, is_url
 from tokext.token_files.folder import TokenFolder
 
@@ -147,15 +147,17 @@ def write_token_files(
     if (block := config.tokenize) is None:
         return
     _check_token_folder(block.output_dir, config)
+    keys, trust = block.as_configured(), config.trust_remote_code
+    tokenize_check(tokenizer, keys, trust)
     languages = [config.extend.target_language(target.language).name for target in config.targets]
     scored, files = [*(each.eval_text for each in targets), retention_text], []
     for number, (language, target) in enumerate(zip(languages, targets, strict=True)):
         suffix = f"_{number}" if number else ""
-        inputs = tokenizer, target.source, scored, language, block.as_configured(), config.trust_remote_code
+        inputs = report, tokenizer, target.source, target.eval_text, scored, language, keys, trust
         parts = [f"tokenize_part{suffix}_{index}" for index in range(block.parts)] if block.parts > 1 else []
         for index, id_ in enumerate(parts):
-            tokenize_part(*inputs, index, others, id=id_, after="gate_and_register")
-        files.append(tokenize_corpus(report, *inputs, others, id=f"tokenize_corpus{suffix}", after=parts))
+            tokenize_part(*inputs, index, others, id=id_)
+        files.append(tokenize_corpus(*inputs, others, id=f"tokenize_corpus{suffix}", after=parts))
     record_token_files(report, languages, files)
 
 

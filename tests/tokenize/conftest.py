@@ -2,7 +2,14 @@ import pytest
 from transformers import AutoTokenizer
 
 from tests.tiny_tokenizers import write_tokenizer
-from tests.tokenize.helpers import TEXTS, write_corpus
+from tests.tokenize.helpers import TEXTS, allow_small_shards, write_corpus
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_shards():
+    with pytest.MonkeyPatch.context() as patch:
+        allow_small_shards(patch)
+        yield
 
 
 @pytest.fixture(scope="session")

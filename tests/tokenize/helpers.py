@@ -5,9 +5,12 @@ import struct
 from itertools import accumulate
 
 import fsspec
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import PreTrainedTokenizerFast
 
-from tests.tiny_tokenizers import TRAINING_TEXT
+from tests.tiny_tokenizers import CHAT_TEMPLATE, TRAINING_TEXT
 from tokext import TokenizeConfig, tokenize
+from tokext.stages.tokenize import plan
 
 TEXTS = [f"{TRAINING_TEXT[number % 6]} {number}" for number in range(60)]
 
@@ -17,6 +20,24 @@ def write_corpus(folder, files):
     for index, texts in enumerate(files):
         (folder / f"{index}.jsonl").write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
     return folder
+
+
+def write_instruct(folder, eos, others, template=CHAT_TEMPLATE):
+    """A tokenizer of bytes whose EOS ends a chat's turn. A string among the `others` is a special token."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    backend = Tokenizer(models.BPE({letter: id_ for id_, letter in enumerate([*alphabet, "th"])}, [("t", "h")]))
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    backend.add_special_tokens([eos, *(token for token in others if isinstance(token, str))])
+    backend.add_tokens([token for token in others if not isinstance(token, str)])
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=backend, eos_token=eos, chat_template=template)
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def allow_small_shards(patch):
+    """Let any file with text be a shard, so that a few documents make several."""
+    patch.setattr(plan, "FEWEST_DOCUMENTS", 1)
+    patch.setattr(plan, "_FEWEST_CHARS", 1)
 
 
 def configure(tokenizer, corpus, output_dir, **keys):
@@ -54,7 +75,7 @@ def read_documents(folder):
 
 
 def expected_ids(tokenizer, texts):
-    return [[*ids, tokenizer.eos_token_id] for ids in tokenizer(texts, add_special_tokens=False)["input_ids"]]
+    return [[*ids, tokenizer.eos_token_id] for ids in tokenizer(texts, split_special_tokens=True)["input_ids"]]
 
 
 def contents(folder):

@@ -10,6 +10,8 @@ import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 from transformers import AutoTokenizer
 
+from tests.golden.stored import D5B8058
+from tests.tiny_tokenizers import write_tokenizer
 from tests.tokenize.helpers import TEXTS, configure, contents, expected_ids, read_documents, run, write_corpus
 from tokext import TokextError
 from tokext.stages.tokenize import TokenizeJob, stage
@@ -42,9 +44,7 @@ def before_finishing(monkeypatch, documents, action):
     monkeypatch.setattr(IndexedWriter, "finish", patched)
 
 
-def test_a_killed_run_leaves_the_earlier_files_in_force_and_is_resumed(base, tokenizer, corpus, out, written):
-    run(base, corpus, out, add_bos=True)
-    earlier = read_documents(out)
+def test_a_killed_run_is_resumed(base, tokenizer, corpus, out, written):
     if not (pid := os.fork()):
         try:
             before_finishing(pytest.MonkeyPatch(), 30, lambda: os.kill(os.getpid(), signal.SIGKILL))
@@ -52,12 +52,11 @@ def test_a_killed_run_leaves_the_earlier_files_in_force_and_is_resumed(base, tok
         finally:
             os._exit(0)
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
-    assert read_documents(out) == earlier
-    written.clear()
+    assert not (out / "tokens.json").exists()
     run(base, corpus, out)
     assert written == [1, 2]
     assert read_documents(out) == expected_ids(tokenizer, TEXTS)
-    assert len(list(out.iterdir())) == 3 * 3 + 1
+    assert len(list(out.iterdir())) == 3 * 3 + 2
 
 
 def test_a_full_disk_is_named_and_the_finished_shards_stay(base, corpus, out, written):
@@ -102,27 +101,67 @@ def test_no_shard_is_kept_that_would_now_be_different(base, corpus, out, tmp_pat
     spec["model"] |= {"merges": spec["model"]["merges"][:50], "ignore_merges": False}
     (resplit / "tokenizer.json").write_text(json.dumps(spec))
     AutoTokenizer.from_pretrained(base, eos_token="<unk>").save_pretrained(tmp_path / "other_eos")
+    (tmp_path / "other_eos/chat_template.jinja").unlink(missing_ok=True)
     cases = [(folder, {}) for folder in (resplit, tmp_path / "other_eos")]
     cases += [(base, keys) for keys in ({"samples": 9}, {"skip_docs": 2}, {"max_doc_chars": 9}, {"glob": "1*"})]
     for number, (folder, keys) in enumerate(cases):
-        run(base, corpus, out)
+        shutil.rmtree(out, ignore_errors=True)
+        TokenizeJob(configure(base, corpus, out)).write_part(0, 1)
         for output_dir in (out, tmp_path / str(number)):
             run(folder, {"path": corpus, **keys}, output_dir)
         assert read_documents(out) == read_documents(tmp_path / str(number))
         assert contents(out).keys() == contents(tmp_path / str(number)).keys()
     for field, text in (("text", "one"), ("title", "two")):
+        (out / "tokens.json").unlink()
+        (out / "blend.json").unlink()
         run(base, {"path": corpus / "3.jsonl", "text_field": field}, out)
         assert read_documents(out) == expected_ids(AutoTokenizer.from_pretrained(base), [text])
 
 
-def test_a_users_own_files_stay_when_the_shards_are_replaced(base, corpus, out):
+@pytest.mark.parametrize("change", ["tokenizer", "corpus", "grown", "add_bos", "parse_special_tokens"])
+def test_finished_files_are_never_replaced(base, corpus, out, tmp_path, change):
+    run(base, corpus, out)
+    before = contents(out)
+    if change == "tokenizer":
+        base = write_tokenizer(tmp_path / "other", "gpt2")
+    elif change == "corpus":
+        write_corpus(corpus, [TEXTS[:2]])
+    elif change == "grown":
+        shutil.copy(corpus / "0.jsonl", corpus / "3.jsonl")
+    keys = {"add_bos": {"add_bos": False}, "parse_special_tokens": {"parse_special_tokens": True}}.get(change, {})
+    with pytest.raises(TokextError, match="output_dir_not_empty"):
+        run(base, corpus, out, **keys)
+    assert contents(out) == before
+
+
+def test_files_of_an_earlier_release_are_neither_replaced_nor_resumed(out):
+    shutil.copytree(D5B8058 / "english_tokens", out)
+    before, old = contents(out), TokenFolder(out).manifest()
+    inputs = D5B8058 / "handoff/checkpoint", D5B8058 / "english.txt", out
+    keys = {"add_bos": False, "parse_special_tokens": True}
+    with pytest.raises(TokextError, match=r"output_dir_not_empty.*earlier release"):
+        run(*inputs, **keys)
+    assert contents(out) == before
+    (out / "tokens.json").unlink()
+    assert not run(*inputs, **keys).shard_names & old.shard_names
+
+
+def test_files_that_another_job_finishes_meanwhile_are_not_replaced(base, corpus, out, tmp_path):
+    late = TokenizeJob(configure(base, corpus, out))
+    run(write_tokenizer(tmp_path / "other", "gpt2"), corpus, out)
+    before = contents(out)
+    with pytest.raises(TokextError, match="output_dir_not_empty"):
+        late.finish()
+    assert contents(out) == before
+
+
+def test_a_users_own_files_and_megatrons_cache_stay_in_a_second_run(base, corpus, out):
     name = run(base, corpus, out).shards[0].name
     (out / name / "cache").mkdir(parents=True)  # where Megatron keeps its indices
-    for own in ("notes.md", f"{name}.bin.bak"):
-        (out / own).write_text("mine")
-    run(base, corpus, out, add_bos=True)
-    assert [path.name for path in out.glob(f"{name}*")] == [f"{name}.bin.bak"]
-    assert (out / "notes.md").exists()
+    (out / "notes.md").write_text("mine")
+    before = sorted(out.rglob("*"))
+    run(base, corpus, out)
+    assert sorted(out.rglob("*")) == before
 
 
 def test_shards_of_a_corpus_that_changed_during_the_run_are_not_kept(base, corpus, out, monkeypatch):

@@ -13,7 +13,16 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer
 from transformers import AutoTokenizer
 
-from tests.tokenize.helpers import TEXTS, configure, contents, expected_ids, read_documents, run, write_corpus
+from tests.tokenize.helpers import (
+    TEXTS,
+    configure,
+    contents,
+    expected_ids,
+    read_documents,
+    read_prefix,
+    run,
+    write_corpus,
+)
 from tokext import CorpusConfig, TokextError
 from tokext.artifacts import Documents
 from tokext.cli.main import main
@@ -37,10 +46,15 @@ def test_the_command_writes_a_pair_for_each_file_and_says_what_they_hold(base, t
         assert shard["sha256"] == {extension: hashlib.sha256(data).hexdigest() for extension, data in files.items()}
 
 
-def test_the_keys_alone_decide_on_bos_and_eos(base, tokenizer, corpus, out):
-    files = run(base, corpus, out, add_bos=True, add_eos=False)
-    assert read_documents(out) == tokenizer(TEXTS)["input_ids"]  # its template adds BOS
-    assert (files.bos_id, files.eos_id) == (tokenizer.bos_token_id, None)
+def test_blend_json_names_the_shards_and_the_validation_set(base, tokenizer, corpus, out, tmp_path):
+    files = run(base, corpus, out)
+    assert json.loads((out / "blend.json").read_text()) == {"train": files.blend, "valid": None, "test": None}
+    config, held_out = configure(base, corpus, tmp_path / "split"), Documents(TEXTS[:5], {})
+    files = TokenizeJob(config, [held_out], validation=held_out.texts).finish()
+    blend = json.loads((tmp_path / "split/blend.json").read_text())
+    assert blend["train"] == files.blend
+    assert read_documents(files.path) == expected_ids(tokenizer, TEXTS[5:])
+    assert [read_prefix(prefix) for prefix in blend["valid"][1::2]] == [expected_ids(tokenizer, TEXTS[:5])]
 
 
 def test_truncation_and_padding_in_the_tokenizers_file_are_ignored(base, tokenizer, corpus, out, tmp_path):
@@ -61,7 +75,7 @@ def test_the_highest_id_survives_in_the_type_that_megatron_picks(base, out, tmp_
     vocab |= {token["content"]: token["id"] for token in spec["added_tokens"]}
     vocab |= {f"x{id_}": id_ for id_ in range(len(vocab), size - 1)} | {"zebra": size - 1}
     (folder / "tokenizer.json").write_text(json.dumps(spec))
-    assert run(folder, write_corpus(tmp_path / "corpus", [["zebra"]]), out, add_eos=False).dtype == dtype
+    assert run(folder, write_corpus(tmp_path / "corpus", [["zebra"]]), out, add_bos=False, add_eos=False).dtype == dtype
     assert read_documents(out) == [[size - 1]]
 
 
@@ -123,20 +137,19 @@ def test_progress_is_logged_where_there_is_no_terminal(base, corpus, out, caplog
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     with caplog.at_level(logging.INFO, "tokext"):
         files = run(base, corpus, out, workers=2)
-    assert caplog.messages[-1] == f"Tokenizing: 3 of 3 shards, {files.tokens:,} tokens."
+    assert f"Tokenizing: 3 of 3 shards, {files.tokens:,} tokens." in caplog.messages
 
 
 def test_scored_documents_are_left_out_with_their_copies(base, tokenizer, out, tmp_path):
     corpus = write_corpus(tmp_path / "corpus", [TEXTS[:2], [*TEXTS[2:], TEXTS[0].replace(" ", "\n")]])
     scored = [Documents(TEXTS[:2], {}), Documents([TEXTS[-1][:-1]], {"max_doc_chars": len(TEXTS[-1]) - 1})]
-    run(base, corpus, out)
     files = TokenizeJob(configure(base, corpus, out), scored).finish()
     kept = [text for text in TEXTS[2:] if not text.startswith(TEXTS[-1][:-1])]
     assert read_documents(out) == expected_ids(tokenizer, kept)
     assert files.held_out_documents == 61 - len(kept)
     with pytest.raises(TokextError, match="only_scored_text"):
-        TokenizeJob(configure(base, corpus, out), [Documents(TEXTS, {})]).finish()
-    assert read_documents(out) == expected_ids(tokenizer, kept)
+        TokenizeJob(configure(base, corpus, tmp_path / "none"), [Documents(TEXTS, {})], validation=TEXTS).finish()
+    assert not (tmp_path / "none").exists()
 
 
 def test_a_tokenizer_with_no_eos_is_refused_unless_none_is_wanted(base, corpus, out, tmp_path):

@@ -17,7 +17,7 @@ from tokext.registry.store import all_pages
 from tokext.registry.token_files import recorded_folders
 from tokext.registry.versions import CLEANED_TAG, DIGEST_TAG, fetch_tokenizer, pinned_uri
 from tokext.token_files.folder import TokenFolder
-from tokext.token_files.manifest import TOKENS_JSON
+from tokext.token_files.manifest import BLEND_JSON, TOKENS_JSON
 from tokext.tokenizer.digest import read_bpe
 
 
@@ -34,11 +34,13 @@ def judge(
         sizes = TokenFolder(folder).sizes()
         if TOKENS_JSON not in sizes:
             return None
-        shards = {shard.name for shard in TokenFolder(folder).manifest().shards}
+        shards = TokenFolder(folder).manifest().shard_names
     except TokextError as error:  # such as a bucket that this user may not read
         size, reason = 0, error.cause
     else:
-        size = sum(size for name, size in sizes.items() if name == TOKENS_JSON or Path(name).stem in shards)
+        size = sum(
+            size for name, size in sizes.items() if name in (TOKENS_JSON, BLEND_JSON) or Path(name).stem in shards
+        )
         unreleased = "a job may read them; if none does, name this folder in `release`"
         reason = _need(client, folder, going) or ("" if folder in release else unreleased)
     return StoredCheckpoint(

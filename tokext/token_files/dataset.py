@@ -33,7 +33,10 @@ class TokenDataset:
         bpe = Bpe.from_backend(tokenizer.backend_tokenizer)
         if tokenizer_digest(bpe, files.vocab_size) != files.tokenizer_digest:
             cause = f"the ids in {label} are those of {files.tokenizer}, and mean other text to this tokenizer"
-            raise TokextError("token_files_mismatch", cause, "Run `tokext tokenize` with this tokenizer.")
+            remedy = "Run `tokext tokenize` with this tokenizer and another `output_dir`."
+            raise TokextError("token_files_mismatch", cause, remedy)
+        if files.outdated:
+            logger.warning("%s. Run `tokext tokenize` again, with another `output_dir`.", files.outdated)
         if len(bpe) > files.vocab_size:
             logger.warning(
                 "%s holds no id from %d up, so training will never see those tokens.", label, files.vocab_size

@@ -1,8 +1,8 @@
 """A folder of token files, on this machine or in a bucket.
 
 A bucket can't swap one folder for another, so a shard's name holds a digest of all that decides its contents. New
-shards gather beside an earlier job's, and `tokens.json` is replaced last. The names also keep Megatron, which caches
-its sample indices by prefix, from applying old ones to new tokens.
+shards gather beside an unfinished job's, and `tokens.json` marks them as finished. The names also keep Megatron, which
+caches its sample indices by prefix, from applying old ones to new tokens.
 """
 
 import hashlib
@@ -25,17 +25,23 @@ from tokext.storage.digests import stated_checksum
 from tokext.storage.paths import expand_home, output_path
 from tokext.storage.staging import check_parent, disk_errors, staging_beside
 from tokext.storage.urls import is_url, redact, redact_values
-from tokext.token_files.manifest import TOKENS_JSON, TokenFiles
+from tokext.token_files.manifest import BLEND_JSON, TOKENS_JSON, TokenFiles
 
 _DIGEST_CHARS = 12
 # A shard's files, the folder in which Megatron caches its indices, and what a killed run has left of it.
-_SHARD_ENTRY = re.compile(rf"\.?(shard-\d{{5,}}-[0-9a-f]{{{_DIGEST_CHARS}}})(\.(bin|idx|json))?(\.partial-\w+)?")
+_SHARD_NAME = rf"(?:shard-\d{{5,}}|valid)-[0-9a-f]{{{_DIGEST_CHARS}}}"
+_SHARD_ENTRY = re.compile(rf"\.?({_SHARD_NAME})(\.(bin|idx|json))?(\.partial-\w+)?")
 _BLOCK_BYTES = 2**24
 
 
 def shard_name(index: int, digest: str) -> str:
     """The name, without an extension, of the shard at `index` whose contents have this digest."""
     return f"shard-{index:05}-{digest[:_DIGEST_CHARS]}"
+
+
+def validation_name(digest: str) -> str:
+    """The name, without an extension, of the validation shard whose contents have this digest."""
+    return f"valid-{digest[:_DIGEST_CHARS]}"
 
 
 class TokenFolder:
@@ -70,7 +76,7 @@ class TokenFolder:
             check_parent(Path(self.location, TOKENS_JSON))
         self.sizes()
 
-    def check_replaceable(self) -> None:
+    def check_is_ours(self) -> None:
         """Refuse a folder that holds other files and no `tokens.json` of ours."""
         names = [name for name in self.sizes() if not name.startswith(".")]
         stored = self.read_json(TOKENS_JSON)
@@ -79,6 +85,10 @@ class TokenFolder:
         elif others := [name for name in names if not _SHARD_ENTRY.fullmatch(name)]:
             cause = f"{self.label} holds files that are not token files from tokext, such as {min(others)}"
             raise TokextError("output_dir_not_empty", cause, "Move them away, or choose another `output_dir`.")
+
+    def finished(self) -> TokenFiles | None:
+        """The folder's `tokens.json`, if a job has come as far as writing it."""
+        return self.manifest() if TOKENS_JSON in self.sizes() else None
 
     def manifest(self) -> TokenFiles:
         """The folder's `tokens.json`."""
@@ -168,10 +178,11 @@ class TokenFolder:
                     folder.rmdir()
 
     def remove(self) -> None:
-        """Delete the shards and then `tokens.json`, and the folder if it is local and then empty. Other files stay."""
+        """Delete the shards and then their lists, and the folder if it is local and then empty. Other files stay."""
         self.remove_shards(lambda _: True)
-        with self._store() as (fs, root), suppress(FileNotFoundError):
-            fs.rm_file(f"{root}/{TOKENS_JSON}")
+        for name in (BLEND_JSON, TOKENS_JSON):
+            with self._store() as (fs, root), suppress(FileNotFoundError):
+                fs.rm_file(f"{root}/{name}")
         if not is_url(self.location):
             with suppress(OSError):
                 Path(self.location).rmdir()

@@ -13,6 +13,12 @@ from tokext.storage.digests import file_digest
 
 TokenDtype = Literal["uint16", "int32"]
 
+FEWEST_DOCUMENTS = 2503
+"""The fewest that leave each set a document under Megatron's usual `split: 9999,8,2`.
+
+Megatron splits each shard by itself, and loops for ever when it has to fill a sequence from an empty set.
+"""
+
 _HEADER = struct.Struct("<9sQBQQ")
 _MAGIC, _VERSION = b"MMIDIDX\0\0", 1
 _DTYPE_CODES = {"int32": 4, "uint16": 8}

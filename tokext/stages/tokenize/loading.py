@@ -1,23 +1,26 @@
 """The tokenizer of a `tokenize` job: its encoder, and what the files record of it."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
-from typing import Any
 
 from tokext.compute.memory import paused_gc
 from tokext.compute.workers import meanwhile
 from tokext.config.tokenize import TokenizeConfig
 from tokext.corpus.chunk_table import load_compiled_code
-from tokext.errors import TokextError
 from tokext.stages.tokenize.encoder import DocumentEncoder
+from tokext.stages.tokenize.special_tokens import end_id, start_id, with_specials_as_text
 from tokext.storage.digests import json_digest
 from tokext.storage.hub import open_version
 from tokext.storage.urls import is_model_uri, redact
+from tokext.token_files.manifest import RULES_VERSION
 from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.digest import tokenizer_digest
 from tokext.tokenizer.load import LoadedTokenizer
 from tokext.tokenizer.merges import MergeModel, merge_model
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class JobTokenizer:
     vocab_size: int
     bos_id: int | None
     eos_id: int | None
+    other_eos_token: str | None
     encoding_digest: str
     """Of all that decides a document's ids. Unlike `digest`, it covers the merges, the pattern, BOS and EOS."""
     encoder: DocumentEncoder
@@ -42,25 +46,24 @@ def load_for_job(config: TokenizeConfig) -> JobTokenizer:
         with open_version(name) as version:  # an alias will move on
             name = version.uri
     loaded, name = load_as_written(config.model_ref(name)), redact(name)
-    bos_id = _special_id(loaded.hf, name, "bos") if config.add_bos else None
-    eos_id = _special_id(loaded.hf, name, "eos") if config.add_eos else None
+    bos_id, eos_id = start_id(loaded.hf, name, config), end_id(loaded.hf, name, config)
+    other_eos_token = None
+    if eos_id not in (None, loaded.hf.eos_token_id):
+        other_eos_token = loaded.hf.convert_ids_to_tokens(eos_id)
+        logger.info("Each document ends with %s, and not with the tokenizer's EOS.", other_eos_token)
     backend = raw_backend(loaded.hf.backend_tokenizer)
     with meanwhile(lambda: _read_vocabulary(loaded)) as vocabulary:
         load_compiled_code()
-        settings = hashlib.sha256(backend.to_str().encode()).hexdigest(), backend.encode_special_tokens
+        settings = hashlib.sha256(backend.to_str().encode()).hexdigest()
         digest, vocab_size, model = vocabulary()
+    backend.encode_special_tokens = False
+    if not config.parse_special_tokens:
+        backend = with_specials_as_text(backend)
     encoder = DocumentEncoder(backend, model, bos_id, eos_id)
     encoder.encode([])  # loads its compiled code once, and not in each worker
-    encoding_digest = json_digest([settings, bos_id, eos_id])
-    return JobTokenizer(name, digest, vocab_size, bos_id, eos_id, encoding_digest, encoder)
+    encoding_digest = json_digest([RULES_VERSION, settings, config.parse_special_tokens, bos_id, eos_id])
+    return JobTokenizer(name, digest, vocab_size, bos_id, eos_id, other_eos_token, encoding_digest, encoder)
 
 
 def _read_vocabulary(loaded: LoadedTokenizer) -> tuple[str, int, MergeModel | None]:
     return tokenizer_digest(loaded.bpe), len(loaded.bpe), merge_model(loaded.bpe)
-
-
-def _special_id(tokenizer: Any, name: str, kind: str) -> int:
-    if (id_ := getattr(tokenizer, f"{kind}_token_id")) is None:
-        remedy = f"Set `add_{kind}=false`, or name a `{kind}_token` in its tokenizer_config.json."
-        raise TokextError("missing_special_token", f"{name} has no {kind.upper()} token", remedy)
-    return int(id_)
