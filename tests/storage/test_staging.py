@@ -1,3 +1,6 @@
+import os
+import time
+
 import pytest
 
 from tokext import TokextError
@@ -61,3 +64,18 @@ def test_a_report_replaces_no_other_kind_of_file(tmp_path, text):
     (tmp_path / "out.json").write_text(text)
     with pytest.raises(TokextError, match="output_exists"):
         check_report_path(f"{tmp_path}/out.json", "results")
+
+
+def test_weights_that_a_trainer_saved_over_ours_are_not_replaced(tmp_path):
+    def write():
+        with staged_folder(tmp_path / "out", "checkpoint") as staging:
+            (staging / "model.safetensors").write_bytes(b"initialized")
+
+    write()
+    write()
+    weights = tmp_path / "out" / "model.safetensors"
+    weights.write_bytes(b"trained")
+    os.utime(weights, (time.time() + 1,) * 2)  # a clock may tick too slowly to tell the two writes apart
+    with pytest.raises(TokextError, match="may hold trained weights"):
+        write()
+    assert weights.read_bytes() == b"trained"

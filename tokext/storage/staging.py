@@ -18,6 +18,7 @@ from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format, read_json, write_json
 from tokext.storage.paths import output_path
 from tokext.storage.urls import redact_values
+from tokext.storage.weight_files import is_weight_file
 
 MANIFEST = "tokext.json"
 _MAX_REPORT_BYTES = 2**24
@@ -74,6 +75,11 @@ def check_replaceable(folder: Path, kind: str) -> None:
             f"{folder} holds files that are not part of a {kind} from tokext, such as {others[0]}",
             "Move them away, or choose another `output_dir`.",
         )
+    # The manifest is written last, so weights that are newer are a trainer's, under the names that ours had.
+    for path in (folder / name for name in list_files(folder) if is_weight_file(name)):
+        if path.stat().st_size and path.stat().st_mtime_ns > (folder / MANIFEST).stat().st_mtime_ns:
+            cause = f"{path} has changed since tokext wrote it, so it may hold trained weights"
+            raise TokextError("output_dir_not_empty", cause, "Move or delete the folder, or choose another one.")
 
 
 @contextmanager
