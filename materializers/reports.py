@@ -70,7 +70,7 @@ class ReportMaterializer(TokextMaterializer):
     def previews(self, data: Report) -> list[Table]:
         match data:
             case CheckReport():
-                checks = sorted(data.checks, key=lambda check: check.status != "fail")
+                checks = sorted(data.checks, key=lambda check: not check.is_unmet)
                 return [("Checks", [(check.name, check.status, check.detail) for check in checks])]
             case FertilityReport():
                 return [("Tokens", [_fertility_row(data)])]

@@ -24,7 +24,7 @@ from tokext.steps.inputs import read_documents
 from tokext.steps.measure import evaluate_base, evaluate_tokenizer, score_base, score_checkpoint
 from tokext.steps.other_texts import evaluate_other_texts, read_version_text, score_other_texts
 from tokext.steps.study import study_tokens
-from tokext.steps.tracking import gate_and_register, gate_tokens, open_run
+from tokext.steps.tracking import fail_on_gates, gate_and_register, gate_tokens, open_run
 
 
 @pin_source
@@ -55,12 +55,14 @@ def wire(**parameters: Any) -> None:
         evaluate_tokenizer(tokenizer, eval_text, label, config.trust_remote_code),
     ]
     study = study_tokens(base, tokenizer, eval_text)
-    measured = {"tokenizer": tokenizer, "study": study, "eval_text": eval_text, "fertility": fertility}
+    measured = {"tokenizer": tokenizer, "study": study, "fertility": fertility}
+    measured |= {"eval_text": eval_text, "retention_text": retention_text}
     if others := other_texts(config, base, targets, vocabulary, "open_run"):
         measured |= {"other_texts": others, "other_fertility": evaluate_other_texts(base, tokenizer, others, label)}
     if stops := config.tokenizer_only or config.gates.on_failure == "stop":
-        gate_tokens(keys, base, corpus, **measured, id=TOKEN_GATES_STEP)
+        token_report = gate_tokens(keys, base, corpus, **measured, id=TOKEN_GATES_STEP)
     if config.tokenizer_only:
+        fail_on_gates(token_report)
         return
 
     texts = eval_text, retention_text
@@ -80,6 +82,7 @@ def wire(**parameters: Any) -> None:
             score(label=label, checkpoint=checkpoint, id="score_checkpoint_1"),
         ]
     report = gate_and_register(keys, base, corpus, checkpoint=checkpoint, verification=verification, **measured)
+    fail_on_gates(report)
     write_token_files(config, report, tokenizer, targets, retention_text, others)
 
 

@@ -12,6 +12,7 @@ from zenml.config import CachePolicy
 from zenml.steps import BaseStep
 
 from tokext.artifacts import Fingerprint
+from tokext.errors import TokextError
 
 # Importing a materializer registers it for its types.
 from tokext.materializers import folders, id_remap, reports, sweeps, texts  # noqa: F401
@@ -21,6 +22,7 @@ from tokext.steps.support.pinning import model_unchanged
 from tokext.steps.support.progress import reporting
 
 MLFLOW_RUN_KEY = "mlflow_run_id"
+GATE_FAILED = "gate_failed"
 Keys = dict[str, Any]
 """A config block, as configured. ZenML would fill a model's defaults in, and lose which keys the user set."""
 
@@ -53,6 +55,8 @@ def fail_mlflow_run(exception: BaseException) -> None:
     from tokext.registry.runs import fail_run  # seconds of imports, which a success needn't pay
     from tokext.steps.support.mlflow_store import connect
 
+    if isinstance(exception, TokextError) and exception.name == GATE_FAILED:
+        return  # the run is marked already, and its page has the verdict
     context = get_step_context()
     # The context's copy of the run is older than the metadata.
     if run_id := Client().get_pipeline_run(context.pipeline_run.id).run_metadata.get(MLFLOW_RUN_KEY):

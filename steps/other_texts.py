@@ -104,7 +104,7 @@ def _same_language(one: str, other: str) -> bool:
 def _stored_texts(source: Fingerprint) -> dict[str, list[str]]:
     if not is_model_uri(uri := source.model.model_id):
         return {}
-    from tokext.registry.comparison import evaluation_texts
+    from tokext.registry.texts import evaluation_texts
     from tokext.registry.versions import resolve
     from tokext.steps.support.mlflow_store import connect
 

@@ -29,13 +29,14 @@ from tokext.artifacts import (
 from tokext.config.pipeline import PipelineConfig
 from tokext.decision.results import Evaluation, Results
 from tokext.decision.verdict import run_verdict
+from tokext.errors import TokextError
 from tokext.materializers.folders import FILES
 from tokext.registry import runs
 from tokext.registry.publish import Candidate, Extended, judge_tokens, publish
 from tokext.registry.run_record import artifact_tags, log_config, log_corpora, run_name
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path
 from tokext.steps.caching import code_digest, expire_steps_without_files
-from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, uncached_step
+from tokext.steps.definition import GATE_FAILED, MLFLOW_RUN_KEY, Keys, uncached_step
 from tokext.steps.support.dashboards import (
     MLFLOW_URL_KEY,
     TRACKING_URI_KEY,
@@ -94,13 +95,14 @@ def gate_tokens(
     tokenizer: ExtendedTokenizer,
     study: TokenStudy,
     eval_text: Documents,
+    retention_text: Documents,
     fertility: list[FertilityReport],
     other_texts: NamedTexts | None = None,
     other_fertility: NamedFertility | None = None,
 ) -> Annotated[RunReport, "run_report"]:
     """Apply the gates that need no weights. If one fails, stop the run before the steps that read any."""
     config, (run, run_id) = PipelineConfig.parse(keys), current_run()
-    results = _results(config, tokenizer, eval_text, fertility, other_texts, other_fertility)
+    results = _results(config, tokenizer, eval_text, retention_text, fertility, other_texts, other_fertility)
     with connect() as client:
         log_corpora(client, run_id, config, tokenizer.summary, corpus_digests(run, config, corpus))
         stored = run.steps["extend_tokenizer"].regular_outputs["tokenizer"].uri
@@ -124,6 +126,7 @@ def gate_and_register(
     verification: CheckReport,
     study: TokenStudy,
     eval_text: Documents,
+    retention_text: Documents,
     fertility: list[FertilityReport],
     target_bpb: list[BpbReport],
     retention_bpb: list[BpbReport],
@@ -135,7 +138,8 @@ def gate_and_register(
     config, (run, run_id) = PipelineConfig.parse(keys), current_run()
     bpb = {name: [side.reports[name] for side in other_bpb] for name in (other_texts.roles if other_texts else ())}
     bpb |= {TARGET: target_bpb, RETENTION: retention_bpb}
-    results = _results(config, tokenizer, eval_text, fertility, other_texts, other_fertility).with_bpb(bpb)
+    results = _results(config, tokenizer, eval_text, retention_text, fertility, other_texts, other_fertility)
+    results = results.with_bpb(bpb)
     artifact_ids = {
         f"{step_name}.{output}": str(artifact.id)
         for step_name, step_run in run.steps.items()
@@ -157,10 +161,19 @@ def gate_and_register(
     return report
 
 
+@uncached_step
+def fail_on_gates(report: RunReport) -> None:
+    """Fail the run if its result failed a gate. It is a step of its own, since a step that fails stores no report."""
+    if report.failed:
+        cause = "; ".join(f"`{check.name}`: {check.detail}" for check in report.gates.faults)
+        raise TokextError(GATE_FAILED, cause, f"The report says what to change: {report.report_uri}")
+
+
 def _results(
     config: PipelineConfig,
     tokenizer: ExtendedTokenizer,
     eval_text: Documents,
+    retention_text: Documents,
     fertility: list[FertilityReport],
     others: NamedTexts | None,
     other_fertility: NamedFertility | None,
@@ -170,7 +183,9 @@ def _results(
     if others and other_fertility:
         for name, role in others.roles.items():
             evaluations[name] = Evaluation(name, role, others.texts[name], other_fertility.pairs[name])
-    return Results(tokenizer.summary, evaluations | {RETENTION: Evaluation(RETENTION, "retention", [])})
+    return Results(
+        tokenizer.summary, evaluations | {RETENTION: Evaluation(RETENTION, "retention", retention_text.texts)}
+    )
 
 
 class Sources(NamedTuple):

@@ -351,7 +351,7 @@ class StoredCheckpoint(Record):
     """A copy of a checkpoint that `clean` found, with the reason to keep it if there is one."""
 
     kind: Literal["version", "artifact", "run", "token_files"]
-    """A version's files, a checkpoint in ZenML's artifact store, an unfinished MLflow run, or a folder of tokens."""
+    """A version's files, a checkpoint in ZenML's store, an MLflow run that is open or has no version, or tokens."""
     name: str
     location: str
     size_bytes: int

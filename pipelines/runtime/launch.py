@@ -24,7 +24,7 @@ from tokext.pipelines.runtime.zenml_private import HookedPipeline, print_result,
 from tokext.report.terminal import describe_facts, describe_run
 from tokext.steps.support.dashboards import describe_pages
 
-TOKEN_GATES_STEP = "gate_tokens"
+TOKEN_GATES_STEP, GATES_STEP = "gate_tokens", "gate_and_register"
 
 
 class TokextPipeline(HookedPipeline):
@@ -77,7 +77,7 @@ class TokextPipeline(HookedPipeline):
             if not self.last_snapshot_id:
                 raise
             for run in Client().list_pipeline_runs(snapshot_id=self.last_snapshot_id, hydrate=True).items:
-                if _stopped_at_token_gates(run):  # the local orchestrator goes on, and is refused the next step
+                if _ended_at_gates(run):  # the local orchestrator raises then, or is refused the next step
                     return run
                 _close(run, error)  # a step whose input can't be loaded fails before its hook is armed
             if isinstance(error, TokextError):
@@ -90,8 +90,8 @@ class TokextPipeline(HookedPipeline):
 
 
 def raise_if_failed(run: PipelineRunResponse) -> None:
-    """Raise the error that ended a run, unless it succeeded or stopped at its token gates."""
-    if not (run.status.is_successful or _stopped_at_token_gates(run)):
+    """Raise the error that ended a run, unless it succeeded or ended at its gates, which its report explains."""
+    if not (run.status.is_successful or _ended_at_gates(run)):
         failure = failure_of(run)
         _close(run, failure)
         raise failure
@@ -106,14 +106,18 @@ def describe(run: PipelineRunResponse, pages: dict[str, str]) -> str:
 
 def run_report(run: PipelineRunResponse) -> RunReport:
     """The report that a finished run's last step stored."""
-    report: RunReport = (run.steps.get("gate_and_register") or run.steps[TOKEN_GATES_STEP]).output.load()
+    report: RunReport = (run.steps.get(GATES_STEP) or run.steps[TOKEN_GATES_STEP]).output.load()
     return report
 
 
 def exit_code(run: PipelineRunResponse) -> int:
-    """1 if the run failed a gate under `gates.on_failure: fail`, else 0."""
-    strict = GatesConfig.parse((run.config.parameters or {}).get("gates") or {}).on_failure == "fail"
-    return int(strict and run.status.is_finished and not run_report(run).gates.passed)
+    """1 if the run's result failed a gate, unless `gates.on_failure` says otherwise."""
+    if not run.status.is_finished:
+        return 0
+    report = run_report(run)
+    policy = GatesConfig.parse((run.config.parameters or {}).get("gates") or {}).on_failure
+    is_expected = policy == "register" or (policy == "stop" and not report.version)
+    return int(report.failed and not is_expected)
 
 
 def _close(run: PipelineRunResponse, error: Exception) -> None:
@@ -130,9 +134,12 @@ def _settle_source_root() -> None:
         set_custom_source_root(str(Path.cwd()))
 
 
-def _stopped_at_token_gates(run: PipelineRunResponse) -> bool:
-    step = run.steps.get(TOKEN_GATES_STEP)
-    return step is not None and step.status.is_successful and not step.output.load().gates.passed
+def _ended_at_gates(run: PipelineRunResponse) -> bool:
+    """Whether the run stopped at its token gates, or failed because its result did."""
+    stop, last = run.steps.get(TOKEN_GATES_STEP), run.steps.get(GATES_STEP)
+    if stop and stop.status.is_successful and not stop.output.load().gates.passed:
+        return True
+    return last is not None and last.status.is_successful and last.output.load().failed
 
 
 def _is_not_a_users_error(record: logging.LogRecord) -> bool:

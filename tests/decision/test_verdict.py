@@ -12,7 +12,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.reader import apply_overrides
 from tokext.decision.command import run_command
-from tokext.decision.facts import retention_facts
+from tokext.decision.facts import retention_name, source_of
 from tokext.decision.verdict import run_verdict
 from tokext.report.versions import remake_token_files
 
@@ -99,7 +99,7 @@ def test_a_loosened_gate_does_not_make_a_cost_normal(gates):
 def test_a_failed_gate_gives_keys_that_a_run_accepts_and_no_hand_off(run, override):
     verdict = run_verdict(run)
     failed = next(check for check in run.gates.checks if check.status == "fail")
-    assert verdict.outcome == "failed" and failed.name in verdict.parts["Gate"]
+    assert verdict.outcome == ("caution" if failed == GAIN else "failed") and failed.name in verdict.parts["Gate"]
     assert "handoff" not in words(verdict) and "ready for" not in words(verdict)
     tokext, command, *overrides = shlex.split(verdict.command)
     assert (tokext, command) == ("tokext", "run") and override in overrides[:2]
@@ -138,6 +138,7 @@ def test_a_report_of_the_first_release_gets_a_verdict(name):
     ("path", "name"),
     [
         ("sample:english", "English"),
+        ("sample:retention", "English"),
         ("/data/english/news.txt", "English"),
         ("s3://key:secret@bucket/french_wiki.jsonl", "French"),
         ("/home/german/hindi/general.txt", "the text of general.txt"),
@@ -145,5 +146,5 @@ def test_a_report_of_the_first_release_gets_a_verdict(name):
     ],
 )
 def test_the_text_to_keep_is_named_after_a_language_only_if_its_file_is(path, name):
-    facts = retention_facts(CorpusConfig(path=path), ["hindi"])
-    assert facts.name == name and "secret" not in facts.source
+    source = source_of(CorpusConfig(path=path))
+    assert retention_name(source, ["hindi"]) == name and "secret" not in source

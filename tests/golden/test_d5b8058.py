@@ -1,6 +1,7 @@
 """What d5b8058 added to storage: token files, several languages, trained versions, MLflow models and a crontab."""
 
 import json
+import re
 import shlex
 
 import mlflow
@@ -53,10 +54,24 @@ def test_stored_versions_are_listed_with_their_figures(name, command, workspace)
     assert lost_values(old, command("versions")) == []
 
 
+def test_versions_share_a_table_only_if_their_figures_are_of_the_same_text(name, capsys):
+    assert main(["versions", name]) == 0
+    _, first, second, _ = capsys.readouterr().out.split("\n\n")
+    assert re.findall(r"BPB, (\w+)", first) == ["Bengali", "Hindi", "french", "English"]
+    assert re.findall(r"(?m)^models:/two/(\d) ", first) == ["1", "2"]
+    assert re.findall(r"(?m)^models:/two/(\d)( .base.)?", second) == [("2", " (base)"), ("3", "")]
+
+
+def test_a_stored_version_that_failed_is_handed_off_only_on_request(name, capsys):
+    arguments = ["handoff", f"models:/{name}/3", "output_dir=third"]
+    assert main(arguments) == 2 and "did not pass `min_token_reduction`" in capsys.readouterr().err
+    assert main([*arguments, "allow_failed=true"]) == 0
+
+
 def test_the_stored_trained_version_is_known_again_and_scores_as_it_did(name, command):
     old, new = stored("printed/register.json", D5B8058), command("register", exit_codes=(0, 1))
     assert lost_fields(old, new) == []
-    assert new["parent"] == old["parent"]
+    assert (new["model_uri"], new["new_version"]) == (old["model_uri"], False)
     for text, scores in old["bpb"].items():
         assert new["bpb"][text] == pytest.approx(scores, rel=1e-4)
 

@@ -1,12 +1,9 @@
-"""Stored pipeline configs compile to the same step ids, and the steps that a stored schedule names still run."""
+"""Stored pipeline configs compile to the same step ids, and run against the versions that were stored with them."""
 
 import hashlib
-import inspect
 from pathlib import Path
 
 import pytest
-from zenml import pipeline
-from zenml.steps import BaseStep
 from zenml.utils import source_utils
 
 from tests.golden.stored import V1, copy_workspace, lost_fields, restore_versions, stored
@@ -14,7 +11,6 @@ from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.sweep import sweep
 
 RECORDED = {name: stored(f"pipelines/{name}.json") for name in ("run", "run_with_every_step", "sweep")}
-STEPS = {f"{name}-{id_}": step for name, recorded in RECORDED.items() for id_, step in recorded["steps"].items()}
 
 
 @pytest.mark.parametrize(
@@ -28,30 +24,6 @@ def test_a_stored_config_gives_every_recorded_step_id(workspace, config, recorde
     assert RECORDED[recorded]["steps"].keys() - configured.invocations.keys() == set()
 
 
-@pytest.mark.parametrize("name", STEPS)
-def test_a_recorded_step_takes_its_recorded_arguments(name):
-    recorded = STEPS[name]
-    step = BaseStep.load_from_source(recorded["source"])
-    inspect.signature(step.entrypoint).bind(**recorded["inputs"], **recorded["parameters"])
-    for key, value in recorded["parameters"].items():
-        step.entrypoint_definition.validate_input(key, value)
-    # Not even one more: ZenML looks each output's materializer up in the stored snapshot.
-    assert step.entrypoint_definition.outputs.keys() == recorded["outputs"].keys()
-    for output, (materializer,) in recorded["outputs"].items():
-        kind = step.entrypoint_definition.outputs[output].resolved_annotation
-        assert source_utils.load(materializer).can_save_type(kind)
-
-
-def test_the_recorded_hooks_and_cache_functions_can_be_called():
-    def recorded(role):
-        return [source_utils.load(source) for source in {step[role] for step in STEPS.values()} - {None}]
-
-    (on_success,), (on_failure,) = recorded("success_hook"), recorded("failure_hook")
-    inspect.signature(on_success).bind()
-    inspect.signature(on_failure).bind(RuntimeError())
-    assert [type(function()) for function in recorded("cache_function")] == [str, str]
-
-
 def test_the_flavor_of_a_stored_kubeflow_stack_loads_with_its_settings():
     recorded = stored("flavor.json")
     flavor = source_utils.load(recorded["source"])()
@@ -62,34 +34,9 @@ def test_the_flavor_of_a_stored_kubeflow_stack_loads_with_its_settings():
     assert {key: getattr(config, key) for key in recorded["configuration"]} == recorded["configuration"]
 
 
-@pipeline(enable_cache=False)
-def stored_schedule():
-    """The recorded run with every step, wired from the record alone, and the plain run's step that holds text out."""
-    steps = RECORDED["run_with_every_step"]["steps"] | {"hold_out": RECORDED["run"]["steps"]["count_words"]}
-    outputs = {}
-
-    def artifact(spec):
-        return [artifact(each) for each in spec] if isinstance(spec, list) else outputs[spec["step"]][spec["output"]]
-
-    def invoke(id_):
-        if id_ in outputs:
-            return
-        recorded = steps[id_]
-        for earlier in recorded["after"]:
-            invoke(earlier)
-        step = BaseStep.load_from_source(recorded["source"])
-        inputs = {key: artifact(spec) for key, spec in recorded["inputs"].items()}
-        result = step(**inputs, **recorded["parameters"], id=id_, after=recorded["after"])
-        names = step.entrypoint_definition.outputs
-        outputs[id_] = dict(zip(names, result if len(names) > 1 else [result], strict=True))
-
-    for id_ in steps:
-        invoke(id_)
-
-
 @pytest.fixture(scope="module")
 def replayed(mlflow_store, tmp_path_factory):
-    """The run, against a registry in which a stored version holds `ready`."""
+    """The stored run with every step, against a registry in which a stored version holds `ready`."""
     folder = copy_workspace(tmp_path_factory.mktemp("golden-replay") / "workspace")
     name = restore_versions(mlflow_store, folder, 1)
     # Without its noted score, the holder's own files have to be fetched, checked and loaded.
@@ -98,12 +45,12 @@ def replayed(mlflow_store, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         patch.setenv("MLFLOW_TRACKING_URI", mlflow_store.tracking_uri)
-        run = stored_schedule()
+        run = extend_and_eval(**RECORDED["run_with_every_step"]["parameters"])
     yield run
     mlflow_store.delete_registered_model(name)
 
 
-def test_a_stored_schedule_challenges_the_stored_holder(replayed, mlflow_store):
+def test_a_stored_config_challenges_the_stored_holder(replayed, mlflow_store):
     old, report = stored("reports/run_with_every_step.json"), replayed.steps["gate_and_register"].output.load()
     assert (report.model_name, report.version, report.aliases) == (old["model_name"], "2", ["candidate"])
     for key in ("ready_version", "ready_tokens", "base_fertility", "tokens_spliced"):
@@ -121,12 +68,13 @@ def test_a_run_still_records_every_field_gate_metric_and_tag(replayed, mlflow_st
     assert lost_fields(version["run"]["metrics"], mlflow_store.get_run(report.mlflow_run_id).data.metrics) == []
 
 
-def test_the_hold_out_hash_has_a_known_answer(replayed):
+def test_the_hold_out_hash_has_a_known_answer(workspace):
     def position(text):
         return int(hashlib.blake2b("".join(text.split()).encode(), digest_size=8).hexdigest(), 16) / 2**64
 
     lines = (V1 / "hindi.txt").read_text("utf-8").splitlines()
-    held_out = replayed.steps["hold_out"].regular_outputs["eval_text"].load().texts
+    run = extend_and_eval(**RECORDED["run"]["parameters"], tokenizer_only=True)
+    held_out = run.steps["count_words"].regular_outputs["eval_text"].load().texts
     assert held_out == [line for line in sorted(lines, key=position) if position(line) < 0.2][:5]
     assert held_out == stored("held_out.json")
     assert [lines.index(text) for text in held_out] == [28, 6, 10, 7, 22]

@@ -15,6 +15,8 @@ from tokext.cli.main import main
 
 SURFACE = stored("surface.json")
 CONFIGS = {"extend": "ExtendConfig", "init_embeddings": "InitEmbeddingsConfig", "eval_init": "EvalInitConfig"}
+# Defaults that gave a wrong result. `CHANGELOG.md` has the upgrade step for each.
+CHANGED_DEFAULTS = {"run": {"retention_corpus"}, "sweep": {"retention_corpus"}}
 OLD_SPELLINGS = {
     "init_embeddings": {
         "dtype": ["fp32", "fp16", "bf16"],
@@ -54,6 +56,7 @@ def test_a_command_keeps_its_keys_and_their_defaults(name):
     old, new = SURFACE["defaults"][name], {key: row[0] for key, row in key_rows().get(name, {}).items()}
     assert old.keys() - new.keys() == set()
     values = {key: default for key, default in old.items() if default not in ("", REQUIRED)}
+    values = {key: default for key, default in values.items() if key not in CHANGED_DEFAULTS.get(name, ())}
     assert {key: new[key] for key in values} == values
     # A key inside a new block may be required once that block is given.
     blocks = {key.rpartition(".")[0] for key in old}

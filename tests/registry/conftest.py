@@ -8,7 +8,8 @@ from mlflow import MlflowClient
 from tokenizers import Tokenizer
 
 from tests.golden.stored import V1
-from tokext.registry.comparison import Contender, EvaluationText, store_texts
+from tokext.registry.comparison import Contender
+from tokext.registry.texts import EvaluationText, store_texts
 from tokext.registry.versions import register
 from tokext.storage.digests import folder_digest
 

@@ -44,15 +44,25 @@ def test_of_two_hand_offs_into_one_folder_the_first_stays(add_version, tmp_path,
     assert contents(tmp_path / "job" / "checkpoint") == contents(V1 / overtaker)
 
 
-def test_a_damaged_hand_off_is_fetched_again_but_another_registrys_stays(add_version, store, tmp_path, capsys):
+def test_a_missing_file_is_fetched_again_but_another_registrys_stays(add_version, store, tmp_path, capsys):
     version = add_version("registry/1").version
     hand_off(version, tmp_path / "job")
-    (tmp_path / "job" / "checkpoint" / "config.json").write_text("{}")
+    (tmp_path / "job" / "checkpoint" / "config.json").unlink()
     assert hand_off(version, tmp_path / "job") == 0
     store.delete_registered_model(version.name)
     assert hand_off(add_version("registry/2").version, tmp_path / "job") == 2
     assert "output_dir_not_empty" in capsys.readouterr().err
     assert contents(tmp_path / "job" / "checkpoint") == contents(V1 / "registry/1")
+
+
+@pytest.mark.parametrize("saved", ["model.safetensors", "config.json", "optimizer.pt"])
+def test_what_a_job_saved_into_a_hand_off_is_never_replaced(add_version, tmp_path, capsys, saved):
+    version, job = add_version("registry/1").version, tmp_path / "job"
+    hand_off(version, job)
+    (job / "checkpoint" / saved).write_bytes(b"hours of training")
+    before = contents(job)
+    assert hand_off(version, job) == 2 and contents(job) == before
+    assert f"output_dir_not_empty: {job / 'checkpoint' / saved}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ import pytest
 from tests.golden.stored import V1
 from tests.tiny_models import edit_json
 from tokext.cli.main import main
-from tokext.registry.comparison import TEXTS_TAG, store_texts
-from tokext.registry.promotion import Promotion, may_regain_ready
+from tokext.registry.promotion import Promotion
+from tokext.registry.standing import was_ready
+from tokext.registry.texts import TEXTS_TAG, store_texts
 from tokext.registry.versions import local_path
 
 CHECKPOINTS = ("registry/1", "registry/2", "checkpoint")
@@ -70,6 +71,10 @@ def ranked(add_version):
     return versions
 
 
+def unsettled(store, name):
+    return [tag for tag in store.get_registered_model(name).tags if tag.startswith("tokext.promoting.")]
+
+
 def test_ready_ends_on_the_best_whatever_the_interleaving(ranked, store):
     best, name = ranked[0], ranked[0].version.name
 
@@ -77,13 +82,13 @@ def test_ready_ends_on_the_best_whatever_the_interleaving(ranked, store):
         turns = iter([slow] * calls)
         return lambda at_work: turn if (turn := next(turns, 1 - slow)) in at_work else at_work[0]
 
-    schedules = [(ranked[:2], overtaken(calls, slow)) for calls in range(2, 8) for slow in (0, 1)]
+    schedules = [(ranked[:2], overtaken(calls, slow)) for calls in range(3, 9) for slow in (0, 1)]
     schedules += [(ranked, random.Random(seed).choice) for seed in range(12)]
     for contenders, choose in schedules:
         store.delete_registered_model_alias(name, "ready")
         rulings = interleave(contenders, choose)
         assert ready(best) == best.number and rulings[0].status != "fail"
-        assert not any(may_regain_ready(store, each.version) for each in ranked)
+        assert not unsettled(store, name)
 
 
 @pytest.mark.parametrize("next_run", ["retry", "middle"])
@@ -100,9 +105,10 @@ def test_a_run_that_is_killed_after_overwriting_a_better_version_loses_nothing(r
 
     with pytest.raises(KeyboardInterrupt):
         promote(worse, overtaken_then_killed)
-    assert ready(worse) == worse.number and may_regain_ready(store, better.version)
+    assert ready(worse) == worse.number and unsettled(store, better.version.name)
+    assert was_ready(store, store.get_model_version(better.version.name, better.number))  # so `clean` spares it
     assert promote(worse if next_run == "retry" else middle).status == "fail"
-    assert ready(worse) == better.number and not may_regain_ready(store, better.version)
+    assert ready(worse) == better.number and not unsettled(store, better.version.name)
 
 
 def test_of_two_languages_that_race_the_lower_version_keeps_ready(add_version, store):

@@ -14,6 +14,8 @@ from tokext.registry.comparison import Contender
 from tokext.registry.promotion import Promotion
 from tokext.registry.versions import local_path
 
+KEPT = f"retention_corpus.path={V1}/english.txt"
+
 
 @pytest.fixture
 def name(store, add_version):
@@ -43,7 +45,9 @@ def test_an_old_version_is_a_parent_whose_ids_and_files_are_then_kept(name, stor
     old = Contender(store, store.get_model_version(name, "2"), False)
     assert [Promotion(old, "off").judge_ids(key).status for key in ("auto", True, False)] == ["skip", "fail", "skip"]
 
-    report = tokext("register", trained, f"parent=models:/{name}@ready", f"eval_corpus.path={V1}/hindi_eval.txt")
+    keys = [f"parent=models:/{name}@ready", f"eval_corpus.path={V1}/hindi_eval.txt"]
+    assert tokext("register", trained, *keys) == "missing_data_file"  # its run names `english.txt`, in another folder
+    report = tokext("register", trained, *keys, KEPT, "gates.max_trained_retention_bpb_ratio=1.1")
     assert (report["model_uri"], report["parent"]) == (f"models:/{name}/3", f"models:/{name}/1")
     assert list(report["bpb"]["hindi"]) == ["base", "parent", "trained"]
     stored = local_path(store.get_model_version(name, "3").source) / "model.safetensors"
@@ -68,7 +72,7 @@ def test_an_old_version_is_a_parent_whose_ids_and_files_are_then_kept(name, stor
 
 def test_bad_input_is_named_and_leaves_the_registry_as_it_was(name, store, trained, tokext):
     def register(*keys, parent=1):
-        return tokext("register", trained, f"parent=models:/{name}/{parent}", *keys)
+        return tokext("register", trained, f"parent=models:/{name}/{parent}", KEPT, *keys)
 
     def state():
         runs = store.search_runs([store.get_experiment_by_name("tokext").experiment_id])

@@ -32,7 +32,7 @@ from tokext.storage.urls import redact_values
 if TYPE_CHECKING:
     from tokext.pipelines.runtime.launch import TokextPipeline
 
-# 1 is `verify`'s verdict, which scripts must be able to tell from a failure to check at all.
+# 1 is the verdict of `verify` or of a gate, which scripts must be able to tell from a failure to check at all.
 EXIT_ERROR = 2
 
 
@@ -187,7 +187,8 @@ def _register(config: RegisterConfig) -> Outcome:
 
         with connect() as client:
             report = register_trained(client, config)
-    return Outcome(describe_trained(report), report.model_dump())
+    has_failed = not report.gates.passed and config.gates.on_failure == "fail"
+    return Outcome(describe_trained(report), report.model_dump(), exit_code=int(has_failed))
 
 
 def _versions(config: VersionsConfig) -> Outcome:

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, model_val
 from tokext.artifacts import RETENTION, TARGET, ModelRef
 from tokext.config.base import Config, LoadsModel
 from tokext.config.cluster import ClusterConfig
-from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
+from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions
@@ -25,6 +25,7 @@ from tokext.storage.urls import is_model_uri, redact
 
 _DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400
+_RETENTION_SAMPLE = CorpusConfig(path="sample:english")
 
 
 def _number_or_off(is_possible: Callable[[float], bool], wanted: str) -> BeforeValidator:
@@ -59,10 +60,10 @@ class GatesConfig(Config):
         0.01, description="The share of tokens to save over the version that holds `ready`, or `off`."
     )
     keep_ids: Annotated[bool | Literal["auto"], BeforeValidator(_bool_or_auto)] = Field(
-        "auto", description="Whether the ids of `ready` must keep their tokens. `auto`: once it has been trained."
+        "auto", description="Whether the ids of `ready` must keep their tokens. `auto`: those that were trained."
     )
     on_failure: Literal["register", "fail", "stop"] = Field(
-        "register", description="After a failed gate: exit 0; exit 1; or, for a token gate, stop before any weights."
+        "fail", description="After a failed gate: exit 1; exit 0; or, for a token gate, exit 0 before any weights."
     )
 
 
@@ -105,7 +106,7 @@ class PipelineConfig(NamesTargets, LoadsModel):
     )
     corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
     eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: see `holdout`.")
-    retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text on which the model must stay as good.")
+    retention_corpus: CorpusConfig = Field(_RETENTION_SAMPLE, description="Text on which the model must stay as good.")
     retention_corpora: dict[str, CorpusConfig] = Field(
         {}, description="By name, a corpus block for each further text to keep. Each is gated."
     )
@@ -182,6 +183,13 @@ class PipelineConfig(NamesTargets, LoadsModel):
     def all_languages(self) -> Language:
         """The union of the target languages, with a name such as `hindi-thai`."""
         return combine([self.extend.target_language(target.language) for target in self.targets])
+
+    @property
+    def scored_corpora(self) -> dict[str, CorpusConfig]:
+        """The corpus of each evaluation text that is given, and not held out, by its language or its key."""
+        given = {self.extend.target_language(each.language).name: each.eval_corpus for each in self.targets}
+        corpora = {name: corpus for name, corpus in given.items() if corpus}
+        return corpora | {RETENTION: self.retention_corpus, **self.retention_corpora}
 
     @property
     def scores_stored_text(self) -> bool:

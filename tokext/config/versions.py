@@ -1,13 +1,23 @@
 """Keys of `tokext register` and `tokext versions`."""
 
 import re
+from typing import Literal
 
 from pydantic import Field, field_validator
 
 from tokext.config.base import Config
-from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
+from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.model_names import ModelName
+from tokext.config.pipeline import Ratio, check_text_names
+
+
+class TrainedGatesConfig(Config):
+    """The limits that a trained model must meet, against the original base, to take its alias."""
+
+    max_trained_target_bpb_ratio: Ratio = Field(1.0, description="Target BPB over the base's, at most; or `off`.")
+    max_trained_retention_bpb_ratio: Ratio = Field(1.02, description="The same for each retention text.")
+    on_failure: Literal["fail", "register"] = Field("fail", description="After a failed gate: exit 1, or exit 0.")
 
 
 class RegisterConfig(Config):
@@ -15,14 +25,24 @@ class RegisterConfig(Config):
 
     path: str = Field(min_length=1, description="The trained checkpoint's folder: the command's first argument.")
     parent: str = Field(description="The version that it was trained from: `model_uri` in `handoff.json`.")
-    alias: str = Field("trained", description="The alias to give it.")
+    alias: str = Field("trained", description="The alias to give it, if it passes its gates.")
     base_model: str | None = Field(None, description="The original base, if it has moved. Unset: the recorded one.")
     eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: the parent's.")
-    retention_corpus: CorpusConfig = Field(ENGLISH_SAMPLE, description="Text on which the model should be as good.")
+    retention_corpus: CorpusConfig | None = Field(None, description="Text to stay as good on. Unset: the parent's.")
+    retention_corpora: dict[str, CorpusConfig] = Field(
+        {}, description="By name, further text to keep. It adds to the parent's, or replaces that of the same name."
+    )
+    gates: TrainedGatesConfig = Field(default_factory=TrainedGatesConfig, description="What the alias needs.")
     eval_init: ScoringOptions = Field(
         default_factory=ScoringOptions, description="How to score. `max_docs` and the window default to the parent's."
     )
     trust_remote_code: bool = Field(False, description="Run Python code that ships with the model.")
+
+    @field_validator("retention_corpora")
+    @classmethod
+    def _have_usable_names(cls, corpora: dict[str, CorpusConfig]) -> dict[str, CorpusConfig]:
+        check_text_names("retention_corpora", corpora, ["parent"])
+        return corpora
 
     @field_validator("alias")
     @classmethod

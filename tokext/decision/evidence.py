@@ -10,6 +10,3 @@ MULTIWORD = (
     f"In {TRIAL}, multiword tokens saved a further 12% of the tokens, "
     "and ended pretraining 4–6% worse in bits per byte."
 )
-USUAL_FORGETTING = 0.15
-"""How much worse than the untrained base English ended, at most."""
-FORGETTING = f"In {TRIAL}, pretraining left English up to {USUAL_FORGETTING:.0%} worse, and 12% without any extension."

@@ -7,7 +7,6 @@ from typing import Any
 from tokext.artifacts import RETENTION, TARGET, BpbResult
 from tokext.config.corpus import CorpusConfig
 from tokext.config.pipeline import PipelineConfig
-from tokext.config.versions import RegisterConfig
 from tokext.decision.results import Results
 from tokext.formats.facts import RunFacts, TextFacts
 from tokext.languages import profiles
@@ -44,7 +43,8 @@ def with_settings(config: PipelineConfig, summary: Mapping[str, Any], texts: dic
 def text_facts(config: PipelineConfig, summary: Mapping[str, Any], key: str, language: str) -> TextFacts:
     """The name and the sources of the evaluation text `key`, without its size."""
     if key == RETENTION:
-        return retention_facts(config.retention_corpus, [config.first_language.name, *config.languages])
+        source = source_of(config.retention_corpus)
+        return TextFacts(name=retention_name(source, [config.first_language.name, *config.languages]), source=source)
     target = config.targets[0] if key == TARGET else next((t for t in config.targets if t.language == key), None)
     if not target:
         kept = config.retention_corpora.get(key)
@@ -58,13 +58,10 @@ def text_facts(config: PipelineConfig, summary: Mapping[str, Any], key: str, lan
     return facts.model_copy(update=learned)
 
 
-def trained_facts(config: RegisterConfig, parent: str, scores: Mapping[str, BpbResult]) -> RunFacts:
-    """The sources and sizes of the texts that a trained model was scored on. `scores` begin with its first language."""
-    texts = {key: TextFacts(name=language_name(key), source=f"the text stored with {parent}") for key in scores}
-    if config.eval_corpus:
-        first = next(iter(texts))
-        texts[first] = TextFacts(name=language_name(first), source=source_of(config.eval_corpus))
-    texts[RETENTION] = retention_facts(config.retention_corpus, list(scores))
+def trained_facts(sources: Mapping[str, str], scores: Mapping[str, BpbResult]) -> RunFacts:
+    """The names, sources and sizes of the texts that a trained model was scored on, which `sources` has by key."""
+    texts = {key: TextFacts(name=language_name(key), source=source) for key, source in sources.items()}
+    texts[RETENTION] = TextFacts(name=retention_name(sources[RETENTION], list(sources)), source=sources[RETENTION])
     return RunFacts(texts={key: each.model_copy(update=_scored(scores[key])) for key, each in texts.items()})
 
 
@@ -72,17 +69,18 @@ def _scored(result: BpbResult) -> dict[str, int]:
     return {"scored_docs": result.num_docs, "scored_bytes": result.num_bytes}
 
 
-def retention_facts(corpus: CorpusConfig, targets: list[str]) -> TextFacts:
-    """The name and the source of `retention_corpus`.
+def retention_name(source: str, targets: list[str]) -> str:
+    """What to call the text of a `retention_corpus`.
 
     No key states its language, so it is named after one only if its file or folder is, as `english/news.txt` is.
     """
-    source = source_of(corpus)
+    if is_sample(source) and source.endswith(RETENTION):
+        return "English"
     words = set(re.findall("[a-z]+", "/".join(source.lower().split("/")[-2:])))
     languages = (words & profiles().keys()) - set(targets)
     if len(languages) == 1:
-        return TextFacts(name=language_name(languages.pop()), source=source)
-    return TextFacts(name=f"the text of {source.rstrip('/').rpartition('/')[2]}", source=source)
+        return language_name(languages.pop())
+    return f"the text of {source.rstrip('/').rpartition('/')[2]}"
 
 
 def source_of(corpus: CorpusConfig) -> str:

@@ -7,11 +7,11 @@ from tokext.artifacts import RETENTION, Price
 from tokext.config.pipeline import GatesConfig
 from tokext.decision import evidence
 from tokext.decision.facts import is_sample
+from tokext.decision.gates import ENOUGH_TEXT_BYTES
 from tokext.decision.texts import TextChange
 from tokext.formats.facts import RunFacts
 
 BPB_MEANING = "The measure is bits per byte (BPB), the model's loss on each byte of text."
-_LITTLE_TEXT_BYTES = 5000
 _MOST_NAMED = 5
 _DEFAULTS = GatesConfig()
 
@@ -79,16 +79,16 @@ def sample_caution(facts: RunFacts | None) -> str | None:
     if not kept or not is_sample(kept.source):
         return None
     return (
-        f"{kept.name} was checked only on a small bundled sample. "
-        "Set `retention_corpus` to your own text before you rely on this result."
+        f"{kept.name} was checked on a bundled sample. "
+        "Set `retention_corpus` to text of the kinds that your model must keep."
     )
 
 
 def little_text_notes(facts: RunFacts | None) -> list[str]:
     """The note that some bits per byte were measured on a page or two, if they were."""
-    short = listed(t.name for t in (facts.texts.values() if facts else ()) if 0 < t.scored_bytes < _LITTLE_TEXT_BYTES)
+    short = listed(t.name for t in (facts.texts.values() if facts else ()) if 0 < t.scored_bytes < ENOUGH_TEXT_BYTES)
     advice = "so those figures are rough. Raise `eval_init.max_docs`, or give more text to test on."
-    return [f"Predictions were tested on less than {_LITTLE_TEXT_BYTES // 1000} kB of {short}, {advice}"] * bool(short)
+    return [f"Predictions were tested on less than {ENOUGH_TEXT_BYTES // 1000} kB of {short}, {advice}"] * bool(short)
 
 
 def basis(facts: RunFacts | None) -> str:

@@ -1,13 +1,16 @@
 """The figures of a run, and whether they earn its checkpoint the alias `ready`."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from tokext.artifacts import RETENTION, TARGET, BpbReport, Check, CheckReport, FertilityReport, Role
 from tokext.config.pipeline import GatesConfig
+from tokext.config.versions import TrainedGatesConfig
 from tokext.errors import TokextError
 
 _SCORING_SETTINGS = ("dtype", "max_length", "stride", "passage_bytes", "probe")
+_BPB_DETAIL = "{:.4f}× the base's bits per byte; allows {:g}×"
+ENOUGH_TEXT_BYTES = 5000
 
 
 def metric_prefix(text: str) -> str:
@@ -69,14 +72,56 @@ def model_gates(gates: GatesConfig, metrics: Mapping[str, float], roles: Mapping
     checks = []
     for text, role in sorted(roles.items(), key=lambda entry: entry[1] == "target"):
         key = "max_target_bpb_ratio" if role == "target" else "max_retention_bpb_ratio"
-        ratio, detail = metrics[f"{text}_bpb_ratio"], "{:.4f}× the base's bits per byte; allows {:g}×"
-        checks.append(_gate(_gate_name(key, text), ratio, operator.le, getattr(gates, key), detail))
+        ratio = metrics[f"{text}_bpb_ratio"]
+        checks.append(_gate(_gate_name(key, text), ratio, operator.le, getattr(gates, key), _BPB_DETAIL))
     return checks
 
 
+def trained_gates(gates: TrainedGatesConfig, ratios: Mapping[str, float], roles: Mapping[str, Role]) -> list[Check]:
+    """The gates on a trained model. `ratios` are its bits per byte over the original base's, for each scored text."""
+    checks = []
+    for text, role in roles.items():
+        key = "max_trained_target_bpb_ratio" if role == "target" else "max_trained_retention_bpb_ratio"
+        name, limit = _gate_name(key, text), getattr(gates, key)
+        if text in ratios or limit == "off":
+            checks.append(_gate(name, ratios.get(text, 0), operator.le, limit, _BPB_DETAIL))
+        else:
+            checks.append(Check(name=name, status="undecided", detail="the base was not scored on such text"))
+    return checks
+
+
+def is_too_little(documents: Sequence[str], caps: Iterable[int]) -> bool:
+    """Whether a text is too short to pass a gate on. One that reaches a cap on documents is what the user asked for."""
+    if any(0 < cap <= len(documents) for cap in caps):
+        return False
+    return sum(len(document.encode()) for document in documents) < ENOUGH_TEXT_BYTES
+
+
+def undecided_on(short_texts: Sequence[str], checks: Iterable[Check]) -> list[Check]:
+    """The checks, with those that passed on one of the short texts left undecided."""
+    judged = []
+    for check in checks:
+        if check.status == "pass" and gate_text(check) in short_texts:
+            detail = f"less than {ENOUGH_TEXT_BYTES // 1000} kB of text, which is too little to decide on"
+            judged.append(Check(name=check.name, status="undecided", detail=detail))
+        else:
+            judged.append(check)
+    return judged
+
+
+def gate_text(check: Check) -> str | None:
+    """The key of the text that a gate judges, or None if it judges no single text."""
+    gate, _, text = check.name.partition(".")
+    if text:
+        return text
+    if gate.endswith("retention_bpb_ratio"):
+        return RETENTION
+    return TARGET if gate.endswith(("target_bpb_ratio", "token_reduction")) else None
+
+
 def verdict(checks: list[Check]) -> CheckReport:
-    """A report of `checks`, which passes unless one of them fails."""
-    return CheckReport(subject="gates", passed=all(check.status != "fail" for check in checks), checks=checks)
+    """A report of `checks`, which passes unless one of them fails or is undecided."""
+    return CheckReport(subject="gates", passed=not any(check.is_unmet for check in checks), checks=checks)
 
 
 def _gate_name(key: str, text: str) -> str:

@@ -9,8 +9,8 @@ from tokext.artifacts import RETENTION, TARGET, Check
 from tokext.config.corpus import ENGLISH_SAMPLE
 from tokext.config.engines import CalibratedOptions
 from tokext.decision.command import run_command
-from tokext.decision.facts import is_sample
 from tokext.decision.findings import listed, sentence
+from tokext.decision.gates import gate_text
 from tokext.formats.facts import RunFacts
 
 Changes = Mapping[str, Any]
@@ -18,6 +18,7 @@ _CALIBRATED = "init_embeddings.calibrated"
 _PLACEHOLDERS = {
     "YOUR_CONFIG": "this run's config file",
     "YOUR_TEXT": "text like that to keep, but not the text that is tested",
+    "YOUR_TEST_TEXT": "a few pages or more of such text",
     "YOUR_TOKENIZER": "its folder",
 }
 
@@ -48,25 +49,21 @@ class Setup:
         return (self.facts.keys.get("init_embeddings") or {}).get("calibrated") or {}
 
 
-def gate_text(check: Check) -> str | None:
-    """The key of the text that a gate judges, or None if it judges no single text."""
-    gate, _, text = check.name.partition(".")
-    texts = {"min_token_reduction": TARGET, "max_target_bpb_ratio": TARGET, "max_retention_bpb_ratio": RETENTION}
-    return text or texts.get(gate)
-
-
 def why(failed: Sequence[Check]) -> str:
     """Which gates failed, with the first one's figure and limit."""
     first, *others = failed
     more = f" It failed {len(others)} more, which the report lists under its gates." if others else ""
     found = first.detail.replace("the base's", "the original").replace("; allows", ", where it allows")
-    return f"It failed `{first.name}`. A gate is a limit that a run must meet, and this one found: {found}.{more}"
+    outcome = "It left undecided" if first.status == "undecided" else "It failed"
+    return f"{outcome} `{first.name}`. A gate is a limit that a run must meet, and this one found: {found}.{more}"
 
 
 def remedy(check: Check, setup: Setup) -> Remedy:
     """The remedy for a failed gate."""
     gate, text = check.name.partition(".")[0], gate_text(check) or TARGET
     name = setup.names.get(text, text)
+    if check.status == "undecided":
+        return Remedy(f"there is too little of {name} to judge it on", *_test_on_more(text, name, setup))
     match gate:
         case "budget_delivered":
             return Remedy("the corpus supplied too few new tokens", *_fill_the_budget(setup))
@@ -90,6 +87,18 @@ def next_step(failed: Sequence[Check], setup: Setup, config_file: str | None = N
     command = run_command(keys, chosen.changes, config_file or (None if keys else "YOUR_CONFIG"))
     own = listed(f"{word} is {meaning}" for word, meaning in _PLACEHOLDERS.items() if word in command)
     return f"{sentence(chosen.advice)} Run it again with that change{f', where {own}' if own else ''}:", command
+
+
+def _test_on_more(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
+    if text == TARGET:
+        key = "eval_corpus"
+    elif text == RETENTION:
+        key = "retention_corpus"
+    elif text in setup.facts.keys.get("languages", ()):
+        key = f"languages.{text}.eval_corpus"
+    else:
+        key = f"retention_corpora.{text}"
+    return f"Test on more of {name}", {key: {"path": "YOUR_TEST_TEXT"}}
 
 
 def _fill_the_budget(setup: Setup) -> tuple[str, Changes]:
@@ -140,8 +149,8 @@ def _calibrate(setup: Setup) -> Changes:
     changes: dict[str, Any] = {"init_embeddings.method": "calibrated"}
     if not setup.calibrated.get("retention_corpus"):
         kept = setup.facts.texts.get(RETENTION)
-        has_own_english = kept and kept.name == "English" and not is_sample(kept.source)
-        changes[f"{_CALIBRATED}.retention_corpus"] = {"path": ENGLISH_SAMPLE.path if has_own_english else "YOUR_TEXT"}
+        has_other_english = kept and kept.name == "English" and kept.source != ENGLISH_SAMPLE.path
+        changes[f"{_CALIBRATED}.retention_corpus"] = {"path": ENGLISH_SAMPLE.path if has_other_english else "YOUR_TEXT"}
     return changes
 
 

@@ -6,8 +6,15 @@ from functools import cached_property
 from typing import Any
 
 from tokext.artifacts import RETENTION, TARGET, BpbReport, Check, FertilityReport, Role
-from tokext.config.pipeline import GatesConfig
-from tokext.decision.gates import compare_bpb, compare_fertility, model_gates, tokenizer_gates
+from tokext.config.pipeline import PipelineConfig
+from tokext.decision.gates import (
+    compare_bpb,
+    compare_fertility,
+    is_too_little,
+    model_gates,
+    tokenizer_gates,
+    undecided_on,
+)
 from tokext.formats.summaries import ExtendSummary
 
 
@@ -72,7 +79,18 @@ class Results:
         """These results with each text's bits per byte added."""
         return Results(self.summary, {name: replace(each, bpb=pairs[name]) for name, each in self.evaluations.items()})
 
-    def checks(self, gates: GatesConfig) -> list[Check]:
+    def checks(self, config: PipelineConfig) -> list[Check]:
         """The gates on tokens and, once the models have been scored, those on bits per byte."""
-        scored = self.roles if self.evaluations[RETENTION].bpb else {}
-        return [*tokenizer_gates(gates, self.metrics, self.roles), *model_gates(gates, self.metrics, scored)]
+        checks = tokenizer_gates(config.gates, self.metrics, self.roles)
+        if self.evaluations[RETENTION].bpb:
+            checks += model_gates(config.gates, self.metrics, self.roles)
+        if config.learns_from_a_sample:  # the demo claims nothing
+            return checks
+        short = [name for name, each in self.named.items() if is_too_little(each.documents, _caps(config, each))]
+        return undecided_on(short, checks)
+
+
+def _caps(config: PipelineConfig, evaluation: Evaluation) -> list[int]:
+    """The limits that the config sets on the documents of a text."""
+    corpus = config.scored_corpora.get(evaluation.language)
+    return [config.eval_init.max_docs, corpus.doc_cap() if corpus else config.holdout.max_docs]

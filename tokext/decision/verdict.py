@@ -45,11 +45,18 @@ def run_verdict(report: RunReport) -> Verdict:
     notes += [evidence.MULTIWORD] if facts and facts.multiword_tokens else []
     outcome: Outcome = "caution" if findings.unusual(changes) else "good"
     command: str | None = None
-    if failed := [check for check in report.gates.checks if check.status == "fail"]:
-        chosen, outcome = remedy(failed[0], run_setup(report)), "failed"
+    if report.failed:
+        failed, outcome = report.gates.faults, "failed"
         lead = f"Don't train on version {report.version}" if report.version else "The run stopped with no model"
-        headline, parts = f"{lead}: {chosen.fault}", {**parts, "Gate": why(failed)}
+        headline = f"{lead}: {remedy(failed[0], run_setup(report)).fault}"
+        parts["Gate"] = why(failed)
         parts["Next"], command = next_step(failed, run_setup(report))
+    elif not passed:
+        unmet, outcome = [check for check in report.gates.checks if check.is_unmet], "caution"
+        lead = f"Version {report.version} is sound, but" if report.version else "The run stopped with no model:"
+        headline = f"{lead} {remedy(unmet[0], run_setup(report)).fault}"
+        parts["Gate"] = f"`{unmet[0].name}` found: {unmet[0].detail}."
+        parts["Next"], command = next_step(unmet, run_setup(report))
     elif DEMO_WARNING in report.warnings:
         outcome, headline = "demo", "The demo worked, but its model is not for pretraining"
         parts["Next"], command = own_corpus("run", details.model_id if details else None)

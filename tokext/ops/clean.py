@@ -11,7 +11,7 @@ from pathlib import Path
 from uuid import UUID
 
 from mlflow import MlflowClient
-from mlflow.entities import Run
+from mlflow.entities import Run, ViewType
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -28,13 +28,14 @@ from tokext.errors import TokextError
 from tokext.ops import token_files
 from tokext.registry import runs
 from tokext.registry.lineage import ancestors, stored_ids
-from tokext.registry.promotion import may_regain_ready
+from tokext.registry.standing import was_ready
 from tokext.registry.store import all_pages
 from tokext.registry.versions import (
     CHECKPOINT_ARTIFACT,
     CLEANED_TAG,
     DIGEST_TAG,
     HANDED_OFF_TAG,
+    MODEL_URI_TAG,
     PARENT_TAG,
     TRAINED_TAG,
     file_sizes,
@@ -59,16 +60,17 @@ def clean(config: CleanConfig) -> CleanReport:
     """List the checkpoints, unfinished runs and token files with the reason to keep each; `delete` deletes the rest."""
     require_zenml()
     with connect() as client:
-        versions, unfinished = list(all_pages(client.search_model_versions)), runs.unfinished_runs(client)
+        versions = list(all_pages(client.search_model_versions))
+        loose = _runs_with_loose_ends(client, versions)
         ours = [version for version in versions if DIGEST_TAG in version.tags and config.name in (None, version.name)]
-        our_runs = [run for run in unfinished if config.name in (None, run.data.tags.get(runs.MODEL_NAME_TAG))]
+        our_runs = [run for run in loose if config.name in (None, run.data.tags.get(runs.MODEL_NAME_TAG))]
         folders = token_files.named_folders(ours)
         _check_names(config, [*map(pinned_uri, ours), *map(_run_uri, our_runs), *folders])
-        dead = {run.data.tags[runs.ZENML_RUN_TAG] for run in unfinished if _died(run, config)}
+        dead = {run.data.tags.get(runs.ZENML_RUN_TAG, "") for run in loose if _died(run, config)}
         digests = {tags.get(DIGEST_TAG) for tags in (*(v.tags for v in ours), *(run.data.tags for run in our_runs))}
         found = [
             *_versions(client, config, ours, versions, _in_use(dead)),
-            *_runs(client, our_runs, versions, dead),
+            *_runs(client, config, our_runs, versions),
             *_artifacts(client, config, digests, dead),
         ]
         going = {item.entry.name for item in found if not item.entry.kept_because}
@@ -79,6 +81,14 @@ def clean(config: CleanConfig) -> CleanReport:
         for item in unneeded if config.delete else ():
             item.delete()
     return CleanReport(deleted=config.delete, freed_bytes=freed, checkpoints=[item.entry for item in found])
+
+
+def _runs_with_loose_ends(client: MlflowClient, versions: list[ModelVersion]) -> list[Run]:
+    """The runs of tokext, deleted ones too, that are still open or that no version belongs to."""
+    experiments = [each.experiment_id for each in all_pages(client.search_experiments, ViewType.ALL)]
+    found = all_pages(client.search_runs, experiments, f"tags.`{runs.MODEL_NAME_TAG}` LIKE '%'", ViewType.ALL)
+    registered = {version.run_id for version in versions}
+    return [run for run in found if run.info.status == "RUNNING" or run.info.run_id not in registered]
 
 
 def _check_names(config: CleanConfig, uris: list[str]) -> None:
@@ -110,36 +120,56 @@ def _in_use(dead: set[str]) -> dict[UUID, str | None]:
     return {artifact.id: artifact.content_hash for artifact in artifacts}
 
 
-def _runs(client: MlflowClient, ours: list[Run], versions: list[ModelVersion], dead: set[str]) -> Iterator[_Found]:
-    """Runs that are still open, or that stopped between storing a checkpoint and registering it."""
+def _runs(client: MlflowClient, config: CleanConfig, ours: list[Run], versions: list[ModelVersion]) -> Iterator[_Found]:
+    """Runs that are still open, or whose checkpoint has no version: it was never registered, or has been deleted."""
+
+    def is_open(run: Run) -> bool:
+        return bool(run.info.status == "RUNNING" and run.info.lifecycle_stage == "active")
 
     def close(run: Run, zenml_run: PipelineRunResponse | None, leftover: ArtifactRepository | None) -> None:
         if leftover:
             leftover.delete_artifacts()
-        if run.info.status == "RUNNING":
+        if is_open(run):
             client.set_terminated(run.info.run_id, "KILLED")
         if zenml_run and not zenml_run.status.is_finished:
             publish_failed_pipeline_run(zenml_run.id)
 
-    for run in ours:
-        location, zenml_id = f"{run.info.artifact_uri}/{CHECKPOINT_ARTIFACT}", run.data.tags[runs.ZENML_RUN_TAG]
-        files = get_artifact_repository(location, tracking_uri=client.tracking_uri)
-        is_registered = any(run.info.run_id == version.run_id or location == version.source for version in versions)
-        sizes = {} if is_registered else file_sizes(files)
-        if not sizes and run.info.status != "RUNNING":
-            continue
-        zenml_run = next(iter(Client().list_pipeline_runs(id=zenml_id).items), None)
+    def reason(run: Run, zenml_run: PipelineRunResponse | None) -> str | None:
+        if _run_uri(run) in config.release:
+            return None
+        if MODEL_URI_TAG in run.data.tags and run.data.tags[runs.MODEL_NAME_TAG] not in models:
+            return "its model may be in another registry; if it was deleted, name the run in `release`"
         # A run that this ZenML doesn't know may be someone else's, on a shared MLflow server.
-        has_ended = zenml_id in dead or (zenml_run.status.is_finished if zenml_run else run.info.status != "RUNNING")
+        has_ended = zenml_run.status.is_finished if zenml_run else run.info.status != "RUNNING"
+        if has_ended or _died(run, config):
+            return None
+        return "it may still be running; if it died, name it in `release`"
+
+    models = {model.name for model in all_pages(client.search_registered_models)}
+    for run in ours:
+        location = f"{run.info.artifact_uri}/{CHECKPOINT_ARTIFACT}"
+        files = get_artifact_repository(location, tracking_uri=client.tracking_uri)
+        is_registered = any(run.info.run_id in f"{version.run_id} {version.source}" for version in versions)
+        sizes = {} if is_registered else file_sizes(files)
+        if not sizes and not is_open(run):
+            continue
+        zenml_run = _zenml_run(run)
         entry = StoredCheckpoint(
             kind="run",
             name=_run_uri(run),
             location=redact(location),
             size_bytes=sum(sizes.values()),
-            kept_because=None if has_ended else "it may still be running; if it died, name it in `release`",
+            kept_because=reason(run, zenml_run),
         )
         leftover = files if sizes else None
         yield _Found(entry, local_path(location) if sizes else None, partial(close, run, zenml_run, leftover))
+
+
+def _zenml_run(run: Run) -> PipelineRunResponse | None:
+    """The pipeline run that an MLflow run records, if it has one and this ZenML knows it."""
+    if runs.ZENML_RUN_TAG not in run.data.tags:
+        return None
+    return next(iter(Client().list_pipeline_runs(id=run.data.tags[runs.ZENML_RUN_TAG]).items), None)
 
 
 def _versions(
@@ -161,8 +191,8 @@ def _versions(
                 return f"handed off on {version.tags[HANDED_OFF_TAG][:10]}, so a job may pin it"
             if TRAINED_TAG in version.tags:
                 return "it was trained, so no run can build it again"
-            if may_regain_ready(client, version):
-                return "it lost `ready` to a run that has not compared the two"
+            if was_ready(client, version):
+                return "it was once `ready`, so a job may pin it"
         return "a running run may give it an alias" if version.tags[DIGEST_TAG] in in_use.values() else None
 
     def needed_ancestors() -> dict[str, str]:

@@ -1,11 +1,10 @@
 """Comparing two registered versions by the tokens that they spend on each other's evaluation texts."""
 
-import json
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
@@ -18,30 +17,17 @@ from tokext.artifacts import Check, Checkpoint, Documents, ModelRef
 from tokext.errors import TokextError
 from tokext.languages.scripts import script_name
 from tokext.registry.lineage import compatible, failing_loaders
-from tokext.registry.store import unless_missing
+from tokext.registry.texts import EvaluationText, stored_texts, unreadable
 from tokext.registry.versions import SCORE_TAG, fetch_tokenizer
 from tokext.storage.digests import json_digest
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.digest import read_bpe
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
-TEXTS_TAG = "tokext.evaluation_texts"
-_TEXTS_FOLDER = "evaluation_texts"
 # Two tokenizers that learned from nearly the same text differ by a fraction of this, either way.
 _MAX_LOSS = 0.01
 _SAMPLE_CHARS = 100_000
 _MIN_SCRIPT_SHARE = 0.1
-
-
-@dataclass(frozen=True)
-class EvaluationText:
-    """Documents that a version was measured on, their language, and the tokens that it spent on them."""
-
-    language: str
-    documents: list[str]
-    tokens: int
-    inherited: bool = False
-    """Whether only an ancestor was extended for it, so that it has nothing to gain."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +42,6 @@ class Ruling:
     def check(self) -> Check:
         """The gate's line in the run's report."""
         return Check(name="min_gain_over_ready", status=self.status, detail=self.detail)
-
-
-class _Unreadable(Exception):
-    """A stored part of a version is missing or altered."""
 
 
 @dataclass
@@ -82,7 +64,7 @@ class Contender:
     @cached_property
     def texts(self) -> Mapping[str, EvaluationText]:
         """Its evaluation texts by name. Empty for a version that was registered without them."""
-        return self.measured_on or _load_texts(self.client, self.version)
+        return self.measured_on or stored_texts(self.client, self.version)
 
     def tokens_on(self, documents: list[str]) -> int:
         """How many tokens its tokenizer makes of the documents."""
@@ -135,7 +117,7 @@ class Contender:
     def _files(self) -> Iterator[Path]:
         with tempfile.TemporaryDirectory(prefix="tokext-") as scratch:
             if not self.folder and not fetch_tokenizer(self.client, self.version, Path(scratch)):
-                raise _Unreadable(f"the tokenizer of version {self.number} is gone, altered or not from tokext")
+                raise unreadable(f"the tokenizer of version {self.number} is gone, altered or not from tokext")
             yield self.folder or Path(scratch)
 
 
@@ -153,8 +135,10 @@ def challenge(challenger: Contender, holder: Contender, margin: float) -> Ruling
         if gain >= margin and (objection := _objection(challenger, holder)):
             return Ruling("fail", f"{objection}; give this model a `registry.name` of its own", metrics)
         return Ruling("pass" if gain >= margin else "fail", f"{detail}; needs {margin:.2%} fewer", metrics)
-    except _Unreadable as error:
-        return Ruling("fail", f"{error}; restore it, remove its alias, or turn this gate off")
+    except TokextError as error:
+        if error.name != "checkpoint_corrupt":
+            raise
+        return Ruling("fail", f"{error.cause}; restore it, remove its alias, or turn this gate off")
 
 
 def _mends(challenger: Contender, holder: Contender) -> bool:
@@ -173,42 +157,6 @@ def _objection(challenger: Contender, holder: Contender) -> str | None:
             where = f"on that version's own {text.language} text"
             return f"{loss:.2%} more tokens than version {holder.number} {where}, and {_MAX_LOSS:.0%} is allowed"
     return None
-
-
-def store_texts(client: MlflowClient, version: ModelVersion, texts: Mapping[str, EvaluationText]) -> None:
-    """Keep the texts with the version's run, outside the checkpoint, unless the version has whole ones already."""
-    with suppress(_Unreadable):
-        if _load_texts(client, version):
-            return
-    stored = {name: asdict(text) for name, text in texts.items()}
-    digest = json_digest(stored)
-    client.log_text(str(version.run_id), json.dumps(stored, ensure_ascii=False), f"{_TEXTS_FOLDER}/{digest}.json")
-    client.set_model_version_tag(version.name, version.version, TEXTS_TAG, digest)
-
-
-def evaluation_texts(client: MlflowClient, version: ModelVersion) -> dict[str, list[str]]:
-    """The documents that a version was measured on, by language. Empty if it was registered without them."""
-    return {text.language: text.documents for text in stored_texts(client, version).values()}
-
-
-def stored_texts(client: MlflowClient, version: ModelVersion) -> dict[str, EvaluationText]:
-    """A version's evaluation texts by name. Raises `checkpoint_corrupt` if they are gone or altered."""
-    try:
-        return _load_texts(client, version)
-    except _Unreadable as error:
-        raise TokextError("checkpoint_corrupt", str(error), "Restore the artifacts of its MLflow run.") from None
-
-
-def _load_texts(client: MlflowClient, version: ModelVersion) -> dict[str, EvaluationText]:
-    if not (digest := version.tags.get(TEXTS_TAG)):
-        return {}
-    run_id, name = str(version.run_id), f"{_TEXTS_FOLDER}/{digest}.json"
-    with unless_missing(), suppress(ValueError), tempfile.TemporaryDirectory(prefix="tokext-") as folder:
-        if name in (file.path for file in client.list_artifacts(run_id, _TEXTS_FOLDER)):
-            stored = json.loads(Path(client.download_artifacts(run_id, name, folder)).read_bytes())
-            if json_digest(stored) == digest:
-                return {key: EvaluationText(**text) for key, text in stored.items()}
-    raise _Unreadable(f"the evaluation text of version {version.version} is gone or altered")
 
 
 def _letters_by_script(text: str) -> Counter[str]:

@@ -18,6 +18,7 @@ from tokext.formats import read_json, write_json
 from tokext.registry.lineage import compatible
 from tokext.registry.manifest import build_manifest
 from tokext.registry.mlflow_model import MLFLOW_FILES
+from tokext.registry.standing import require_sound
 from tokext.registry.store import all_pages, connect, home
 from tokext.registry.token_files import with_token_files
 from tokext.registry.versions import (
@@ -49,6 +50,8 @@ def handoff(config: HandoffConfig, tracking_uri: str | None = None) -> dict[str,
     with connect(tracking_uri) as client:
         version = resolve(client, config.model)
         require_ours(version)
+        if not config.allow_failed:
+            require_sound(client, version)
         folder = output_path(config.output_dir or home() / "handoff" / version.name / str(version.version))
         # Looked at before its manifest is, so that a hand-off which appears in between is refused and not replaced.
         was_filled = any(folder.glob("*"))
@@ -80,7 +83,10 @@ def handoff(config: HandoffConfig, tracking_uri: str | None = None) -> dict[str,
 
 
 def _digests_if_held(folder: Path, version: ModelVersion) -> dict[str, str] | None:
-    """The digest of each file, if the folder has this version whole. Another is refused: a job may be reading it."""
+    """The digest of each file, if the folder has this version whole.
+
+    Another version is refused, since a job may be reading it. So is a changed file, since a job may have saved it.
+    """
     manifest = read_json(folder / _SETTINGS) if (folder / _SETTINGS).exists() else None
     if not isinstance(manifest, dict) or "model_uri" not in manifest:
         return None
@@ -90,6 +96,11 @@ def _digests_if_held(folder: Path, version: ModelVersion) -> dict[str, str] | No
         remedy = "Ask for that version to go on with it, or choose another `output_dir`."
         raise TokextError("output_dir_not_empty", f"{folder} holds {other}", remedy)
     digests = file_digests(folder / _CHECKPOINT)
+    for name, digest in digests.items():
+        if digest != manifest["sha256"].get(name):
+            cause = f"{folder / _CHECKPOINT / name} is not part of {held} as it was handed off"
+            remedy = "If a job saved it, move its files elsewhere. Otherwise delete it, or choose another `output_dir`."
+            raise TokextError("output_dir_not_empty", cause, remedy)
     return digests if digests == manifest["sha256"] else None
 
 

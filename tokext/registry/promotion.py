@@ -20,8 +20,8 @@ from tokext.artifacts import Check
 from tokext.errors import TokextError
 from tokext.registry.comparison import Contender, Ruling, challenge
 from tokext.registry.lineage import nearest_trained
-from tokext.registry.store import unless_missing
-from tokext.registry.versions import CLEANED_TAG, DIGEST_TAG, DISPLACED_TAG, pinned_uri
+from tokext.registry.store import all_pages, unless_missing
+from tokext.registry.versions import CLEANED_TAG, DIGEST_TAG, DISPLACED_TAG, TRAINED_TAG, WAS_READY_TAG, pinned_uri
 
 # Tags of the registered model. Each ends in a version's number.
 _STAMP = "tokext.promoted."
@@ -58,19 +58,24 @@ class Promotion:
             return Check(
                 name="keep_ids", status="skip", detail="no version holds `ready`" if keep_ids else "turned off"
             )
-        holder = self._contender(self._holder).version
-        if not (guarded := nearest_trained(self._client, holder) if keep_ids == "auto" else holder):
-            return Check(name="keep_ids", status="skip", detail=f"nothing was trained from version {self._holder}")
-        if self._challenger.keeps_ids_of(guarded):
-            return Check(name="keep_ids", status="pass", detail=f"every id of {pinned_uri(guarded)} keeps its token")
-        remedy = "extend that version or one trained from it, or set `gates.keep_ids=false`"
-        return Check(name="keep_ids", status="fail", detail=f"the ids of {pinned_uri(guarded)} would change; {remedy}")
+        holder = self._contender(self._holder)
+        guarded = self._trained_ids_of(holder) if keep_ids == "auto" else [holder.version]
+        if not guarded:
+            return Check(name="keep_ids", status="skip", detail=f"no id of version {self._holder} was trained")
+        for version in guarded:
+            if not self._challenger.keeps_ids_of(version):
+                remedy = "extend that version or one trained from it, or set `gates.keep_ids=false`"
+                detail = f"the ids of {pinned_uri(version)} would change; {remedy}"
+                return Check(name="keep_ids", status="fail", detail=detail)
+        return Check(name="keep_ids", status="pass", detail=f"every id of {pinned_uri(guarded[0])} keeps its token")
 
     def complete(self) -> Ruling:
         """Give the version `ready`, unless an overlapping run's is better. Returns the final ruling."""
         if self._holds_already:
             return self.ruling
         own = best = self._challenger.number
+        for number in {own, self._holder or own}:  # the holder may have got the alias by hand
+            _upsert(self._client.set_model_version_tag, self._name, number, WAS_READY_TAG, "true")
         if self.displaced:  # before the alias moves, so that no hand-off misses it
             self._client.set_model_version_tag(self._name, own, DISPLACED_TAG, str(self.displaced))
         _upsert(self._client.set_registered_model_tag, self._name, _UNSETTLED + own, json.dumps(self._stamps_before))
@@ -95,6 +100,21 @@ class Promotion:
             return self.ruling
         metrics = challenge(self._challenger, self._contender(best), 0).metrics
         return Ruling("fail", f"version {best} took `ready` at the same time, and this one is no better", metrics)
+
+    def _trained_ids_of(self, holder: Contender) -> list[ModelVersion]:
+        """The versions whose ids were trained and live on in the holder, by descent or because it has the same ids."""
+        nearest = nearest_trained(self._client, holder.version)
+        query = f"name = '{self._name}' and tags.`{TRAINED_TAG}` = 'true'"
+        trained = sorted(all_pages(self._client.search_model_versions, query), key=lambda each: -int(each.version))
+        guarded = [nearest] if nearest else []
+        for version in trained:
+            try:
+                is_kept = holder.keeps_ids_of(version)
+            except TokextError:  # the holder's files are gone, so nothing shows that it gave these ids up
+                is_kept = True
+            if is_kept:
+                guarded.append(version)
+        return guarded
 
     def _judge(self) -> Ruling:
         if isinstance(self._margin, str):
@@ -137,12 +157,6 @@ class Promotion:
         return Contender(
             self._client, self._client.get_model_version(self._name, number), self._challenger.trust_remote_code
         )
-
-
-def may_regain_ready(client: MlflowClient, version: ModelVersion) -> bool:
-    """Whether the version lost `ready` without being compared, to a run that is still at work or was killed."""
-    tags = client.get_registered_model(version.name).tags
-    return f"{_STAMP}{version.version}" in tags and any(key.startswith(_UNSETTLED) for key in tags)
 
 
 def set_alias(client: MlflowClient, name: str, alias: str, number: str) -> None:

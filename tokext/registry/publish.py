@@ -17,15 +17,18 @@ from tokext.decision.results import Results
 from tokext.decision.verdict import run_verdict
 from tokext.decision.warnings import run_warnings
 from tokext.registry import runs
-from tokext.registry.comparison import TEXTS_TAG, Contender, EvaluationText, store_texts
+from tokext.registry.comparison import Contender
 from tokext.registry.lineage import descent_tags
 from tokext.registry.listing import languages_of
 from tokext.registry.promotion import Promotion, set_alias
 from tokext.registry.run_record import show_verdict
+from tokext.registry.standing import failure_tag, record_gates
+from tokext.registry.texts import TEXTS_TAG, EvaluationText, store_retention_texts, store_texts
 from tokext.registry.versions import (
     BASE_TAG,
     DIGEST_TAG,
     LANGUAGES_TAG,
+    MODEL_URI_TAG,
     PARENT_TAG,
     describe,
     pinned_uri,
@@ -58,6 +61,11 @@ class Extended:
             if each.role != "retention"
         }
 
+    @property
+    def retention_texts(self) -> dict[str, list[str]]:
+        """The documents of its other texts, by name."""
+        return {name: each.documents for name, each in self.results.evaluations.items() if each.role == "retention"}
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -86,7 +94,7 @@ def judge_tokens(
     challenger = Contender(client, blank, config.trust_remote_code, extended.texts, extended.tokenizer.path)
     promotion = Promotion(challenger, config.gates.min_gain_over_ready)
     checks = [
-        *extended.results.checks(config.gates),
+        *extended.results.checks(config),
         promotion.judge_ids(config.gates.keep_ids),
         promotion.ruling.check,
     ]
@@ -112,11 +120,15 @@ def publish(
     lineage = _with_descent(client, extended, lineage)
     lineage["tokext.pretokenizer"] = results.summary["pretokenizer"]["decision"]
     runs.log_results(client, run_id, results.metrics, {**lineage, DIGEST_TAG: candidate.digest})
-    version, is_new = register(client, name, run_id, candidate.digest, candidate.fetch, {**lineage, **candidate.tags})
+    checks = results.checks(config)
+    tags = {**lineage, **candidate.tags, **failure_tag(verdict(checks))}
+    version, is_new = register(client, name, run_id, candidate.digest, candidate.fetch, tags)
     store_texts(client, version, texts)
+    store_retention_texts(client, version, extended.retention_texts)
     set_alias(client, name, "candidate", version.version)
     promotion = Promotion(Contender(client, version, config.trust_remote_code, texts), config.gates.min_gain_over_ready)
-    checks, ruling = [*results.checks(config.gates), promotion.judge_ids(config.gates.keep_ids)], promotion.ruling
+    checks, ruling = [*checks, promotion.judge_ids(config.gates.keep_ids)], promotion.ruling
+    record_gates(client, version, verdict(checks))
     if verdict([*checks, ruling.check]).passed:
         ruling = promotion.complete()
 
@@ -134,7 +146,7 @@ def publish(
     }
     report = report.model_copy(update=registered)
     reports = results.reports | {"verification": candidate.verification.model_dump()}
-    _close(client, report, reports, {"tokext.model_uri": model_uri, **candidate.run_tags}, version)
+    _close(client, report, reports, {MODEL_URI_TAG: model_uri, **candidate.run_tags}, version)
     return report
 
 
@@ -209,4 +221,4 @@ def _close(
     show_verdict(client, run_id, run_verdict(report), version)
     if version:
         describe(client, version, run_description(report))
-    client.set_terminated(run_id)
+    client.set_terminated(run_id, "FAILED" if report.failed else "FINISHED")

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlparse
 
 from mlflow import MlflowClient
+from mlflow.entities import RunData
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repo import ArtifactRepository
@@ -45,6 +46,11 @@ IDS_TAG = "tokext.ids"
 """The number of ids and their `tokenizer_digest`. `TOKENIZER_TAG` is a digest of files."""
 DISPLACED_TAG = "tokext.displaced_ids_of"
 """The number of a version with other ids, from which this one took `ready`."""
+FAILED_TAG = "tokext.failed_gates"
+"""A JSON list of the gates that the version failed when it was last judged."""
+WAS_READY_TAG = "tokext.was_ready"
+MODEL_URI_TAG = "tokext.model_uri"
+"""Of a run: the version that it registered, or found to be the same."""
 CHECKPOINT_ARTIFACT = "checkpoint"
 
 
@@ -74,6 +80,13 @@ def resolve(client: MlflowClient, uri: str) -> ModelVersion:
         f"{uri} is not in the registry at {redact(client.tracking_uri)}",
         f"It has {', '.join(known[:20]) or 'no version with an alias'}. Only a run that passes its gates sets `ready`.",
     )
+
+
+def run_data(client: MlflowClient, version: ModelVersion) -> RunData:
+    """The parameters and metrics of the version's run. Empty if that run has been removed."""
+    with unless_missing():
+        return client.get_run(str(version.run_id)).data
+    return RunData()
 
 
 def files_of(client: MlflowClient, version: ModelVersion) -> ArtifactRepository:

@@ -7,7 +7,8 @@ from tokext.artifacts import RETENTION, TARGET, Check, RunReport, Token
 from tokext.decision import evidence
 from tokext.decision.command import overrides
 from tokext.decision.findings import data_size, sentence, shown_source
-from tokext.decision.remedies import Remedy, gate_text
+from tokext.decision.gates import gate_text
+from tokext.decision.remedies import Remedy
 from tokext.decision.terms import ENGINES, GATES, METHODS
 from tokext.formats import flatten
 from tokext.formats.facts import RunFacts

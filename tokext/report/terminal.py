@@ -65,7 +65,7 @@ def describe_bpb(report: BpbReport, reference_label: str) -> str:
 
 def describe_checks(report: CheckReport, heading: str = "Check") -> str:
     """A table of checks or gates with their results."""
-    rows = [(c.name, c.status.upper() if c.status == "fail" else c.status, c.detail) for c in report.checks]
+    rows = [(c.name, c.status.upper() if c.is_unmet else c.status, c.detail) for c in report.checks]
     return tabulate(rows, (heading, "Result", "Detail"), maxcolwidths=[None, None, 80], disable_numparse=True)
 
 

@@ -2,9 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from tokext.artifacts import RETENTION
-from tokext.decision import evidence, findings
+from tokext.artifacts import RETENTION, Check
+from tokext.config.versions import TrainedGatesConfig
+from tokext.decision import findings
 from tokext.decision.findings import direction, listed, sentence
+from tokext.decision.gates import gate_text
+from tokext.decision.remedies import why
 from tokext.decision.texts import text_name
 from tokext.decision.verdict import Outcome, Verdict
 
@@ -18,46 +21,60 @@ def trained_names(report: "TrainedReport") -> dict[str, str]:
 
 
 def trained_verdict(report: "TrainedReport") -> Verdict:
-    """The verdict on a trained model: against the original base if that was scored, and else against its parent."""
-    names, languages = trained_names(report), [key for key in report.bpb if key != RETENTION]
+    """The verdict on a trained model, which follows its gates. Figures are against the base, or else the parent."""
+    names = trained_names(report)
+    targets = [key for key, role in report.texts.items() if role == "target"]
+    kept = [key for key in report.texts if key not in targets]
     reference = "base" if "base" in report.bpb[RETENTION] else "parent"
     against = "the original model" if reference == "base" else "the untrained version"
-    change = {key: bpb["trained"] / bpb[reference] - 1 for key, bpb in report.bpb.items()}
+    ratios = {key: bpb["trained"] / bpb[reference] for key, bpb in report.bpb.items()}
 
     def predicts(keys: list[str]) -> str:
-        return listed(f"{names[key]} {direction(change[key], 'worse', 'better', 'as well')}" for key in keys)
+        return listed(f"{names[key]} {direction(ratios[key] - 1, 'worse', 'better', 'as well')}" for key in keys)
 
     gain = "Not known. No text of its added languages was scored."
-    if languages:
-        gain = f"Against {against}, it predicts {predicts(languages)}. {findings.BPB_MEANING}"
-    if saved := {names[key]: -share for key, share in report.token_reduction.items() if key != RETENTION}:
-        fewer = (f"{name} takes {direction(each, 'more', 'fewer', 'no fewer')} tokens" for name, each in saved.items())
-        gain += f" {sentence(listed(fewer))}"
-    behind = [names[key] for key in languages if change[key] >= 0]
-    forgot = change[RETENTION] > evidence.USUAL_FORGETTING
-    normal = f"{'No' if forgot else 'Yes'}. {evidence.FORGETTING}"
-    parts = {"Gain": gain, "Cost": f"It predicts {predicts([RETENTION])}.", "Normal?": normal}
-    parts |= {"Caution": caution} if (caution := findings.sample_caution(report.facts)) else {}
-    version = f"version {report.model_uri.rpartition('/')[2]}"
+    if targets:
+        gain = f"Against {against}, it predicts {predicts(targets)}. {findings.BPB_MEANING}"
+    if targets and report.token_reduction:
+        fewer = {names[key]: direction(-report.token_reduction[key], "more", "fewer", "no fewer") for key in targets}
+        gain += f" {sentence(listed(f'{name} takes {change} tokens' for name, change in fewer.items()))}"
+    parts = {"Gain": gain, "Cost": f"It predicts {predicts(kept)}."}
+    if caution := findings.sample_caution(report.facts):
+        parts["Caution"] = caution
+
+    defaults, version = TrainedGatesConfig(), f"version {report.model_uri.rpartition('/')[2]}"
+    beyond = [key for key in targets if ratios[key] > float(defaults.max_trained_target_bpb_ratio)]
+    beyond += [key for key in kept if ratios[key] > float(defaults.max_trained_retention_bpb_ratio)]
     outcome: Outcome = "caution"
-    command = f"tokext handoff {report.model_uri}"
-    if languages and (first := report.bpb[languages[0]])["trained"] >= first["parent"]:
-        outcome, headline = "failed", f"Don't use {version}: training made it no better at {names[languages[0]]}"
-        parts["Normal?"] = "No. Even a short training improves on the untrained version."
-        parts["Next"] = "Check that the token files were made with its tokenizer. Train again from:"
-        command = f"tokext handoff {report.parent}"
-    elif not languages:
+    command: str | None = f"tokext handoff {report.model_uri}"
+    advice = "Fetch the model, and test it on your own tasks:"
+    if not report.gates.passed:
+        fault, advice = _fault_and_advice(report.gates.faults[0], report)
+        outcome, headline, command = "failed", f"Don't use {version}: {fault}", None
+        parts["Gate"] = why(report.gates.faults)
+    elif beyond:
+        behind = listed(names[key] for key in beyond)
+        headline = f"Mixed: {version} passes its loosened gates, but is behind {against} at {behind}"
+    elif not targets:
         headline = f"Registered {version}, but its gain is unknown"
-        parts["Next"] = "Score it on text in its language. YOUR_FOLDER is the model, and YOUR_TEXT is that text:"
-        command = f"tokext register YOUR_FOLDER parent={report.parent} eval_corpus.path=YOUR_TEXT"
-    elif behind:
-        headline = f"Not there yet: {version} is still behind {against} at {listed(behind)}"
-        parts["Next"] = f"Train it further on {listed(behind)}. To fetch it:"
-    elif forgot:
-        headline = f"Mixed: {version} gained, but lost much at {names[RETENTION]}"
-        parts["Next"] = f"Train it further, with more of {names[RETENTION]} mixed in. To fetch it:"
     else:
-        outcome, headline = "good", f"Good: {version} beats {against} at {listed(names[key] for key in languages)}"
-        parts["Next"] = "Fetch the model, and test it on your own tasks:"
+        outcome, headline = "good", f"Good: {version} beats {against} at {listed(names[key] for key in targets)}"
     notes = [*findings.little_text_notes(report.facts), *report.warnings]
-    return Verdict(outcome, headline, parts, command, findings.basis(report.facts), notes)
+    return Verdict(outcome, headline, {**parts, "Next": advice}, command, findings.basis(report.facts), notes)
+
+
+def _fault_and_advice(check: Check, report: "TrainedReport") -> tuple[str, str]:
+    text, again = gate_text(check) or "", "and register it again."
+    if text not in report.bpb:
+        return "no text in its language was scored", f"Set `eval_corpus` to such text, {again}"
+    name, bpb, is_target = trained_names(report)[text], report.bpb[text], report.texts[text] == "target"
+    if "base" not in bpb:
+        return "the original model was not scored", f"Set `base_model` to where that is now, {again}"
+    if check.status == "undecided":
+        keys = "`eval_corpus`" if is_target else "`retention_corpus` or `retention_corpora`"
+        return f"there is too little of {name} to judge it on", f"Give more of it as {keys}, {again}"
+    if not is_target:
+        return f"it has forgotten too much of {name}", f"Train it with more of {name} mixed in, {again}"
+    if bpb["trained"] >= bpb["parent"]:
+        return f"training made it no better at {name}", "Check that the token files were made with its tokenizer."
+    return f"it is still behind the original model at {name}", f"Train it further on {name}, {again}"
