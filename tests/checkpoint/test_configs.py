@@ -34,12 +34,6 @@ def test_ids_are_found_at_any_depth_and_nothing_else_is():
     }
 
 
-def test_steering_entries_go_with_their_tokens(caplog):
-    config = {"suppress_tokens": [2, 3, 7], "bad_words_ids": [[3, 2]], "sequence_bias": [[[2], 1.0], [[4, 5], 2.0]]}
-    assert remapped(config) == {"suppress_tokens": [2], "bad_words_ids": None, "sequence_bias": [[[3, 4], 2.0]]}
-    assert "Dropping 2 entries of `suppress_tokens`" in caplog.text
-
-
 def test_ids_that_name_no_row_are_kept():
     config = {"pad_token_id": -1, "bos_token_id": 50256}
     assert remapped(config) == config

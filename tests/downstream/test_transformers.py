@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from transformers import CodeLlamaTokenizer
 
 from tests.downstream import load_and_save
 from tests.downstream.results import (
@@ -61,6 +62,12 @@ def corner_cases(root):
     spec = json.loads((files / "tokenizer.json").read_text())
     edit_json(files / "tokenizer.json", pre_tokenizer=spec["pre_tokenizer"] | {"add_prefix_space": True})
     yield "prefix-space", built(root / "prefix-result", write_base(root / "prefix", files, "llama"))
+
+    # Its class is kept, since infilling is written in Python.
+    files = write_tokenizer(root / "code-files", "metaspace")
+    model = json.loads((files / "tokenizer.json").read_text())["model"]
+    CodeLlamaTokenizer(model["vocab"], [tuple(merge) for merge in model["merges"]]).save_pretrained(files)
+    yield "code-llama", built(root / "code-result", write_base(root / "code", files, "llama"))
 
     # Beside a qwen2 config, a named role leaves only the variant with a subclass.
     for kind, trusts in (("llama3", (False, True)), ("qwen2", (True,))):

@@ -132,6 +132,18 @@ def test_a_folder_from_another_tool(tmp_path, model, init):
     assert checkpoint.summary["new_rows"] == [497, 499]
 
 
+def test_devanagari_is_not_assumed_for_new_tokens_in_another_script(tmp_path, model, init, refused):
+    base = model()
+    for name, tokens in {"thai": ["ภาษา", "ไทย"], "hindi": ["भारत"], "english": ["riverbank"]}.items():
+        tokenizer = load_tokenizer(base)
+        tokenizer.add_tokens(tokens)
+        tokenizer.save_pretrained(tmp_path / name)
+    assert "`language` is unset" in refused("missing_key", base, tmp_path / "thai")
+    assert init(base, tmp_path / "thai", language="thai").summary["language"] == "thai"
+    assert init(base, tmp_path / "hindi").summary["target_rows"] > 0
+    assert init(base, tmp_path / "english").summary["target_rows"] == 0
+
+
 def test_a_language_without_a_profile_is_read_with_its_script(tmp_path, model, init):
     base = model()
     overrides = {"language": "Made-Up", "script_normalizer": "nfc", "remove_script": "devanagari"}

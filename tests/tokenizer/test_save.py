@@ -62,6 +62,7 @@ def test_the_key_that_keeps_a_qwen2_pattern_lets_no_code_run(qwen2, tmp_path):
 
 def test_that_key_is_not_passed_on_to_a_tokenizer_that_does_not_need_it(qwen2, tmp_path):
     loaded = load_tokenizer(ModelRef(str(qwen2[1])))
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": "llama"}))
     save_tokenizer(loaded.bpe, loaded, tmp_path)
     assert "trust_remote_code" not in (tmp_path / "tokenizer_config.json").read_text()
 

@@ -118,11 +118,11 @@ def test_an_old_pickled_base_matches_what_transformers_saves(builds, copy):
     expect("", builds.checkpoint(old), old)
 
 
-def test_steering_lists_may_lose_removed_tokens(builds, copy):
+def test_steering_lists_follow_their_tokens(builds, copy):
     model = copy(builds.model())
-    hindi = AutoTokenizer.from_pretrained(model).encode("एक", add_special_tokens=False)
+    end = AutoTokenizer.from_pretrained(model).encode("</s>", add_special_tokens=False)
     with editing(model / "generation_config.json") as config:
-        config |= {"suppress_tokens": [*hindi, 40], "bad_words_ids": [[41, *hindi], [42]]}
+        config |= {"suppress_tokens": [*end, 40], "bad_words_ids": [[41, *end], [42]]}
     expect("", builds.init(model, builds.tokenizer("replace")), model)
 
 

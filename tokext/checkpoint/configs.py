@@ -5,25 +5,27 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from tokext.checkpoint.respelling import TEXT_SETTINGS, Respeller, respelled
 from tokext.checkpoint.row_plan import RowPlan
 from tokext.errors import TokextError
+from tokext.formats import read_json
 
 logger = logging.getLogger(__name__)
 
 CONFIG = "config.json"
-CONFIG_FILES = (CONFIG, "generation_config.json", "preprocessor_config.json", "processor_config.json")
+GENERATION_CONFIG = "generation_config.json"
+CONFIG_FILES = (CONFIG, GENERATION_CONFIG, "preprocessor_config.json", "processor_config.json")
 
 Json = dict[str, Any]
 KeyPath = tuple[Any, ...]
 
 _ID_KEY = re.compile(
     r"(.*_)?(token_(id|ids|index)|(bos|eos|pad|unk|sep|cls|mask|eod)_(id|ids|index)|(start|end|patch|newline)_id)"
-    r"|padding_idx|force_words_ids|forced_decoder_ids"
+    r"|padding_idx|forced_decoder_ids"
 )
-# An entry of these only steers sampling away from a token or towards it, so it can go when the token goes.
-_STEERING_KEYS = ("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias")
 # These hold pairs, of which one member is not an id.
 _ID_POSITION = {"sequence_bias": 0, "forced_decoder_ids": 1}
 _NOT_TEXT_ID = re.compile(r"codec|codebook|layer")
@@ -44,6 +46,15 @@ class TokenIdKey:
 
     def __str__(self) -> str:
         return ".".join(self.path) + "".join(f"[{index}]" for index in self.position)
+
+
+def read_if_config(path: Path) -> Json | None:
+    """The JSON object in a file that only its name marks as a config; None if it holds anything else."""
+    try:
+        content = read_json(path)
+    except TokextError:
+        return None
+    return content if isinstance(content, dict) else None
 
 
 def entries(config: Json, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
@@ -97,7 +108,7 @@ def size_changes(config: Json, base_rows: int, plan: RowPlan) -> dict[KeyPath, i
 def token_id_keys(config: Json, vocab_sizes: Collection[int], path: KeyPath = ()) -> Iterator[TokenIdKey]:
     """Every token id. A nested config whose `vocab_size` is not in `vocab_sizes` counts in some other vocabulary."""
     for key, value in config.items():
-        if key in _STEERING_KEYS or (_ID_KEY.fullmatch(key) and not _NOT_TEXT_ID.search(key)):
+        if key in TEXT_SETTINGS or (_ID_KEY.fullmatch(key) and not _NOT_TEXT_ID.search(key)):
             for position, id_ in _integers(value):
                 if key not in _ID_POSITION or position[1:2] == (_ID_POSITION[key],):
                     yield TokenIdKey((*path, key), position, id_)
@@ -106,16 +117,14 @@ def token_id_keys(config: Json, vocab_sizes: Collection[int], path: KeyPath = ()
 
 
 def id_changes(config: Json, file: str, base_rows: int, plan: RowPlan, moved: Mapping[int, int]) -> dict[KeyPath, Any]:
-    """The new value of each key whose ids change. `moved` has the new id of each base token that still exists."""
+    """The new value of each key that names tokens. `moved` has the new id of each base token that still exists."""
     updated = deepcopy(config)
-    dropped: dict[KeyPath, set[int]] = {}
-    keys = [key for key in token_id_keys(config, (base_rows, plan.base_vocab_size)) if key.id >= 0]
+    found = token_id_keys(config, (base_rows, plan.base_vocab_size))
+    keys = [key for key in found if key.id >= 0 and key.path[-1] not in TEXT_SETTINGS]
     for key in keys:
         if key.id in moved:
             place = key.path + key.position
             _value_at(updated, place[:-1])[place[-1]] = moved[key.id]
-        elif key.path[-1] in _STEERING_KEYS and key.position:
-            dropped.setdefault(key.path, set()).add(key.position[0])
         elif key.id < plan.base_vocab_size:
             raise TokextError(
                 "token_id_removed",
@@ -130,12 +139,24 @@ def id_changes(config: Json, file: str, base_rows: int, plan: RowPlan, moved: Ma
             )
         else:
             logger.warning("`%s` in %s is %d, which names no token before or after. It is kept.", key, file, key.id)
-    for path, indices in dropped.items():
-        logger.warning("Dropping %d entries of `%s` in %s, whose tokens are gone.", len(indices), ".".join(path), file)
-        kept = [entry for index, entry in enumerate(_value_at(updated, path)) if index not in indices]
-        _value_at(updated, path[:-1])[path[-1]] = kept or None  # `generate` refuses an empty list
     paths = dict.fromkeys(key.path for key in keys)
     return {path: _value_at(updated, path) for path in paths if _value_at(updated, path) != _value_at(config, path)}
+
+
+def text_changes(config: Json, file: str, base_rows: int, respeller: Respeller) -> dict[KeyPath, Any]:
+    """The new value of each key that stands for text, which new tokens can spell too."""
+    base = respeller.base
+    keys = list(token_id_keys(config, (base_rows, len(base))))
+    changes: dict[KeyPath, Any] = {}
+    for path in dict.fromkeys(key.path for key in keys):
+        value = _value_at(config, path)
+        if path[-1] in TEXT_SETTINGS and isinstance(value, list):
+            changes[path] = respelled(path[-1], value, file, respeller) or None  # `generate` refuses an empty list
+        elif path[-1] == "eos_token_id":
+            ids = [key.id for key in keys if key.path == path]
+            if stops := respeller.new_stops(ids):
+                changes[path] = [*(respeller.survivors.get(id_, id_) for id_ in ids), *stops]
+    return {path: value for path, value in changes.items() if value != _value_at(config, path)}
 
 
 def _integers(value: Any, position: tuple[int, ...] = ()) -> Iterator[tuple[tuple[int, ...], int]]:

@@ -2,12 +2,20 @@
 
 import re
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from tokext.artifacts import ID_REMAP, INIT_SUMMARY, REMOVED_TOKENS, SUMMARY
-from tokext.checkpoint.configs import CONFIG, CONFIG_FILES, Json, KeyPath, entries, in_other_modality, with_defaults
+from tokext.checkpoint.companions import module_folders
+from tokext.checkpoint.configs import (
+    CONFIG,
+    CONFIG_FILES,
+    Json,
+    KeyPath,
+    entries,
+    in_other_modality,
+    read_if_config,
+    with_defaults,
+)
 from tokext.checkpoint.layout import Layout, find_layout, reserved_ids
 from tokext.checkpoint.quantization import check_packed_tensors, check_plain, stated_quantization
 from tokext.checkpoint.row_plan import row_count_mismatch
@@ -15,19 +23,9 @@ from tokext.checkpoint.skeleton import Skeleton, build_skeleton
 from tokext.checkpoint.weights import Weights
 from tokext.errors import TokextError
 from tokext.formats import read_json
-from tokext.storage.staging import MANIFEST
-from tokext.storage.weight_files import INDEX_SUFFIX, WEIGHT_PATTERNS
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.save import OTHER_VOCABULARY_FILES, TOKENIZER_FILES
+from tokext.tokenizer.load import TOKENIZER_CONFIG
 
-_NOT_CARRIED = (
-    ".*",
-    *(*WEIGHT_PATTERNS, f"*{INDEX_SUFFIX}"),
-    # These describe weights in other formats, or the run that trained the base.
-    *("params.json", "trainer_state.json", "*.sha256", "checklist.chk", "MLmodel", "registered_model_meta"),
-    *(*CONFIG_FILES, *TOKENIZER_FILES, *OTHER_VOCABULARY_FILES),
-    *(MANIFEST, SUMMARY, INIT_SUMMARY, ID_REMAP, REMOVED_TOKENS),
-)
 # Keys by which a model computes with the numeric value of an id.
 _ID_RANGE_KEY = re.compile(r"vocab_offset|vocabulary_map|additional_vocab_size|e?ngram_vocab_size\w*")
 
@@ -38,7 +36,7 @@ class StoredModel:
 
     folder: Path
     configs: dict[str, Json]
-    """The folder's JSON configs as they are written, by file name."""
+    """The folder's JSON configs as they are written, by relative path."""
     config: Json
     """`config.json`, with the defaults of its class where that is known."""
     weights: Weights
@@ -46,11 +44,6 @@ class StoredModel:
     layout: Layout
     quantization: dict[KeyPath, Any]
     """The settings with which its body is quantized; empty if it isn't."""
-
-    def companion_files(self) -> list[Path]:
-        """The files that stay true when the vocabulary changes: the model's code, its licence and the like."""
-        files = sorted(path for path in self.folder.iterdir() if path.is_file())
-        return [path for path in files if not any(fnmatch(path.name, pattern) for pattern in _NOT_CARRIED)]
 
 
 def open_model(folder: Path, trust_remote_code: bool = False) -> StoredModel:
@@ -61,7 +54,7 @@ def open_model(folder: Path, trust_remote_code: bool = False) -> StoredModel:
         )
     if not (folder / CONFIG).exists():
         raise TokextError("missing_weights", f"{folder} holds no {CONFIG}", "Give a model in Hugging Face format.")
-    configs = {name: _read_config(folder / name) for name in CONFIG_FILES if (folder / name).exists()}
+    configs = _read_configs(folder)
     stated = configs[CONFIG]
     _check_config(stated)
     weights, quantization = Weights(folder), stated_quantization(folder, stated)
@@ -101,6 +94,16 @@ def check_resizable(model: StoredModel, vocab_size: int) -> None:
                 f"{name} is a table of integers indexed by token, so rows for new tokens can't be derived",
                 "Use another base model.",
             )
+
+
+def _read_configs(folder: Path) -> dict[str, Json]:
+    """Besides transformers' own, other programs' configs and those of modules can hold ids, as a reranker's does."""
+    configs = {name: _read_config(folder / name) for name in CONFIG_FILES if (folder / name).exists()}
+    others = [path.name for path in sorted(folder.glob("[!.]*config*.json")) if path.name != TOKENIZER_CONFIG]
+    for name in [*others, *(f"{module}/{CONFIG}" for module in module_folders(folder))]:
+        if name not in configs and (config := read_if_config(folder / name)):
+            configs[name] = config
+    return configs
 
 
 def _read_config(path: Path) -> Json:

@@ -52,7 +52,7 @@ class Weights:
             raise missing_weights(folder)
         self.index_metadata: dict[str, Any] = index.get("metadata") or {}
         for file in (folder / name for name in names):
-            for tensor in self._list(file):
+            for tensor in _list(file, self._pickle):
                 if self.tensors.setdefault(tensor.name, tensor) is not tensor:
                     raise unreadable_weights(file, f"{tensor.name} is also in {self.tensors[tensor.name].file.name}")
         if missing := sorted(index.get("weight_map", {}).keys() - self.tensors.keys()):
@@ -91,11 +91,17 @@ class Weights:
             return False
         return torch.equal(self.read(first), self.read(second))
 
-    def _list(self, file: Path) -> list[StoredTensor]:
-        try:
-            return _list_safetensors(file) if file.suffix == ".safetensors" else self._pickle.list(file)
-        except Exception as error:  # a damaged pickle can raise anything
-            raise unreadable_weights(file, f"{first_line(error)}; it may be cut short, or a Git LFS pointer") from None
+
+def list_tensors(file: Path) -> list[StoredTensor]:
+    """The tensors in one weight file."""
+    return _list(file, _PickleReader())
+
+
+def _list(file: Path, pickles: "_PickleReader") -> list[StoredTensor]:
+    try:
+        return _list_safetensors(file) if file.suffix == ".safetensors" else pickles.list(file)
+    except Exception as error:  # a damaged pickle can raise anything
+        raise unreadable_weights(file, f"{first_line(error)}; it may be cut short, or a Git LFS pointer") from None
 
 
 def raw_bytes(tensor: torch.Tensor) -> memoryview:

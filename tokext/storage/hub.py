@@ -1,5 +1,6 @@
 """Finding a model's files, given a Hub id, a folder, a folder's URL or a `models:/` URI."""
 
+import glob
 import logging
 import pkgutil
 import sys
@@ -10,17 +11,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar, cast
 
-from huggingface_hub import HfApi, get_hf_file_metadata, hf_hub_url, snapshot_download
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub import HfApi, get_cached_repo_tree, get_hf_file_metadata, hf_hub_url, snapshot_download
+from huggingface_hub.errors import CachedRepoTreeNotFoundError, HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import disable_progress_bars, httpx
 
 from tokext.artifacts import ModelRef
 from tokext.errors import TokextError, first_line
 from tokext.formats import read_json
 from tokext.storage.paths import expand_home
-from tokext.storage.remote_model import TEMPLATES, RemoteModel
+from tokext.storage.remote_model import TEMPLATES, RemoteModel, is_top_level
 from tokext.storage.retries import ATTEMPTS, TRANSIENT_STATUSES, retrying
-from tokext.storage.staging import is_disk_full
+from tokext.storage.staging import is_disk_full, list_files
 from tokext.storage.urls import is_model_uri, is_url, redact
 from tokext.storage.weight_files import WEIGHT_PATTERNS, is_weight_file, weight_files
 
@@ -118,6 +119,36 @@ def fetch_model(model: ModelRef) -> Path:
     return _snapshot(replace(model, revision=folder.name), allow_patterns=[f"{TEMPLATES}*", "config.json", *weights])
 
 
+def list_model_files(model: ModelRef) -> dict[str, int]:
+    """The bytes of each of the model's files, fetched or not, by relative path."""
+    if is_model_uri(model.model_id):
+        with open_version(model.model_id) as version:
+            return version.sizes
+    if is_url(model.model_id):
+        return RemoteModel(model.model_id, model.revision).sizes
+    if folder := local_folder(model):
+        return _local_sizes(folder)
+    with disable_progress_bars():
+        folder = _snapshot(model, allow_patterns=_TOKENIZER_FILES)
+    try:
+        return {file.path: file.size for file in get_cached_repo_tree(model.model_id, revision=folder.name)}
+    except CachedRepoTreeNotFoundError:  # offline, with a cache that an older client filled
+        return _local_sizes(folder)
+
+
+def fetch_files(model: ModelRef, names: list[str]) -> Path:
+    """The folder that `fetch_model` gives, with at least these of the model's files in it."""
+    if is_model_uri(model.model_id):
+        with open_version(model.model_id) as version:
+            return version.fetch(weights=any(map(is_weight_file, names)))
+    if is_url(model.model_id):
+        return RemoteModel(model.model_id, model.revision).fetch(names)
+    if folder := local_folder(model):
+        return folder
+    with disable_progress_bars():
+        return _snapshot(model, allow_patterns=["config.json", *map(glob.escape, names)])
+
+
 def weight_sizes(model: ModelRef) -> WeightSizes:
     """The size of the weights that `fetch_model` gives, without fetching them."""
     if is_model_uri(model.model_id):
@@ -137,6 +168,13 @@ def weight_sizes(model: ModelRef) -> WeightSizes:
     return _sum_sizes(folder, names, lambda name: _ask_hub(model, lambda: get_hf_file_metadata(urls[name])).size or 0)
 
 
+def _local_sizes(folder: Path) -> dict[str, int]:
+    """A subfolder that is a symbolic link is listed too, as a module may be one."""
+    links = [path.name for path in folder.iterdir() if path.is_symlink() and path.is_dir()]
+    names = [*list_files(folder), *(f"{link}/{name}" for link in links for name in list_files(folder / link))]
+    return {name: (folder / name).stat().st_size for name in names if (folder / name).exists()}
+
+
 def _sum_sizes(folder: Path, names: list[str], size_at_source: Callable[[str], int]) -> WeightSizes:
     present = sum((folder / name).stat().st_size for name in names if (folder / name).exists())
     missing = sum(size_at_source(name) for name in names if not (folder / name).exists())
@@ -144,7 +182,7 @@ def _sum_sizes(folder: Path, names: list[str], size_at_source: Callable[[str], i
 
 
 def _fetch_small_files(remote: RemoteModel) -> Path:
-    return remote.fetch(name for name in remote.sizes if not is_weight_file(name))
+    return remote.fetch(name for name in remote.sizes if is_top_level(name) and not is_weight_file(name))
 
 
 def _small_hub_files(model: ModelRef) -> tuple[Path, list[str]]:

@@ -14,15 +14,21 @@ from huggingface_hub import constants
 from tokext.errors import TokextError, first_line
 from tokext.storage.digests import json_digest, stated_checksum
 from tokext.storage.disk import require_space
+from tokext.storage.side_files import in_export_folder, matches
 from tokext.storage.staging import staging_beside
 from tokext.storage.urls import redact
 
 logger = logging.getLogger(__name__)
 
 TEMPLATES = "additional_chat_templates/"
-"""Subfolders hold exports and copies, except this one."""
+"""The one subfolder that belongs to the tokenizer."""
 
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "created")
+
+
+def is_top_level(name: str) -> bool:
+    """Whether the file is in the model's own folder, or is one of its tokenizer's chat templates."""
+    return "/" not in name.removeprefix(TEMPLATES)
 
 
 class RemoteModel:
@@ -33,10 +39,13 @@ class RemoteModel:
         with self._errors():
             self._fs, root = url_to_fs(url)
             self._root = root.rstrip("/")
-            self.sizes, self.revision = self._list()
-        if not self.sizes:
+            self.sizes, checksums = self._list()
+        self.revision = json_digest(checksums)
+        if not any(map(is_top_level, self.sizes)):
             raise TokextError("model_not_found", f"{self._name} is not a folder with files", "Give a model's folder.")
-        if revision not in (None, self.revision):
+        # Stored versions may record a revision that covers only the files of the model and its tokenizer.
+        top_level = json_digest({name: checksum for name, checksum in checksums.items() if is_top_level(name)})
+        if revision not in (None, self.revision, top_level):
             raise self._changed(revision)
         # Under HF_HOME, so that one volume caches models from both sources.
         self.folder = Path(constants.HF_ASSETS_CACHE) / "tokext" / self.revision
@@ -54,22 +63,22 @@ class RemoteModel:
                 with self._fs.open(f"{self._root}/{name}", "rb") as source, path.open("wb") as copy:
                     shutil.copyfileobj(source, copy, 2**24)
             whole = all(path.stat().st_size == self.sizes[name] for name, path in staged.items())
-            if not whole or self._list()[1] != self.revision:
+            if not whole or json_digest(self._list()[1]) != self.revision:
                 raise self._changed(self.revision)
             for name, path in staged.items():
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 path.replace(self.folder / name)
         return self.folder
 
-    def _list(self) -> tuple[dict[str, int], str]:
+    def _list(self) -> tuple[dict[str, int], dict[str, str]]:
         self._fs.invalidate_cache()
         sizes, checksums = {}, {}
-        for path, info in self._fs.find(self._root, maxdepth=2, detail=True).items():
+        for path, info in self._fs.find(self._root, detail=True).items():
             name = path.removeprefix(self._root).lstrip("/")
-            base_name = name.removeprefix(TEMPLATES)
-            if base_name and "/" not in base_name and not base_name.startswith("."):
+            # Some stores list a folder as an empty file whose name ends in a slash.
+            if name and not name.endswith("/") and not matches(name, [".*"]) and not in_export_folder(name):
                 sizes[name], checksums[name] = int(info["size"]), self._checksum(path, info)
-        return sizes, json_digest(checksums)
+        return sizes, checksums
 
     def _checksum(self, path: str, info: dict[str, Any]) -> str:
         if stated := stated_checksum(info):

@@ -6,6 +6,7 @@ what the model was trained with, and new tokens such as ` 201` would be foreign 
 
 import json
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from tokext.artifacts import ModelRef
 from tokext.errors import TokextError
 from tokext.storage.hub import local_folder
 from tokext.tokenizer.bpe import Bpe, raw_backend
+from tokext.tokenizer.classes import check_class_can_be_kept
 from tokext.tokenizer.comparison import changed_texts
 from tokext.tokenizer.families import ByteLevel, components
 from tokext.tokenizer.load import LoadedTokenizer, is_generic, load_tokenizer
@@ -27,7 +29,7 @@ def load_as_written(model: ModelRef) -> LoadedTokenizer:
     loaded = load_tokenizer(model)
     try:
         restorable = not is_generic(loaded.hf) and isinstance(loaded.bpe.family, ByteLevel)
-        bpe, restored = as_written(loaded, model) if restorable else (None, [])
+        bpe, restored = _restored(loaded, model) if restorable else (None, [])
     except TokextError as error:
         if error.name != "unsupported_tokenizer":
             raise
@@ -36,7 +38,7 @@ def load_as_written(model: ModelRef) -> LoadedTokenizer:
         backend, written = loaded.hf.backend_tokenizer, bpe.backend
         backend.normalizer, backend.pre_tokenizer = written.normalizer, written.pre_tokenizer
         backend.model.ignore_merges = written.model.ignore_merges
-        return LoadedTokenizer(loaded.hf, loaded.fix_mistral_regex)
+        return replace(loaded)  # without the `bpe` that it had cached
     return loaded
 
 
@@ -51,7 +53,13 @@ def tokenizer_file(model: ModelRef) -> Path | None:
 
 
 def as_written(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]]:
-    """The base with its file's settings, and the names of those that had to be put back."""
+    """The base to extend, with its file's settings, and the names of those that had to be put back."""
+    restored = _restored(loaded, model)
+    check_class_can_be_kept(loaded.hf)
+    return restored
+
+
+def _restored(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]]:
     bpe = loaded.bpe
     # With `fix_mistral_regex`, and for Metaspace bases, transformers departs from the file on purpose.
     if is_generic(loaded.hf) or loaded.fix_mistral_regex or (path := tokenizer_file(model)) is None:

@@ -34,6 +34,8 @@ class LoadedTokenizer:
     """The transformers tokenizer."""
     fix_mistral_regex: bool
     """Whether transformers' correction of the pattern was applied."""
+    model_type: str | None = None
+    """That of the `config.json` beside it, which bears on the class that `AutoTokenizer` picks."""
 
     @cached_property
     def bpe(self) -> Bpe:
@@ -57,11 +59,13 @@ def load_tokenizer(model: ModelRef) -> LoadedTokenizer:
         find = partial(model_file, source, options["revision"])
         if not find(TOKENIZER_JSON) and (tekken := find(TEKKEN)):
             return LoadedTokenizer(convert_tekken(tekken, find), fix_mistral_regex=False)
+        config = find("config.json")
+        model_type = read_json(config).get("model_type") if config else None
     tokenizer = auto_tokenizer(source, model.trust_remote_code, **options)
     if _needs_mistral_fix(tokenizer):
         logger.info("Applying transformers' fix_mistral_regex correction to %s.", model.model_id)
         tokenizer = auto_tokenizer(source, model.trust_remote_code, fix_mistral_regex=True, **options)
-    return LoadedTokenizer(tokenizer, _mistral_fix_applied(tokenizer) is True)
+    return LoadedTokenizer(tokenizer, _mistral_fix_applied(tokenizer) is True, model_type)
 
 
 def model_file(source: str, revision: str | None, name: str) -> Path | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.classes import SUBCLASS_MAP
 from tokext.tokenizer.families import components
 from tokext.tokenizer.load import FINAL_PATTERN_KEY, LoadedTokenizer
 from tokext.tokenizer.pattern import TEKKEN_PATTERN
@@ -22,14 +23,14 @@ SUBCLASS_SOURCE = f"""from transformers import {_GENERIC_CLASS}
 class TokextTokenizer({_GENERIC_CLASS}):
     \"\"\"Loads tokenizer.json as it is written.\"\"\"
 """
-_AUTO_MAP = {"AutoTokenizer": [None, "tokenization_tokext.TokextTokenizer"]}
 # In this file the key runs no code: it only tells a model-specific class to take `tokenizer.json` whole.
-_READ_WHOLE = "trust_remote_code"
+READ_WHOLE = "trust_remote_code"
 _NAMED_ROLES = "model_specific_special_tokens"
 _DROPPED_KEYS = (
     *("added_tokens_decoder", "vocab_size", "is_local", "local_files_only", "auto_map", "from_slow"),
-    *("fix_mistral_regex", "extra_special_tokens", "additional_special_tokens", _NAMED_ROLES, _READ_WHOLE),
+    *("fix_mistral_regex", "extra_special_tokens", "additional_special_tokens", _NAMED_ROLES, READ_WHOLE),
 )
+_TYPE_OF_CLASS = {"Qwen2Tokenizer": "qwen2", "Qwen3_5Tokenizer": "qwen3_5"}
 # transformers looks for Mistral's faulty pattern only in vocabularies larger than this.
 _MISTRAL_CHECK_SIZE = 100_000
 
@@ -42,29 +43,51 @@ def portable_config(saved: Config, like: LoadedTokenizer, bpe: Bpe) -> Config:
     # In 4.57 `extra_special_tokens` maps roles such as `image_token` to tokens, and a list of them is a crash.
     if listed := [str(token) for token in like.hf.extra_special_tokens]:
         config["additional_special_tokens"] = listed
-    standard = (*type(like.hf).SPECIAL_TOKENS_ATTRIBUTES, _READ_WHOLE)
+    standard = (*type(like.hf).SPECIAL_TOKENS_ATTRIBUTES, READ_WHOLE)
     if named := {role: token for role, token in like.hf.special_tokens_map.items() if role not in standard}:
         config["extra_special_tokens"] = named
+    # An id that is stated beside its token would go stale under `replace`.
+    for key, id_ in like.hf.init_kwargs.items():
+        if key.endswith("_token_id") and type(id_) is int and 0 <= id_ < len(like.bpe):
+            config[key] = bpe.ids.get(like.bpe.tokens[id_])
     # 4.57 rebuilds a lone ByteLevel pre-tokenizer with this option's value.
     if "add_prefix_space" in (bpe.settings["pre_tokenizer"] or {}):
         config["add_prefix_space"] = bpe.settings["pre_tokenizer"]["add_prefix_space"]
     return config | {FINAL_PATTERN_KEY: True}
 
 
-def config_variants(config: Config, bpe: Bpe) -> Iterator[Config]:
+def overruling_type(like: LoadedTokenizer) -> str | None:
+    """The type of the model that `like` is for, if `AutoTokenizer` picks a class of its own beside its config.
+
+    A bare tokenizer shows its model by its class, or by the entries with which an earlier result kept its pattern.
+    """
+    from transformers.models.auto import tokenization_auto as auto
+
+    if like.model_type:
+        is_listed = like.model_type in auto.MODELS_WITH_INCORRECT_HUB_TOKENIZER_CLASS
+        overrules = is_listed and auto.TOKENIZER_MAPPING_NAMES[like.model_type] != "TokenizersBackend"
+        return like.model_type if overrules else None
+    if READ_WHOLE in like.hf.special_tokens_map or like.hf.init_kwargs.get("auto_map") == SUBCLASS_MAP:
+        return "qwen2"
+    return _TYPE_OF_CLASS.get(type(like.hf).__name__)
+
+
+def config_variants(config: Config, bpe: Bpe, own_class: str | None = None) -> Iterator[Config]:
     """Ways to make `AutoTokenizer` take `tokenizer.json` whole, the plainest first.
 
     For some model types, such as `qwen2`, it overrules `tokenizer_class` with a class that rebuilds the backend.
+    `own_class` is a class that must be kept, since it does more than the generic one.
     """
-    config = config | {"tokenizer_class": _GENERIC_CLASS}
+    config = config | {"tokenizer_class": own_class or _GENERIC_CLASS}
     yield config
     # Loading consumes the key, and `save_pretrained` writes it back only if it also names a token's role. Other
     # named roles would displace that one at the next load, and the save after it would silently lose the pattern.
     special = next((bpe.tokens[id_] for id_ in bpe.added if bpe.is_special(id_)), None)
     if special and "extra_special_tokens" not in config:
         no_defaults = dict.fromkeys(("eos_token", "unk_token", "pad_token"))
-        yield no_defaults | config | {_READ_WHOLE: special, _NAMED_ROLES: {_READ_WHOLE: special}}
-    yield config | {"auto_map": _AUTO_MAP}
+        yield no_defaults | config | {READ_WHOLE: special, _NAMED_ROLES: {READ_WHOLE: special}}
+    if not own_class:
+        yield config | {"auto_map": SUBCLASS_MAP}
 
 
 def loader_limits(config: Config, bpe: Bpe, asks_for_mistral_fix: bool) -> list[str]:
@@ -78,7 +101,8 @@ def loader_limits(config: Config, bpe: Bpe, asks_for_mistral_fix: bool) -> list[
             "fix_mistral_regex" in config and len(bpe) > _MISTRAL_CHECK_SIZE
         ),
         "trainer_must_trust_code: a trainer must load it, and its saved copies, with `trust_remote_code=True`, or a "
-        f"save drops {SUBCLASS_FILE} and the copy fails to load with that option": config.get("auto_map") == _AUTO_MAP,
+        f"save drops {SUBCLASS_FILE} and the copy fails to load with that option": config.get("auto_map")
+        == SUBCLASS_MAP,
         "ignore_mistral_warning: transformers advises `fix_mistral_regex=True`, which would overwrite its pattern": (
             asks_for_mistral_fix and FINAL_PATTERN_KEY in config and first.get("pattern") != {"Regex": TEKKEN_PATTERN}
         ),

@@ -4,6 +4,8 @@ import copy
 import logging
 import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from tokext.compute.memory import paused_gc
 from tokext.errors import TokextError
 from tokext.formats import read_json, write_json
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.classes import check_class_can_be_kept, own_methods
 from tokext.tokenizer.families import stage_settings
 from tokext.tokenizer.load import (
     TOKENIZER_CONFIG,
@@ -30,6 +33,7 @@ from tokext.tokenizer.portability import (
     Config,
     config_variants,
     loader_limits,
+    overruling_type,
     portable_config,
 )
 
@@ -56,7 +60,9 @@ def save_tokenizer(bpe: Bpe, like: LoadedTokenizer, folder: Path, trust_remote_c
     """Write `bpe` with the special tokens, templates and options of `like`, and prove that it reloads.
 
     Call this once the folder's `config.json`, if it gets one, is in place: the loader's choices depend on it.
+    A folder that gets none is proved beside its model's, where its users will save it.
     """
+    check_class_can_be_kept(like.hf)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         # Only the files around the vocabulary are wanted, so an empty one stands in.
         shell = copy.copy(like.hf)
@@ -66,7 +72,10 @@ def save_tokenizer(bpe: Bpe, like: LoadedTokenizer, folder: Path, trust_remote_c
             if path.name in TOKENIZER_FILES:
                 shutil.move(path, folder / path.name)
     config = portable_config(read_json(folder / TOKENIZER_CONFIG), like, bpe)
-    if (reloaded := _write_reloadable(bpe, config, folder, trust_remote_code)) is None:
+    own_class = type(like.hf).__name__ if own_methods(like.hf) else None
+    with _beside_config(folder, overruling_type(like)):
+        reloaded = _write_reloadable(bpe, config, folder, trust_remote_code, own_class)
+    if reloaded is None:
         raise TokextError(
             "tokenizer_not_reloadable",
             "AutoTokenizer rebuilds this model's tokenizer, and gives back another one than was written",
@@ -87,17 +96,32 @@ def loader_keeps_settings(bpe: Bpe, model_config: dict[str, Any], trust_remote_c
         return _write_reloadable(stand_in, {}, Path(scratch), trust_remote_code) is not None
 
 
-def _write_reloadable(bpe: Bpe, config: Config, folder: Path, trust_remote_code: bool) -> Any:
+@contextmanager
+def _beside_config(folder: Path, model_type: str | None) -> Iterator[None]:
+    """A context in which a folder with no `config.json` has one of this type."""
+    path = folder / "config.json"
+    stands_in = model_type is not None and not path.exists()
+    if stands_in:
+        write_json(path, {"model_type": model_type})
+    yield
+    if stands_in:
+        path.unlink()
+
+
+def _write_reloadable(
+    bpe: Bpe, config: Config, folder: Path, trust_remote_code: bool, own_class: str | None = None
+) -> Any:
     """Write the first variant of `config` that reloads as `bpe`. Returns that transformers tokenizer, or None."""
     (folder / TOKENIZER_JSON).write_text(bpe.to_json(), encoding="utf-8")
-    for variant in config_variants(config, bpe):
+    for variant in config_variants(config, bpe, own_class):
         write_json(folder / TOKENIZER_CONFIG, variant)
         if "auto_map" in variant:
             (folder / SUBCLASS_FILE).write_text(SUBCLASS_SOURCE)
-        if _is_same(bpe, tokenizer := auto_tokenizer(str(folder), trust_remote_code)):
+        tokenizer = auto_tokenizer(str(folder), trust_remote_code)
+        if _is_same(bpe, tokenizer) and own_class in (None, type(tokenizer).__name__):
             bpe.reuse(tokenizer.backend_tokenizer)
             return tokenizer
-        if not (folder / "config.json").exists():
+        if not own_class and not (folder / "config.json").exists():
             break  # only a model's type overrules the generic class
     return None
 

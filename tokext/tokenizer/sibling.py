@@ -12,6 +12,7 @@ from typing import Any
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import components
 from tokext.tokenizer.load import LoadedTokenizer
+from tokext.tokenizer.portability import READ_WHOLE
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +74,7 @@ def with_new_roles(model: LoadedTokenizer, extended: LoadedTokenizer, new_tokens
     """
     ours, theirs = model.hf.special_tokens_map, extended.hf.special_tokens_map
     roles = {role: token for role, token in theirs.items() if role not in ours and token in new_tokens}
-    overruled = [role for role, token in theirs.items() if (ours | roles).get(role) != token]
+    overruled = [role for role, token in theirs.items() if role != READ_WHOLE and (ours | roles).get(role) != token]
     if extended.hf.chat_template not in (None, model.hf.chat_template):
         overruled.append("chat_template")
     if overruled:

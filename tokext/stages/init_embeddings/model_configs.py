@@ -12,11 +12,13 @@ from tokext.checkpoint.configs import (
     id_changes,
     in_other_modality,
     size_changes,
+    text_changes,
 )
 from tokext.checkpoint.dtypes import DTYPE_KEYS
 from tokext.checkpoint.layout import TIE_KEY
 from tokext.checkpoint.model import StoredModel
 from tokext.checkpoint.quantization import in_quantization
+from tokext.checkpoint.respelling import Respeller
 from tokext.checkpoint.row_plan import RowPlan
 from tokext.errors import TokextError
 from tokext.tokenizer.bpe import Bpe
@@ -27,19 +29,22 @@ logger = logging.getLogger(__name__)
 def resized_configs(
     model: StoredModel, plan: RowPlan, base: Bpe, extended: Bpe, tied: bool, dtype: str
 ) -> dict[str, Json]:
-    """The resized model's JSON configs, by file name. Only keys whose values must change are touched."""
+    """The resized model's JSON configs that change, by relative path. No other key is touched."""
     # By spelling, so that a config can follow a token that `replace` removed and then learned again.
     moved = {id_: extended.ids[token] for id_, token in enumerate(base.tokens) if token in extended.ids}
+    respeller = Respeller(base, extended, plan.survivors)
     configs = {}
     for file, stated in model.configs.items():
         config = model.config if file == CONFIG else stated
         changes: dict[KeyPath, Any] = {
             **id_changes(config, file, model.layout.rows, plan, moved),
+            **text_changes(config, file, model.layout.rows, respeller),
             **size_changes(config, model.layout.rows, plan),
         }
         if file == CONFIG:
             changes |= _tie_changes(model, tied) | _dtype_changes(stated, dtype)
-        configs[file] = edited(stated, changes)
+        if changes:
+            configs[file] = edited(stated, changes)
     return configs
 
 

@@ -10,6 +10,7 @@ import torch
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint, Documents
 from tokext.checkpoint.card import write_card
+from tokext.checkpoint.companions import check_carriable, fetch_companions
 from tokext.checkpoint.model import check_resizable, check_rows_cover, open_model
 from tokext.checkpoint.row_plan import (
     Numbering,
@@ -48,6 +49,9 @@ from tokext.tokenizer.terms import stated_terms, with_stated_terms
 
 logger = logging.getLogger(__name__)
 
+_STRAY_SHARE = 0.05
+"""The share of letters outside ASCII that an English vocabulary may hold, in names and loanwords."""
+
 ENGINES: dict[str, Callable[[Any, InitContext], Engine]] = {
     "baseline": Baseline,
     "calibrated": Calibrated,
@@ -70,6 +74,7 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
     # So that the summary names a model that the language chose.
     options = config.engine_options.model_copy(update=config.engine_options.models(language))
 
+    companions = fetch_companions(config.base)
     model = open_model(fetch_model(config.base), trust)
     dtype = None if config.dtype == "auto" else getattr(torch, config.dtype)
     names = untied_names(model) if model.layout.tied and config.untie else None
@@ -82,14 +87,20 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
         plan, vocabulary = _match_tokenizers(base.bpe, extended.bpe, source, config.pad_to_multiple_of)
         check_rows_cover(model, base.bpe)
         check_resizable(model, len(base.bpe))
-        for path in [*model.companion_files(), *([source / ID_REMAP] if numbering == "replace" else [])]:
-            shutil.copyfile(path, folder / path.name)
+        check_carriable(companions, {model.layout.rows, len(base.bpe)})
+        for name in companions.names:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(companions.folder / name, folder / name)
+        if numbering == "replace":
+            shutil.copyfile(source / ID_REMAP, folder / ID_REMAP)
         for name, content in resized_configs(model, plan, base.bpe, vocabulary, tied, config.dtype).items():
             write_json(folder / name, content)
         # Before the engine, since it may refuse.
         like = with_new_roles(base, extended, {vocabulary.tokens[id_] for id_ in plan.new_ids})
         save_tokenizer(vocabulary, with_stated_terms(like, stated_terms(extended)), folder, trust)
 
+        if language.configured_name is None and language.remove_script == "devanagari":
+            language = _checked_default(language, [vocabulary.token_bytes(id_) for id_ in plan.new_ids])
         plan = plan.within(model.layout.rows)
         context = InitContext(model, base, extended, plan, language, tied, sides, trust, scored)
         summary = _summary(config, numbering, options, context)
@@ -167,12 +178,22 @@ def _language(name: str | None, summary: dict[str, Any]) -> Language:
     if name is not None and name.strip().lower() not in spellings:
         return resolve_language(name)
     script = summary.get("remove_script")
-    if recorded is None and script is None:
-        logger.warning(
-            "Neither the config nor the tokenizer's folder names a language; taking Devanagari as the target."
-        )
     script = ",".join(script) if isinstance(script, list) else script
     return resolve_language(recorded, summary.get("script_normalizer"), script)
+
+
+def _checked_default(devanagari: Language, new_tokens: list[bytes]) -> Language:
+    """The target where nothing names one: Devanagari if the new tokens are in it, and no script if they are ASCII."""
+    letters = [char for token in new_tokens for char in token.decode(errors="ignore") if char.isalpha()]
+    others = [char for char in letters if not char.isascii() and not devanagari.owns(char.encode())]
+    own = [char for char in letters if devanagari.owns(char.encode())]
+    if len(others) > max(len(own), len(letters) * _STRAY_SHARE):
+        raise TokextError(
+            "missing_key",
+            f"`language` is unset, and the new tokens are not in Devanagari but have letters such as {others[0]}",
+            "Set `language`, so that the new rows are modelled on the right script's.",
+        )
+    return devanagari if own else resolve_language(None, remove_script="ascii")
 
 
 def _match_tokenizers(base: Bpe, extended: Bpe, folder: Path, pad_to_multiple_of: int) -> tuple[RowPlan, Bpe]:

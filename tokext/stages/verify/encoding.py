@@ -1,17 +1,21 @@
 """Checks that put text through the tokenizers."""
 
 import logging
+import tempfile
+from pathlib import Path
 
 from tokenizers import Tokenizer
 
 from tokext.artifacts import IdRemap
+from tokext.checkpoint.configs import CONFIG
+from tokext.formats import write_json
 from tokext.stages.verify.findings import Finding, failed, passed, quoted, skipped
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.chunking import raw_copy
 from tokext.tokenizer.comparison import changed_texts, corrupted_texts, encode
-from tokext.tokenizer.load import TOKENIZER_JSON, asks_for_mistral_fix
-from tokext.tokenizer.portability import loader_limits
+from tokext.tokenizer.load import TOKENIZER_JSON, asks_for_mistral_fix, auto_tokenizer
+from tokext.tokenizer.portability import loader_limits, overruling_type
 
 logger = logging.getLogger(__name__)
 
@@ -46,6 +50,22 @@ def loader_agreement(pair: TokenizerPair) -> Finding:
         f"AutoTokenizer ({loader}) and {TOKENIZER_JSON} give different ids for {len(own):,} texts, "
         f"such as {quoted(own[0])}"
     )
+
+
+def kept_beside_config(pair: TokenizerPair) -> Finding:
+    """Fails if a bare tokenizer gives other ids once it lies beside its model's config, as it will in a checkpoint."""
+    model_type = overruling_type(pair.loaded_base)
+    if model_type is None or (pair.folder / CONFIG).exists():
+        return skipped("no config is to come that would change how the tokenizer loads")
+    with tempfile.TemporaryDirectory() as scratch:
+        for path in pair.folder.iterdir():
+            (Path(scratch) / path.name).symlink_to(path.resolve())
+        write_json(Path(scratch) / CONFIG, {"model_type": model_type})
+        beside = raw_backend(auto_tokenizer(scratch, pair.config.trust_remote_code).backend_tokenizer)
+    texts = [*pair.test_texts, *pair.new_texts.values()]
+    if changed := changed_texts(pair.extended.backend, beside, None, texts):
+        return failed(f"beside a `{model_type}` config, {len(changed):,} texts get other ids: {quoted(changed[0])}")
+    return passed(f"the ids are the same beside a `{model_type}` config")
 
 
 def _framed(backend: Tokenizer, texts: list[str]) -> list[list[int]]:

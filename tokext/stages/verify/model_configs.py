@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from tokext.checkpoint.configs import CONFIG, Json, KeyPath, size_changes, size_keys, token_id_keys
+from tokext.checkpoint.configs import CONFIG, GENERATION_CONFIG, Json, KeyPath, size_changes, size_keys, token_id_keys
 from tokext.checkpoint.model import StoredModel, check_resizable
+from tokext.checkpoint.respelling import TEXT_SETTINGS
 from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.errors import TokextError
 from tokext.stages.verify.findings import Finding, failed, judged, passed, quoted, skipped
 from tokext.stages.verify.model_pair import NO_BASE_WEIGHTS, ModelPair
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
 
-_GENERATION = "generation_config.json"
 _ROLE_KEYS = ("bos_token_id", "eos_token_id", "pad_token_id")
 
 
@@ -42,12 +42,14 @@ def config_ids(pair: ModelPair) -> Finding:
         # transformers derives a generation config from config.json where the base has none.
         reference = before.get(CONFIG, {}) | before.get(file, {})
         for path, ids in keys.items():
+            if path[-1] in TEXT_SETTINGS and path in reference:
+                continue  # `generation_settings` judges it
             problems = _stale(tokenizers, path, ids, reference.get(path))
             faults += [f"`{'.'.join(path)}` in {file} {problem}" for problem in problems]
-    for file in (CONFIG, _GENERATION):
+    for file in (CONFIG, GENERATION_CONFIG):
         # Without a generation config, config.json's ids apply.
         ids = stated.get(file, stated[CONFIG]).get(("eos_token_id",), [])
-        lost = _base_tokens(tokenizers, before.get(file, {}).get(("eos_token_id",), []))
+        lost = _stop_tokens(tokenizers, before.get(file, {}).get(("eos_token_id",), []))
         lost -= set(map(tokenizers.token_at, ids))
         faults += [f"`eos_token_id` in {file} no longer has {quoted(token)}" for token in sorted(filter(None, lost))]
     count = sum(len(ids) for keys in stated.values() for ids in keys.values())
@@ -56,7 +58,8 @@ def config_ids(pair: ModelPair) -> Finding:
 
 def _stale(pair: TokenizerPair, path: KeyPath, ids: list[int], before: list[int] | None) -> Iterator[str]:
     role_id = getattr(pair.loaded.hf, path[-1]) if path[-1] in _ROLE_KEYS else None
-    meant = _base_tokens(pair, before or [])
+    tokens_of = _stop_tokens if path[-1] == "eos_token_id" else _base_tokens
+    meant = tokens_of(pair, before or [])
     for id_ in ids:
         token = pair.token_at(id_)
         is_special = token is not None and pair.extended.is_special(id_)
@@ -78,7 +81,7 @@ def reserved_ids(pair: ModelPair) -> Finding:
     """Fails if the vocabulary changed although the base gives ranges of ids a meaning."""
     if pair.base is None:
         return NO_BASE_WEIGHTS
-    if not pair.tokenizers.new_ids and pair.vocab_size == len(pair.tokenizers.base):
+    if not pair.tokenizers.vocabulary_changed:
         return skipped("the vocabulary is the base's")
     try:
         check_resizable(pair.base, min(len(pair.tokenizers.base), pair.base.layout.rows))
@@ -103,3 +106,8 @@ def _ids_by_key(config: Json, vocab_sizes: list[int]) -> dict[KeyPath, list[int]
 
 def _base_tokens(pair: TokenizerPair, ids: list[int]) -> set[str | None]:
     return {pair.base.tokens[id_] if id_ < len(pair.base) else None for id_ in ids}
+
+
+def _stop_tokens(pair: TokenizerPair, ids: list[int]) -> set[str | None]:
+    """The tokens that the base's stop ids name, and the new tokens that hold one."""
+    return _base_tokens(pair, ids) | {pair.token_at(id_) for id_ in pair.respeller.new_stops(ids)}

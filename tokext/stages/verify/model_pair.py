@@ -5,6 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from tokext.artifacts import INIT_SUMMARY
+from tokext.checkpoint.companions import Companions
 from tokext.checkpoint.layout import VocabularyTensor
 from tokext.checkpoint.model import StoredModel
 from tokext.stages.verify.findings import skipped
@@ -37,6 +38,7 @@ class ModelPair:
     base: StoredModel | None
     """None if the base is only a tokenizer."""
     model: StoredModel
+    base_companions: Companions | None
 
     @property
     def rows(self) -> int:

@@ -6,9 +6,10 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tokext.stages.verify.findings import Finding, judged, quoted, skipped
+from tokext.stages.verify.findings import Finding, failed, judged, passed, quoted, skipped
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.classes import own_methods, unloaded_class
 from tokext.tokenizer.comparison import encode
 from tokext.tokenizer.families import components, stage_settings
 
@@ -55,6 +56,18 @@ def _fields(backend: Tokenizer) -> dict[str, Any]:
         "truncation": backend.truncation,
         "padding": padding,
     }
+
+
+def tokenizer_class(pair: TokenizerPair) -> Finding:
+    """Fails if the base's class does something in Python that the folder's class doesn't."""
+    base, extended = pair.loaded_base.hf, pair.loaded.hf
+    unloaded = unloaded_class(base)
+    if unloaded and not unloaded_class(extended):
+        return failed(f"the base's own class {unloaded} is gone; set `trust_remote_code=true` to see if that matters")
+    kept = own_methods(extended)
+    if lost := [name for name in own_methods(base) if name not in kept]:
+        return failed(f"{type(extended).__name__} lacks {type(base).__name__}'s own {', '.join(lost)}")
+    return passed(f"it loads as {type(extended).__name__}, and no method of the base's class is lost")
 
 
 def chat_template(pair: TokenizerPair) -> Finding:

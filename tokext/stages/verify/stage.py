@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from tokext.artifacts import Check, CheckReport, Documents, ModelRef
+from tokext.checkpoint.companions import fetch_companions
 from tokext.checkpoint.configs import CONFIG
 from tokext.checkpoint.model import StoredModel, open_model
 from tokext.config.corpus import SCORING_DOC_CAP
@@ -18,6 +19,7 @@ from tokext.stages.verify import (
     required,
     rows,
     settings,
+    shipped,
     side_files,
     splitting,
     stated_ids,
@@ -36,7 +38,7 @@ from tokext.tokenizer.load import TOKENIZER_JSON, LoadedTokenizer, load_tokenize
 logger = logging.getLogger(__name__)
 
 _OF_FILE = (stated_ids.ids_dense, merges.merges_resolve)
-_OF_LOADED = (settings.settings_kept, settings.chat_template)
+_OF_LOADED = (settings.settings_kept, settings.tokenizer_class, settings.chat_template)
 _OF_BPE = (
     stated_ids.base_ids,
     stated_ids.id_remap,
@@ -51,6 +53,7 @@ _OF_BPE = (
     splitting.split_pattern,
     splitting.new_tokens_fit_pattern,
     encoding.loader_agreement,
+    encoding.kept_beside_config,
     encoding.round_trip,
     side_files.vocabulary_files,
     encoding.retention_ids,
@@ -67,9 +70,19 @@ _OF_MODEL = (
     tensors.other_tensors,
     rows.new_rows,
     rows.padding_rows,
+    shipped.generation_settings,
+    shipped.side_modules,
+    shipped.stale_exports,
 )
-# These skip in a whole audit too, where there are no such rows or ids to look at.
-_MAY_SKIP = (rows.new_rows, rows.padding_rows, model_configs.reserved_ids)
+# These skip in a whole audit too, where there are no such rows, ids or files to look at.
+_MAY_SKIP = (
+    rows.new_rows,
+    rows.padding_rows,
+    model_configs.reserved_ids,
+    shipped.generation_settings,
+    shipped.side_modules,
+    shipped.stale_exports,
+)
 
 
 def verify(config: VerifyConfig) -> CheckReport:
@@ -156,10 +169,13 @@ def _audit_checkpoint(config: VerifyConfig, folder: Path, tokenizers: TokenizerP
     if isinstance(tokenizers, Finding):
         return report(plain, loads, tokenizers)
     base_folder = fetch_model(config.model_ref(config.base))
-    base = open_model(base_folder, config.trust_remote_code) if holds_weights(base_folder) else None
-    if base and (fault := tensors.quantization_change(base, model)):
+    if not holds_weights(base_folder):
+        return report(plain, loads, ModelPair(tokenizers, None, model, None))
+    companions = fetch_companions(tokenizers.base_ref)  # first, since the configs of modules are among them
+    base = open_model(base_folder, config.trust_remote_code)
+    if fault := tensors.quantization_change(base, model):
         return report(failed(fault), loads, skipped("the weights are not quantized as the base's are"))
-    return report(plain, loads, ModelPair(tokenizers, base, model))
+    return report(plain, loads, ModelPair(tokenizers, base, model, companions))
 
 
 def _open_plain(folder: Path, trust_remote_code: bool) -> StoredModel | TokextError:

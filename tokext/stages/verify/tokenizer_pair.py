@@ -7,7 +7,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
-from tokext.artifacts import IdRemap
+from tokext.artifacts import IdRemap, ModelRef
+from tokext.checkpoint.respelling import Respeller
 from tokext.config.verify import VerifyConfig
 from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, attempt, quoted
@@ -41,6 +42,11 @@ class TokenizerPair:
     retention_lines: list[str]
 
     @property
+    def base_ref(self) -> ModelRef:
+        """Where the base's files are."""
+        return self.config.model_ref(self.config.base)
+
+    @property
     def base(self) -> Bpe:
         """The base's vocabulary and merges."""
         return self.loaded_base.bpe
@@ -59,7 +65,7 @@ class TokenizerPair:
     @cached_property
     def base_file(self) -> Tokenizer | None:
         """The base's `tokenizer.json`, which `AutoTokenizer` may have departed from."""
-        path = tokenizer_file(self.config.model_ref(self.config.base))
+        path = tokenizer_file(self.base_ref)
         return Tokenizer.from_file(str(path)) if path else None
 
     @cached_property
@@ -73,6 +79,16 @@ class TokenizerPair:
     def new_ids(self) -> list[int]:
         """The extended tokenizer's ids that no base token became."""
         return sorted(set(range(len(self.extended))) - set(self.lineage.survivors.values()))
+
+    @property
+    def vocabulary_changed(self) -> bool:
+        """Whether a token was added or removed."""
+        return bool(self.new_ids) or len(self.extended) != len(self.base)
+
+    @cached_property
+    def respeller(self) -> Respeller:
+        """How the audited tokenizer spells what the base's ids spelled."""
+        return Respeller(self.base, self.extended, self.lineage.survivors)
 
     @cached_property
     def new_texts(self) -> dict[int, str]:
