@@ -19,6 +19,8 @@ from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
 from tests.verify.helpers import expect
 from tokext import InitEmbeddingsConfig, TokextError, init_embeddings
+from tokext.artifacts import ModelRef
+from tokext.registry.trained_folder import assemble
 from tokext.storage.digests import json_digest
 from tokext.storage.remote_model import RemoteModel
 from tokext.storage.staging import list_files
@@ -201,6 +203,16 @@ def test_ids_in_the_configs_of_modules_and_other_programs_follow_their_tokens(ba
     expect("", out, base)
     put(out / "1_LogitScore/config.json", {"true_token_id": old})
     expect("config_ids", out, base)
+
+
+def test_a_trained_version_keeps_its_parents_modules(embedder, init, tmp_path):
+    parent, folder = init(embedder), tmp_path / "assembled"
+    trained = shutil.copytree(parent, tmp_path / "trained", ignore=shutil.ignore_patterns("*_Dense", "*_Pooling"))
+    put(trained / "value_head.pt", {"weight": torch.zeros(1, 32)})
+    folder.mkdir()
+    assemble(ModelRef(str(trained)), parent, "org/base", folder)
+    for name, origin in {"2_Dense/model.safetensors": parent, "value_head.pt": trained}.items():
+        assert (folder / name).read_bytes() == (origin / name).read_bytes()
 
 
 def test_a_urls_revision_covers_its_modules_and_a_stored_one_still_opens(tmp_path):

@@ -43,6 +43,8 @@ from tokext.stages.eval_init import score_model
 from tokext.stages.evaluate import measure_fertility
 from tokext.storage.digests import folder_digest
 from tokext.storage.paths import expand_home
+from tokext.storage.side_files import side_names
+from tokext.storage.weight_files import is_weight_file
 from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.digest import read_bpe
 
@@ -53,7 +55,8 @@ def register_trained(client: MlflowClient, config: RegisterConfig) -> TrainedRep
     if not source.is_dir():
         raise TokextError("missing_folder", f"{config.path} is not a folder", "Give the folder that the trainer saved.")
     cached, trained = CachedVersion(client, config.parent), ModelRef(str(source), None, config.trust_remote_code)
-    parent, files, warnings = cached.version, cached.fetch(weights=False), []
+    has_side_weights = any(map(is_weight_file, side_names(cached.sizes)))
+    parent, files, warnings = cached.version, cached.fetch(weights=has_side_weights), []
     bpe, lineage, parent_keys = read_bpe(files), descent_tags(parent), run_data(client, parent).params
     texts = gather_texts(client, config, parent, Checkpoint(files).summary["language"], bpe)
     if not texts.languages:

@@ -10,6 +10,7 @@ from tokext.checkpoint.row_plan import row_count_mismatch
 from tokext.checkpoint.weights import dtype_name
 from tokext.errors import TokextError
 from tokext.formats import read_json, write_json
+from tokext.storage.side_files import side_names
 from tokext.storage.staging import list_files, write_manifest
 from tokext.storage.weight_files import INDEX_SUFFIX, is_weight_file, weight_files
 from tokext.tokenizer.as_written import load_as_written
@@ -61,6 +62,10 @@ def assemble(trained: ModelRef, parent: Path, base_model: str, folder: Path) -> 
         if not is_weight_file(name) and not name.endswith(INDEX_SUFFIX):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(parent / name, folder / name)
+    # A module's weights, such as `2_Dense/`'s, are the trainer's if it saved them, and else the parent's.
+    for name in filter(is_weight_file, side_names(list_files(parent))):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile((source if (source / name).exists() else parent) / name, folder / name)
     for path in (path for pattern in _FROM_THE_TRAINER for path in source.glob(pattern)):
         shutil.copyfile(path, folder / path.name)
     for name in weight_files(source):
