@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint, Documents
+from tokext.artifacts import ID_REMAP, INIT_SUMMARY, Checkpoint, Documents, IdRemap
 from tokext.checkpoint.card import write_card
 from tokext.checkpoint.companions import check_carriable, fetch_companions
 from tokext.checkpoint.model import check_resizable, check_rows_cover, open_model
@@ -60,8 +60,14 @@ ENGINES: dict[str, Callable[[Any, InitContext], Engine]] = {
 }
 
 
-def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents] = ()) -> Checkpoint:
-    """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`. No engine learns from `scored`."""
+def init_embeddings(
+    config: InitEmbeddingsConfig, *, scored: Sequence[Documents] = (), id_remap: IdRemap | None = None
+) -> Checkpoint:
+    """Write `base_model`, resized to `extended_tokenizer`, into `output_dir`.
+
+    No engine learns from `scored`. `id_remap` gives each base token's new id; by default it is read from the
+    tokenizer's folder, and without an `id_remap.json` there every token keeps its id.
+    """
     output, trust = output_path(config.output_dir), config.trust_remote_code
     source = _tokenizer_folder(config.extended_tokenizer)
     _check_apart(output, {"extended_tokenizer": source, "base_model": local_folder(config.base)})
@@ -84,7 +90,7 @@ def init_embeddings(config: InitEmbeddingsConfig, *, scored: Sequence[Documents]
     # The files' layout is now known, so the copy of the untouched tensors runs beside all that follows.
     with staged_folder(output, "checkpoint") as folder, writing_weights(folder, model.weights, tensors) as writer:
         base = load_tokenizer(config.base.at(model.folder))
-        plan, vocabulary = _match_tokenizers(base.bpe, extended.bpe, source, config.pad_to_multiple_of)
+        plan, vocabulary = _match_tokenizers(base.bpe, extended.bpe, source, id_remap, config.pad_to_multiple_of)
         check_rows_cover(model, base.bpe)
         check_resizable(model, len(base.bpe))
         check_carriable(companions, {model.layout.rows, len(base.bpe)})
@@ -196,9 +202,12 @@ def _checked_default(devanagari: Language, new_tokens: list[bytes]) -> Language:
     return devanagari if own else resolve_language(None, remove_script="ascii")
 
 
-def _match_tokenizers(base: Bpe, extended: Bpe, folder: Path, pad_to_multiple_of: int) -> tuple[RowPlan, Bpe]:
+def _match_tokenizers(
+    base: Bpe, extended: Bpe, folder: Path, id_remap: IdRemap | None, pad_to_multiple_of: int
+) -> tuple[RowPlan, Bpe]:
     """The row plan, and the checkpoint's vocabulary: the extended one, with the model's special tokens and framing."""
-    remap, recorded = read_id_remap(folder), read_summary(folder).get("base_vocab_size")
+    remap = id_remap or read_id_remap(folder)
+    recorded = read_summary(folder).get("base_vocab_size")
     new_ids = remap.new_ids if remap else {id_: id_ for id_ in range(len(base))}
     # Token by token, a base with tokens missing from its end, or added to it, can't be told from the right one.
     if recorded == len(base):
