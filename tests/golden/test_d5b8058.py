@@ -57,7 +57,7 @@ def test_stored_versions_are_listed_with_their_figures(name, command, workspace)
 def test_versions_share_a_table_only_if_their_figures_are_of_the_same_text(name, capsys):
     assert main(["versions", name]) == 0
     _, first, second, _ = capsys.readouterr().out.split("\n\n")
-    assert re.findall(r"BPB, (\w+)", first) == ["Bengali", "Hindi", "french", "English"]
+    assert re.findall(r"BPB, (\w+)", first) == ["Bengali", "Hindi", "French", "English"]
     assert re.findall(r"(?m)^models:/two/(\d) ", first) == ["1", "2"]
     assert re.findall(r"(?m)^models:/two/(\d)( .base.)?", second) == [("2", " (base)"), ("3", "")]
 

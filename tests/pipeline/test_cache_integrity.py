@@ -22,7 +22,11 @@ from tokext.steps.support.pinning import fingerprint_corpus, fingerprint_model
 
 
 def executed(run):
-    return {name for name, step in run.steps.items() if step.status != "cached"} - {"open_run", "gate_and_register"}
+    return {name for name, step in run.steps.items() if step.status != "cached"} - {
+        "open_run",
+        "gate_and_register",
+        "fail_on_gates",
+    }
 
 
 def overwrite(weights):

@@ -50,7 +50,14 @@ def test_a_run_learns_from_no_scored_text_and_follows_the_engines_corpus(project
     own.write_text("\n".join(lines[:60]))
     again = project.run(**keys)
     executed = {name for name, step in again.steps.items() if step.status != "cached"}
-    assert executed == {"open_run", "init_embeddings", "verify_checkpoint", "score_checkpoint", "gate_and_register"}
+    assert executed == {
+        "open_run",
+        "init_embeddings",
+        "verify_checkpoint",
+        "score_checkpoint",
+        "gate_and_register",
+        "fail_on_gates",
+    }
     assert run_report(again).new_version
 
 

@@ -19,7 +19,7 @@ from tokext.pipelines.runtime.launch import run_report
 from tokext.steps import caching
 from tokext.steps.support.mlflow_store import connect
 
-ALWAYS = {"open_run", "gate_and_register"}
+ALWAYS = {"open_run", "gate_and_register", "fail_on_gates"}
 AFTER_EXTEND = {"evaluate_tokenizer", "study_tokens", "init_embeddings", "verify_checkpoint", "score_checkpoint"}
 
 

@@ -102,7 +102,7 @@ def test_promotion_hand_off_and_clean_up_on_a_server(project, server, tmp_path, 
     Trainer(model, arguments, train_dataset=[{"input_ids": ids, "labels": ids}] * 2).train()
     assert new_ids and not torch.equal(rows, model.get_input_embeddings().weight[new_ids])
 
-    assert clean_up(project, delete=True).freed_bytes > 0
+    assert clean_up(project, delete=True, release=[f"models:/{project.name}/1"]).freed_bytes > 0
     (weights,) = server.rglob("model.safetensors")
     assert MlflowClient().list_artifacts(run_report(first).mlflow_run_id, "reports")
     weights.write_bytes(weights.read_bytes()[:-4] + b"flip")
@@ -145,9 +145,11 @@ def test_clean_frees_only_what_nothing_needs(project, mlflow, tmp_path, monkeypa
         files = [file.stat() for folder in (*versions, *artifacts) for file in folder.rglob("*") if file.is_file()]
         return sum({stat.st_ino: stat.st_size for stat in files}.values())
 
-    planned, before = clean_up(project), used_bytes()
+    first = [f"models:/{project.name}/1"]
+    assert "once `ready`" in next(each.kept_because for each in clean_up(project).checkpoints if each.name in first)
+    planned, before = clean_up(project, release=first), used_bytes()
     assert all(stored()) and not planned.deleted
-    assert clean_up(project, delete=True).checkpoints == planned.checkpoints
+    assert clean_up(project, delete=True, release=first).checkpoints == planned.checkpoints
     assert stored() == [False, True, True, False, False, True]
     assert before - used_bytes() == planned.freed_bytes
     assert (

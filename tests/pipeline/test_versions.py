@@ -45,11 +45,11 @@ def test_versions_build_on_each_other(project, mlflow, tmp_path, monkeypatch, ca
         train_dataset=data,
         processing_class=tokenizer,
     ).train()
-    saved = tmp_path / "job" / "checkpoint-8"
+    saved, forgetful = tmp_path / "job" / "checkpoint-8", "gates.max_trained_retention_bpb_ratio=off"
 
-    assert tokext("register", saved, f"parent={hindi['model_uri']}").splitlines()[-1] == f"{model_uri}/2"
+    assert tokext("register", saved, f"parent={hindi['model_uri']}", forgetful).splitlines()[-1] == f"{model_uri}/2"
     (saved / "tokenizer.json").unlink()
-    assert tokext("register", saved, f"parent={hindi['model_uri']}").splitlines()[-1] == f"{model_uri}/2"
+    assert tokext("register", saved, f"parent={hindi['model_uri']}", forgetful).splitlines()[-1] == f"{model_uri}/2"
     trained = mlflow.get_model_version_by_alias(project.name, "trained")
     scores, first = (mlflow.get_run(mlflow.get_model_version(project.name, n).run_id).data.metrics for n in "21")
     assert scores["target_bpb"] < scores["parent_target_bpb"] == first["target_bpb"]
