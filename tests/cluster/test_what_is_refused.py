@@ -1,4 +1,7 @@
-"""What the cluster turns away: a request with no login, and a pod that fits no node."""
+"""What the cluster turns away: a request with no login, and a pod that fits no node.
+
+These come after the direct run, which must find no step in the cache.
+"""
 
 import json
 
