@@ -76,20 +76,21 @@ def test_the_runs_pages_link_to_each_other_and_show_its_report(direct, cluster):
     assert harness.report_in_mlflow(tracked) == stored and cluster.name in stored
 
 
-def test_two_pods_wrote_the_token_files_that_the_hand_off_names(direct, cluster):
+def test_a_parts_pod_wrote_the_token_files_that_the_hand_off_names(direct, cluster):
     manifest = tokext("handoff", f"models:/{cluster.name}/1")
     files, tokenizer = manifest["token_files"]["hindi"], AutoTokenizer.from_pretrained(manifest["hf_model_path"])
-    shards = [f"{prefix}.bin" for prefix in files["blend"][1::2]]
-    assert len(shards) == 2 and files["path"].startswith(f"s3://{cluster.prefix}/tokens/")
-    for index, shard in enumerate(shards):
-        part, written = direct.run.steps[f"tokenize_part_{index}"], cluster.store.modified(shard)
-        assert part.start_time.replace(microsecond=0, tzinfo=UTC) <= written <= part.end_time.replace(tzinfo=UTC)
+    (shard,), (validation,) = files["blend"][1::2], files["validation_blend"][1::2]  # two small files make one shard
+    assert files["path"].startswith(f"s3://{cluster.prefix}/tokens/")
+    part, written = direct.run.steps["tokenize_part_0"], cluster.store.modified(f"{shard}.bin")
+    assert part.start_time.replace(microsecond=0, tzinfo=UTC) <= written <= part.end_time.replace(tzinfo=UTC)
 
-    held_out = set(direct.run.steps["count_words"].regular_outputs["eval_text"].load().texts)
+    held_out = direct.run.steps["count_words"].regular_outputs["eval_text"].load().texts
     kept = [line for line in map(str.strip, LINES[:90]) if line not in held_out]
-    expected = [[*ids, tokenizer.eos_token_id] for ids in tokenizer(kept, add_special_tokens=False).input_ids]
-    stored = np.frombuffer(b"".join(map(cluster.store.cat, shards)), files["dtype"])
-    assert stored.tolist() == [id_ for ids in expected for id_ in ids]
+    for prefix, texts in ((shard, kept), (validation, held_out)):
+        documents = tokenizer(list(texts)).input_ids
+        stored = np.frombuffer(cluster.store.cat(f"{prefix}.bin"), files["dtype"])
+        assert stored.tolist() == [id_ for ids in documents for id_ in (*ids, tokenizer.eos_token_id)]
+        assert stored[0] == tokenizer.bos_token_id
     assert 0 < files["documents"] == len(kept) < 90
 
 

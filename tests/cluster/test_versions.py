@@ -21,7 +21,8 @@ def tick(cluster, direct):
     torch.optim.SGD(model.parameters(), lr=1e-2).step()
     model.save_pretrained(trained)
     tokenizer.save_pretrained(trained)
-    tokext("register", str(trained), f"parent=models:/{cluster.name}/1")
+    ungated = "gates.max_trained_target_bpb_ratio=off", "gates.max_trained_retention_bpb_ratio=off"  # it is random
+    tokext("register", str(trained), f"parent=models:/{cluster.name}/1", *ungated)
 
     cluster.store.pipe(f"{cluster.prefix}/bengali/0.txt", "".join([*LINES, "নদী নদী\n"]).encode())
     keys = pipeline_keys(cluster.prefix, model_id=f"models:/{cluster.name}@trained")

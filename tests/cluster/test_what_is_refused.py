@@ -1,4 +1,4 @@
-"""What the cluster turns away: a request with no login, and a pod that fits no node.
+"""What the cluster turns away: a request with no login, a pod that fits no node, and a failed result.
 
 These come after the direct run, which must find no step in the cache.
 """
@@ -118,15 +118,28 @@ def test_a_tick_whose_own_pod_fits_no_node_is_listed_with_the_reason(cluster, sc
     assert SCHEDULERS_REASON in listed("state")
 
 
-def test_a_step_that_fits_no_node_ends_a_scheduled_run_in_both_dashboards(cluster, schedule):
+def one_tick(schedule, keys):
     apply, listed = schedule
-    keys = impatient_keys(cluster, steps={"count_words": NO_SUCH_NODE})
-    keys["corpus"]["samples"] = 77  # so that the step isn't cached
     apply(keys, "* * * * *")
     name = wait_for("a tick", lambda: listed("last_run"))
     apply(keys, "0 0 30 2 *")
     wait_for("its end", lambda: listed("state") == "waiting")
-    run = Client().get_pipeline_run(name)
+    return Client().get_pipeline_run(name)
+
+
+def test_a_failed_gate_fails_a_scheduled_run_in_both_dashboards(cluster, schedule):
+    keys = pipeline_keys(cluster.prefix, language="hindi", tokenizer_only=True, gates={"min_token_reduction": 0.99})
+    keys["cluster"] = {"retries": 0}
+    run = one_tick(schedule, keys)
+    tracked = cluster.mlflow.get_run(run.run_metadata["mlflow_run_id"])
+    assert (run.status.value, tracked.info.status) == ("failed", "FAILED")
+    assert run.steps["fail_on_gates"].exception_info.message.startswith("gate_failed: ")
+
+
+def test_a_step_that_fits_no_node_ends_a_scheduled_run_in_both_dashboards(cluster, schedule):
+    keys = impatient_keys(cluster, steps={"count_words": NO_SUCH_NODE})
+    keys["corpus"]["samples"] = 77  # so that the step isn't cached
+    run = one_tick(schedule, keys)
     tracked = cluster.mlflow.get_run(run.run_metadata["mlflow_run_id"])
     assert (run.status.value, tracked.info.status) == ("failed", "FAILED")
     assert SCHEDULERS_REASON in run.run_metadata["pod_unschedulable"]
