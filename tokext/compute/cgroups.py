@@ -12,7 +12,7 @@ def cgroup_folders(mount: Path, controller: str) -> list[Path]:
 
     Slurm and systemd put a limit on a group below the mount's root, and it binds every group inside that one.
     """
-    paths = {}
+    paths: dict[str, str] = {}
     with suppress(OSError):  # not Linux
         for line in MEMBERSHIP.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
