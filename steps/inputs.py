@@ -9,7 +9,7 @@ from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.pipeline import HoldoutConfig
 from tokext.corpus.counting import Counting
-from tokext.corpus.holdout import Holdout, Overlap, sample_corpus
+from tokext.corpus.holdout import Holdout, Overlap, sample_corpus, shared_length
 from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.reader import Corpus
@@ -31,9 +31,9 @@ def read_documents(source: Fingerprint) -> Annotated[Documents, "documents"]:
 def count_words(
     source: Fingerprint, language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None = None
 ) -> tuple[Annotated[WordCounts, "word_counts"], Annotated[Documents, "eval_text"]]:
-    """Count a corpus's words. The evaluation text is `given_text`, or else is held out from the count."""
+    """Count a corpus's words, but for the evaluation text: `given_text`, or else some that is held out."""
     corpus = ParallelCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
-    counting = _counting(language, extend, holdout, given_text)
+    counting = _counting(corpus, language, extend, holdout, given_text)
     counts = counting.whole(corpus)
     check_corpus_unchanged(source, corpus)
     return counts, given_text or _held_out(source, holdout, counting, counts)
@@ -51,7 +51,7 @@ def count_shard(
 ) -> Annotated[PartCounts, "part_counts"]:
     """Count the words of part `index` of a corpus that is split over `shards` steps."""
     corpus = SplitCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP, shards)
-    counts = _counting(language, extend, holdout, given_text).part(corpus, index)
+    counts = _counting(corpus, language, extend, holdout, given_text).part(corpus, index)
     check_corpus_unchanged(source, corpus, corpus.files_of(index))
     return counts
 
@@ -67,7 +67,7 @@ def merge_counts(
 ) -> tuple[Annotated[WordCounts, "word_counts"], Annotated[Documents, "eval_text"]]:
     """Add up the parts' counts, with the result that `count_words` would give."""
     corpus = SplitCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP, len(parts))
-    counting = _counting(language, extend, holdout, given_text)
+    counting = _counting(corpus, language, extend, holdout, given_text)
     counts = counting.merge(corpus, parts)
     check_corpus_unchanged(source, corpus)
     return counts, given_text or _held_out(source, holdout, counting, counts)
@@ -79,7 +79,7 @@ def sample_running_text(
 ) -> Annotated[Documents, "running_text"]:
     """Sample training documents for multiword tokens, since word counts have lost the order of words."""
     corpus = ParallelCorpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
-    texts = sample_corpus(corpus, eval_text.texts, max_chars, worker_count())
+    texts = sample_corpus(corpus, eval_text.texts, max_chars, worker_count(), _compared_length(corpus, eval_text))
     check_corpus_unchanged(source, corpus)
     return Documents(texts, source.pinned)
 
@@ -99,11 +99,19 @@ def read_probe_text(
     return text
 
 
-def _counting(language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None) -> Counting:
+def _counting(
+    corpus: Corpus, language: str | None, extend: Keys, holdout: Keys, given_text: Documents | None
+) -> Counting:
     options, held = ExtendOptions.parse(extend), HoldoutConfig.parse(holdout)
-    split = Overlap(given_text.texts) if given_text else Holdout(held.fraction, held.max_docs)
+    split: Holdout | Overlap = Holdout(held.fraction, held.max_docs)
+    if given_text:
+        split = Overlap(given_text.texts, _compared_length(corpus, given_text))
     normalize = options.target_language(language).normalize
     return Counting(split, normalize, options.max_distinct_words, options.batch_size, worker_count(options.workers))
+
+
+def _compared_length(corpus: Corpus, eval_text: Documents) -> int | None:
+    return shared_length(corpus.config.max_doc_chars, eval_text.source.get("max_doc_chars"))
 
 
 def _held_out(source: Fingerprint, holdout: Keys, counting: Counting, counts: WordCounts) -> Documents:

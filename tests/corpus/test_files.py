@@ -50,13 +50,6 @@ def test_a_file_that_may_be_a_shard_is_neither_read_nor_dropped(write, corpus, r
     assert list(corpus(tmp_path, glob="*.jsonl")) == ["a"]
 
 
-def test_a_shard_beside_its_compressed_twin_is_pointed_out(write, corpus, tmp_path, caplog):
-    write("a.txt", "a")
-    write("a.txt.gz", gzip.compress(b"a"))
-    assert list(corpus(tmp_path)) == ["a", "a"]
-    assert "If one is a copy" in caplog.text
-
-
 def test_globs_and_odd_names(write, corpus, tmp_path, monkeypatch):
     folder = "मेरा data [2024]"
     for name in ("a [1].txt", "b1.TXT", "sub/c.txt"):

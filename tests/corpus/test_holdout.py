@@ -35,9 +35,9 @@ def test_a_respaced_copy_of_a_held_out_document_is_not_trained_on():
     assert not {text.strip() for text in training} & {text.strip() for text in held}
 
 
-def test_overlap_counts_each_evaluation_document_once():
+def test_each_copy_of_an_evaluation_document_is_left_out_and_one_is_counted():
     overlap = Overlap(["document 1", "document  2", "another"])
-    assert list(overlap.training_documents(TEXTS * 2)) == TEXTS * 2
+    assert list(overlap.training_documents(TEXTS * 2)) == [TEXTS[0], *TEXTS[3:]] * 2
     assert overlap.overlap == 2
 
 

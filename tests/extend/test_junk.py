@@ -1,5 +1,4 @@
 import re
-import unicodedata
 
 import pytest
 
@@ -9,8 +8,7 @@ from tokext.config.pipeline import PipelineConfig
 from tokext.decision.warnings import run_warnings
 
 HINDI = sample("hindi")
-KEY = "hgfdsapoiuytrewlmnasdfghtuoipweyrml"
-FOOTER = f"\nसंपादक: झुनझुनवाला घनश्यामदास ghanshyam@example.org दूरभाष कुंजी: {KEY} सर्वाधिकार आरक्षित"
+FOOTER = "\nसंपादक: झुनझुनवाला घनश्यामदास ghanshyam दूरभाष कुंजी: सर्वाधिकार आरक्षित"
 OPTIONS = [*({"method": method} for method in METHODS), {"multiword_fraction": 0.3}]
 
 
@@ -39,15 +37,14 @@ def test_clean_text_has_nothing_to_review(bases, tmp_path):
 
 @pytest.mark.parametrize("style", ["specials_first", "metaspace"])
 @pytest.mark.parametrize("method", ["add", "expand"])
-def test_a_footers_name_address_and_key_are_listed_with_one_warning(bases, tmp_path, caplog, style, method):
+def test_a_footers_names_are_listed_with_one_warning(bases, tmp_path, caplog, style, method):
     result = extend_on(bases[style], tmp_path, with_footer(HINDI), method=method)
     reasons = reasons_of(result)
     assert reasons["झुनझुनवाला"] == ["repeated_text"]
     assert reasons["ghanshyam"] == ["repeated_text", "outside_language"]
-    assert reasons[KEY] == ["repeated_text", "very_long", "outside_language"]
     assert all(token.strip("\ufffd") in FOOTER for token in reasons)
     assert caplog.text.count("before you publish") == 1
-    assert sum(KEY in warning for warning in run_warnings(PipelineConfig.parse({}), result.summary)) == 1
+    assert sum("ghanshyam" in warning for warning in run_warnings(PipelineConfig.parse({}), result.summary)) == 1
 
 
 @pytest.mark.parametrize("keys", [{}, {"max_token_chars": 12, "multiword_fraction": 0.3}], ids=str)
@@ -78,16 +75,6 @@ def test_no_learned_token_matches_forbid(bases, tmp_path, style, keys):
 def test_a_faulty_expression_is_named(bases, tmp_path):
     with pytest.raises(tokext.TokextError, match=r"forbid.*no regular expression"):
         run_extend(bases["gpt2"], tmp_path, forbid=["("])
-
-
-@pytest.mark.parametrize(
-    ("form", "normalizer", "warns"), [("NFD", None, True), ("NFD", "nfc", False), ("NFC", None, False)]
-)
-def test_decomposed_text_is_a_warning(bases, tmp_path, form, normalizer, warns):
-    texts = [unicodedata.normalize(form, "Tiếng Việt là ngôn ngữ của người Việt")]
-    result = extend_on(bases["specials_first"], tmp_path, texts, language="vietnamese", script_normalizer=normalizer)
-    assert any("(NFD)" in warning for warning in result.summary["warnings"]) == warns
-    assert result.summary["tokens_to_review"] == []
 
 
 def test_unstable_boundaries_reach_the_runs_warnings(bases, tmp_path):

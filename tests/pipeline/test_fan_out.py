@@ -91,6 +91,7 @@ def test_the_pipeline_builds_the_same_version_from_shards(project, tmp_path, own
     assert (two.steps["count_words"].status, two.steps["extend_tokenizer"].status) == ("completed", "cached")
     for name, artifact in one.steps["count_words"].regular_outputs.items():
         assert two.steps["count_words"].regular_outputs[name].load() == artifact.load()
-    assert run_report(two).metrics["eval_docs_in_training"] == (10 if own_eval_corpus else 0)
+    assert run_report(two).metrics["eval_docs_in_training"] == 0
+    assert any("10 of 10 evaluation" in warning for warning in run_report(two).warnings) == own_eval_corpus
     assert not run_report(two).new_version
     assert_readable_previews(two)

@@ -31,7 +31,7 @@ class CorpusConfig(Config):
     streaming: bool = Field(True, description="Stream the dataset instead of downloading it first.")
     text_field: str = Field("text", description="The column that holds the text; dotted to go into objects and lists.")
     samples: NonNegativeInt | None = Field(
-        None, description="Cap on documents; 0 is all. Unset: 1,000,000 when training, else all."
+        None, description="Cap on documents; 0 is all. Unset: when training, a draw of 1,000,000; else all."
     )
     num_docs: NonNegativeInt | None = Field(None, description="Another name for `samples`.")
     skip_docs: NonNegativeInt = Field(0, description="Documents to pass over first.")

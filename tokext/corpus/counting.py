@@ -9,7 +9,7 @@ from tqdm import tqdm
 from tokext.artifacts import PartCounts, WordCounts
 from tokext.compute.cores import using_workers
 from tokext.corpus.chunk_table import load_compiled_code
-from tokext.corpus.holdout import Holdout, Overlap
+from tokext.corpus.holdout import Holdout, Overlap, only_scored_text
 from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.parts import SplitCorpus
 from tokext.corpus.words import Counted, PackedWords, WordCounter, count_chunks
@@ -70,12 +70,25 @@ class Counting:
         return counter
 
     def _judge_again(self, set_aside: _SetAside, counter: WordCounter) -> None:
+        """What one slice held out may lose its place to another's documents, and is then counted."""
         if self.split:
-            released = self.split.training_documents(self.split.undecided(Counter(set_aside).elements()))
+            released = self.split.training_documents(Counter(set_aside).elements())
             for counted in count_chunks(released, self.batch_size):
                 counter.add(counted)
 
     def _finish(self, corpus: ParallelCorpus, counter: WordCounter) -> PackedWords:
-        words, split = counter.words(), self.split
-        evaluation = {"eval_docs": len(split.texts), "eval_docs_in_training": split.overlap} if split else {}
+        split = self.split
+        if corpus.spread_sample(self.workers):  # what was counted is only the start of each file
+            if split:
+                split.clear()
+            counter = self._sum(corpus.scan(self._count_slice, self.workers))
+        if split and split.overlap and not counter.stats["training_docs"]:
+            raise only_scored_text(corpus)
+        words, evaluation = counter.words(), {}
+        if split:
+            evaluation = {
+                "eval_docs": len(split.texts),
+                "eval_docs_in_training": 0,
+                "eval_docs_left_out": split.overlap,
+            }
         return PackedWords(words.chunks, corpus.stats | words.stats | evaluation)

@@ -1,7 +1,6 @@
 """The table of formats, and the format of each file."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import PurePosixPath
 
 from tokext.config.corpus import CorpusConfig
@@ -13,8 +12,6 @@ from tokext.corpus.json_format import read_json
 from tokext.corpus.records import Tally
 from tokext.corpus.text_format import read_text
 from tokext.errors import TokextError
-
-logger = logging.getLogger(__name__)
 
 Reader = Callable[[DataFile, CorpusConfig, Tally], Iterator[str]]
 
@@ -30,9 +27,7 @@ _READERS: dict[str, Reader] = {
 
 def choose_readers(listing: Listing, config: CorpusConfig) -> list[Reader]:
     """A reader for each file. A file that might or might not be a shard stops the run."""
-    plain_names = {file.name: without_compression(file.name) for file in listing.files}
-    if twin := next((name for name, plain in plain_names.items() if plain != name and plain in plain_names), None):
-        logger.warning("Both %s and %s are read. If one is a copy, set `glob`.", plain_names[twin], twin)
+    check_no_twins(file.name for file in listing.files)
     if config.format:
         return [_READERS[config.format]] * len(listing.files)
     readers = [_by_extension(file) for file in listing.files]
@@ -46,6 +41,19 @@ def choose_readers(listing: Listing, config: CorpusConfig) -> list[Reader]:
             "Set `glob` to the files that you mean, or to `**/*` for all.",
         )
     return readers
+
+
+def check_no_twins(names: Iterable[str]) -> None:
+    """Raise `duplicate_data_files` if two files' names differ only in the extension of a compression."""
+    first_names: dict[str, str] = {}
+    for name in names:
+        first = first_names.setdefault(without_compression(name), name)
+        if first != name:
+            raise TokextError(
+                "duplicate_data_files",
+                f"{first} and {name} look like one file in two forms, whose documents would be read twice",
+                "Remove one, or pick one form with `glob` or `hf_data_files`. If they differ, rename one.",
+            )
 
 
 def _by_extension(file: DataFile) -> Reader:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import absolute
+from tokext.corpus.formats import check_no_twins
 from tokext.corpus.records import Shard, Tally, columns_for, texts_in
 from tokext.errors import TokextError, first_line
 from tokext.storage.urls import is_url, redact
@@ -89,6 +90,8 @@ class HfDataset:
                 raise ValueError(f"no split `{split}` among {', '.join(saved)}")
             return saved[split] if isinstance(saved, datasets.DatasetDict) else saved
         builder = datasets.load_dataset_builder(**self._arguments())
+        for name in re.findall(r"[\w.]+", split):
+            check_no_twins(map(redact, (builder.config.data_files or {}).get(name, ())))
         if self.config.streaming:
             return builder.as_streaming_dataset(split)
         # `load_dataset` would build every split, and then check each against the sizes on the card, even absent ones.

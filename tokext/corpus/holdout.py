@@ -27,6 +27,10 @@ class Holdout:
     def __init__(self, fraction: float, max_docs: int) -> None:
         self._fraction = fraction
         self._max_docs = max_docs
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget the documents so far."""
         self._copies: dict[float, Counter[str]] = {}
         self._highest_first: list[float] = []
 
@@ -58,41 +62,51 @@ class Holdout:
         """The copies of each text that was kept from training."""
         return {text: count for copies in self._copies.values() for text, count in copies.items()}
 
-    def undecided(self, set_aside: Iterable[str]) -> Iterable[str]:
-        """The documents to judge again: all that the parts held out, since one may lose its place to another's."""
-        return set_aside
-
 
 class Overlap:
-    """A count of the documents of a user's evaluation set that also occur in the training text."""
+    """A user's evaluation set, whose documents are kept from training. `overlap` is how many of them the corpus has.
 
-    def __init__(self, texts: list[str]) -> None:
-        self.texts = texts
-        self._positions = list(map(_position, texts))
-        self._unseen = Counter(self._positions)
-        self.overlap = 0
+    Documents are compared by their first `length` characters, if that is set.
+    """
+
+    def __init__(self, texts: list[str], length: int | None = None) -> None:
+        self.texts, self._length = texts, length
+        self._copies = Counter(_position(text[:length]) for text in texts)
+        self.clear()
+
+    def clear(self) -> None:
+        """Forget the documents so far."""
+        self._seen: dict[float, str] = {}
 
     def fresh(self) -> "Overlap":
         """The same split before any document, for a worker."""
         fresh = copy.copy(self)
-        fresh._unseen, fresh.overlap = Counter(self._positions), 0
+        fresh.clear()
         return fresh
 
     def training_documents(self, documents: Iterable[str]) -> Iterator[str]:
-        """All the documents. Those that are also evaluation text are counted in `overlap`."""
+        """The documents that are not evaluation text."""
         for text in documents:
-            self.overlap += self._unseen.pop(_position(text), 0)
-            yield text
+            position = _position(text[: self._length]) if self._copies else -1
+            if position in self._copies:
+                self._seen[position] = text
+            else:
+                yield text
+
+    @property
+    def overlap(self) -> int:
+        """How many of the evaluation documents were met."""
+        return sum(self._copies[position] for position in self._seen)
 
     @property
     def set_aside(self) -> dict[str, int]:
-        """The evaluation documents that were seen."""
-        return {text: 1 for text, at in zip(self.texts, self._positions, strict=True) if at not in self._unseen}
+        """One copy of each text that was kept from training."""
+        return dict.fromkeys(self._seen.values(), 1)
 
-    def undecided(self, set_aside: Iterable[str]) -> Iterable[str]:
-        """No documents: a part has counted the words of what it saw, so only the overlap is left to note."""
-        self.overlap += sum(self._unseen.pop(_position(text), 0) for text in set_aside)
-        return ()
+
+def shared_length(*max_doc_chars: int | None) -> int | None:
+    """How many characters two copies of a document share when each is cut to its `max_doc_chars`. None is all."""
+    return min(filter(None, max_doc_chars), default=None)
 
 
 class ScoredText:
@@ -101,7 +115,7 @@ class ScoredText:
     def __init__(self, scored: Iterable[Documents], max_doc_chars: int) -> None:
         self._by_limit: dict[int | None, set[float]] = {}
         for documents in scored:
-            limit = min(filter(None, (max_doc_chars, documents.source.get("max_doc_chars"))), default=None)
+            limit = shared_length(max_doc_chars, documents.source.get("max_doc_chars"))
             self._by_limit.setdefault(limit, set()).update(_position(text[:limit]) for text in documents.texts)
 
     def __bool__(self) -> bool:
@@ -120,34 +134,43 @@ def unscored_documents(corpus: Corpus, scored: Iterable[Documents]) -> Iterator[
             any_left = True
             yield text
     if not any_left:
-        raise TokextError(
-            "only_scored_text",
-            f"every document of {corpus.label} is also text that the model is scored on",
-            "Give other text to learn from, or score fewer documents of it with `samples`.",
-        )
+        raise only_scored_text(corpus)
+
+
+def only_scored_text(corpus: Corpus) -> TokextError:
+    """The error for a corpus that holds nothing but scored documents."""
+    return TokextError(
+        "only_scored_text",
+        f"every document of {corpus.label} is also text that the model is scored on",
+        "Give other text to learn from, or score fewer documents of it with `samples`.",
+    )
 
 
 def sample_training_text(documents: Iterable[str], eval_texts: Iterable[str], max_chars: int) -> list[str]:
     """Distinct documents of about `max_chars` in all, none of them evaluation text, chosen whatever their order."""
-    return [text for _, text in _highest(_placed(documents, set(map(_position, eval_texts))), max_chars)]
+    return _highest(Overlap(list(eval_texts)).training_documents(documents), max_chars)
 
 
-def sample_corpus(corpus: ParallelCorpus, eval_texts: Iterable[str], max_chars: int, workers: int) -> list[str]:
-    """`sample_training_text` of a corpus, which several processes read."""
-    excluded = set(map(_position, eval_texts))
-    samples = corpus.scan(lambda documents: [_highest(_placed(documents, excluded), max_chars)], workers)
-    return [text for _, text in _highest(chain.from_iterable(samples), max_chars)]
+def sample_corpus(
+    corpus: ParallelCorpus, eval_texts: Iterable[str], max_chars: int, workers: int, length: int | None = None
+) -> list[str]:
+    """`sample_training_text` of a corpus, which several processes read. `length` is as for `Overlap`."""
+    split = Overlap(list(eval_texts), length)
+
+    def sample() -> list[str]:
+        samples = corpus.scan(lambda texts: [_highest(split.fresh().training_documents(texts), max_chars)], workers)
+        return _highest(chain.from_iterable(samples), max_chars)
+
+    texts = sample()
+    return sample() if corpus.spread_sample(workers) else texts
 
 
-def _placed(documents: Iterable[str], excluded: set[float]) -> Iterator[tuple[float, str]]:
-    return ((position, text) for text in documents if (position := _position(text)) not in excluded)
-
-
-def _highest(documents: Iterable[tuple[float, str]], max_chars: int) -> list[tuple[float, str]]:
+def _highest(documents: Iterable[str], max_chars: int) -> list[str]:
     kept: dict[float, str] = {}
     lowest_first: list[float] = []
     chars = 0
-    for position, text in documents:
+    for text in documents:
+        position = _position(text)
         if position not in kept:
             heapq.heappush(lowest_first, position)
         # Of copies that differ in whitespace, the same one must win in any order.
@@ -156,4 +179,4 @@ def _highest(documents: Iterable[tuple[float, str]], max_chars: int) -> list[tup
         chars += len(kept[position]) - len(previous or "")
         while chars - len(kept[lowest_first[0]]) >= max_chars:
             chars -= len(kept.pop(heapq.heappop(lowest_first)))
-    return sorted(kept.items())
+    return [kept[position] for position in sorted(kept)]

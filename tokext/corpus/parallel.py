@@ -5,6 +5,7 @@ results are the same for any number of workers. Under a cap, how many documents 
 spans before it are read. It is read on the guess that all are wanted, and read again if the guess was wrong.
 """
 
+import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -12,12 +13,18 @@ from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+from tqdm import tqdm
+
 from tokext.compute.workers import Workers
 from tokext.corpus.reader import Corpus
 from tokext.corpus.records import Shard, Tally
-from tokext.corpus.sampling import next_shares
+from tokext.corpus.sampling import draw, next_shares, only
 from tokext.corpus.spans import cut_file
 from tokext.errors import TokextError
+
+logger = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 Work = Callable[[Iterator[str]], Iterable[Result]]
@@ -48,13 +55,49 @@ class _End(NamedTuple):
 class ParallelCorpus(Corpus):
     """A corpus that worker processes read in slices."""
 
+    _drawn_of: dict[Slice, NDArray[np.int64]] | None = None
+    """The numbers of each slice's documents that are in the sample, once `spread_sample` has drawn one."""
+
     def scan(self, work: Work[Result], workers: int) -> Iterator[Result]:
-        """The results of `work` on each slice of the selection. After them, `stats` is that of one reader."""
+        """The results of `work` on each slice of the selection. After them, `stats` is that of one reader.
+
+        Under the default cap, call `spread_sample` afterwards.
+        """
+        yield from self._scan(work, workers)
+        self._finish()
+
+    def spread_sample(self, workers: int) -> bool:
+        """If the last scan stopped at the default cap, draw the sample from the whole corpus, and say to scan again.
+
+        Few corpora are that large, so the others are spared the pass that counts the documents.
+        """
+        if not self._stopped_short:
+            return False
+        logger.info("%s reaches the default cap, so all of it is read twice more to draw a sample.", self.label)
+        self._cap = 0
+        sizes = self._scan(lambda texts: [sum(1 for _ in texts)], workers)
+        total = sum(tqdm(sizes, desc="Counting documents", unit=" slices", disable=None, leave=False))
+        drawn, first = draw(total, self._default_cap), 0
+        self._drawn_of = {}
+        for piece, size in self._sizes.items():
+            start, stop = np.searchsorted(drawn, [first, first + size])
+            self._drawn_of[piece] = drawn[start:stop] - first
+            first += size
+        return True
+
+    @property
+    def _stopped_short(self) -> bool:
+        return bool(self._cap and self.config.diversify and self.stats["default_cap_reached"])
+
+    def _finish(self) -> None:
+        if not self._stopped_short:  # or the next scan has the figures to report
+            super()._finish()
+
+    def _scan(self, work: Work[Result], workers: int) -> Iterator[Result]:
         self._start()
         with Workers(partial(self._apply, work), workers) as pool:
             yield from self._take(pool, work, self.config.skip_docs, skipped=True)
             yield from self._take(pool, work, self._cap or None)
-        self._finish()
 
     def slices(self) -> list[Slice]:
         """The slices of the whole corpus in order, whatever its cap and `skip_docs`."""
@@ -66,7 +109,10 @@ class ParallelCorpus(Corpus):
         read = self._spans_of(piece.shard)[piece.span]
         try:
             with closing(self._nonblank(read, records)) as texts:
-                selection = islice(texts, piece.start, None if piece.limit is None else piece.start + piece.limit)
+                stop = None if piece.limit is None else piece.start + piece.limit
+                selection: Iterator[str] = islice(texts, piece.start, stop)
+                if self._drawn_of is not None and not piece.skipped:
+                    selection = only(selection, self._drawn_of[piece])
                 yield from self._accept((None if piece.skipped else text for text in selection), documents)
         except TokextError:
             if piece.span:  # its lines are numbered from the span's start, so let the whole file's reader name the line
@@ -82,6 +128,7 @@ class ParallelCorpus(Corpus):
         self._spans: dict[int, list[Shard]] = {}
         self._span_tallies: dict[int, dict[int, Tally]] = defaultdict(dict)
         self._taken: dict[int, int] = {}
+        self._sizes: dict[Slice, int] = {}
         # Of each shard that hasn't run out: the span to go on with, and how many documents that has given.
         self._cursors = dict.fromkeys(range(len(self._shards)), (0, 0))
 
@@ -150,6 +197,7 @@ class ParallelCorpus(Corpus):
             raise end.error
         shard, count = piece.shard, _count(end)
         self._tally.update(end.documents)
+        self._sizes[piece] = end.documents["docs"]
         self._span_tallies[shard][piece.span] = end.records
         self._shard_tallies[shard] = sum(self._span_tallies[shard].values(), Tally())
         self._taken[shard] = self._taken.get(shard, 0) + count

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Generator, Iterator
 from functools import partial
+from itertools import chain, islice
 from typing import Any
 
 from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
@@ -10,7 +11,7 @@ from tokext.corpus.files import DataFile, list_corpus
 from tokext.corpus.formats import Reader, choose_readers
 from tokext.corpus.hf_datasets import HfDataset
 from tokext.corpus.records import Shard, Tally
-from tokext.corpus.sampling import select
+from tokext.corpus.sampling import draw, only, select
 from tokext.errors import TokextError
 from tokext.storage.urls import redact
 
@@ -36,6 +37,8 @@ class Corpus:
     def __init__(self, config: CorpusConfig, default_cap: int = 0) -> None:
         self.config = config
         self._cap = config.doc_cap(default_cap)
+        by_default = config.samples is None and config.num_docs is None
+        self._default_cap = TRAINING_DOC_CAP if by_default and default_cap == TRAINING_DOC_CAP else 0
         self._dataset = None if config.path else HfDataset(config)
         self.label = self._dataset.label if self._dataset else redact(str(config.path))
         self._files: list[tuple[Reader, DataFile]] = []
@@ -55,14 +58,11 @@ class Corpus:
         total = Tally(files=len(self._shards), files_read=len(self._shard_tallies), ignored_files=len(self._ignored))
         for tally in (self._tally, *self._shard_tallies.values()):
             total.update(tally)
-        by_default = self.config.samples is None and self.config.num_docs is None
-        total["default_cap_reached"] = int(by_default and total["docs"] == self._cap == TRAINING_DOC_CAP)
+        total["default_cap_reached"] = int(0 < self._default_cap == total["docs"])
         return {key: total[key] for key in ("docs", "files", "files_read", "default_cap_reached", *_REASONS)}
 
     def __iter__(self) -> Iterator[str]:
-        self._start()
-        open_shard = partial(self._documents, self._shard_tallies)
-        selection = select(open_shard, len(self._shards), self.config.skip_docs, self._cap, self.config.diversify)
+        selection = self._drawn() if self._default_cap and self.config.diversify else self._selection(self._cap)
         try:
             yield from self._accept(selection, self._tally)
         except GeneratorExit:
@@ -86,6 +86,19 @@ class Corpus:
         texts = list(self._accept((entry[2] if entry else None for entry in in_order), self._tally))
         self._finish()
         return texts
+
+    def _selection(self, cap: int) -> Iterator[str | None]:
+        self._start()
+        open_shard = partial(self._documents, self._shard_tallies)
+        return select(open_shard, len(self._shards), self.config.skip_docs, cap, self.config.diversify)
+
+    def _drawn(self) -> Iterator[str | None]:
+        """The selection under the default cap: a draw from all the documents, which are read once to count them."""
+        total = sum(text is not None for text in self._selection(0))
+        selection = self._selection(0)
+        if total <= self._default_cap:
+            return selection
+        return chain(islice(selection, self.config.skip_docs), only(selection, draw(total, self._default_cap)))
 
     def _start(self) -> None:
         if self._dataset and not self._shards:
@@ -111,8 +124,9 @@ class Corpus:
             drops = self._drops()
             raise TokextError("empty_corpus", f"{self.label} has no documents{drops and f' ({drops})'}", remedy)
         if self.stats["default_cap_reached"]:
-            message = "%s: reading stopped at the default cap of %s documents. Set `samples`, or `samples=0` for all."
-            logger.warning(message, self.label, f"{self._cap:,}")
+            taken = "drawn from the whole corpus" if self.config.diversify else "taken from the corpus's start"
+            message = "%s: the default cap of %s documents is reached, so they are %s. Set `samples=0` for all."
+            logger.warning(message, self.label, f"{self._default_cap:,}", taken)
         self._warn()
 
     def _documents(self, tallies: dict[int, Tally], index: int) -> Generator[str, None, None]:

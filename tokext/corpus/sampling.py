@@ -2,12 +2,18 @@
 
 Documents have one rank order, whatever the cap: shard after shard, or with `diversify` in turns (the first of each
 shard, then the second of each, and so on). A selection is a range of ranks, so ranges that don't meet share nothing.
+
+Such a range holds only the start of each shard, and files are often sorted by date or topic. So the default cap of
+training takes a seeded draw from all the documents instead.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 T = TypeVar("T")
 Open = Callable[[int], Generator[T, None, None]]
@@ -23,6 +29,17 @@ def select(open_shard: Open[T], shard_count: int, skip: int, cap: int, diversify
         documents = (document for index in range(shard_count) for document in open_shard(index))
         yield from (None for _ in islice(documents, skip))
         yield from islice(documents, cap or None)
+
+
+def draw(total: int, count: int) -> NDArray[np.int64]:
+    """`count` of the numbers below `total`, in order. Each is as likely as any other, and they are always the same."""
+    return np.sort(np.random.default_rng(0).choice(total, count, replace=False))
+
+
+def only(documents: Iterable[T], drawn: NDArray[np.int64]) -> Iterator[T]:
+    """The documents whose numbers are in `drawn`."""
+    wanted = set(drawn.tolist())
+    return (document for number, document in enumerate(documents) if number in wanted)
 
 
 class _Turns(Generic[T]):

@@ -12,6 +12,7 @@ from tokext.compute.memory import require_memory
 from tokext.compute.workers import parallel_map
 from tokext.corpus.chunk_table import WORKER_CHARS, ChunkTable
 from tokext.corpus.chunks import Chunks, batches
+from tokext.corpus.private import without_private_strings
 from tokext.errors import TokextError
 from tokext.languages.normalizers import CUT
 
@@ -39,6 +40,14 @@ class PackedWords(NamedTuple):
     def unpacked(self) -> WordCounts:
         """The same counts, by word."""
         return WordCounts(self.chunks.as_dict(), self.stats)
+
+
+def training_form(text: str, normalize: Callable[[str], str]) -> str:
+    """`text` as tokens are learned from it: normalized, and without addresses and keys."""
+    public = without_private_strings(text)
+    normalized = normalize(public)
+    # NFKC can turn full-width letters into an address.
+    return public if normalized == public else without_private_strings(normalized)
 
 
 def count_chunks(documents: Iterable[str], batch_size: int) -> Iterator[Counted]:
@@ -108,13 +117,14 @@ class WordCounter:
         return PackedWords(chunks.sorted(), stats)
 
     def _apply_normalizer(self) -> None:
-        # No normalizer looks across a space, so each distinct chunk needs it only once.
+        # `training_form` never looks across a space, so each distinct chunk needs it only once.
         chunks, normalize = self._table.chunks(), self._normalize
 
         def changes(first: int) -> Chunks:
             some = chunks.taken(np.arange(first, min(first + _TASK_WORDS, len(chunks.counts))))
             counted = zip(some.texts(), some.counts.tolist(), strict=True)
-            return _moves((chunk, count, [word]) for chunk, count in counted if (word := normalize(chunk)) != chunk)
+            forms = ((chunk, count, training_form(chunk, normalize)) for chunk, count in counted)
+            return _moves((chunk, count, [form]) for chunk, count, form in forms if form != chunk)
 
         for moves in parallel_map(changes, range(0, len(chunks.counts), _TASK_WORDS)):
             self._table.merge(moves)

@@ -13,9 +13,10 @@ REMAKE_TOKEN_FILES = "Token files must be made again"
 def run_warnings(config: PipelineConfig, summary: Mapping[str, Any]) -> list[str]:
     """The warnings of a run, as sentences, from its config and its tokenizer's summary."""
     warnings = [summary["pretokenizer"]["runtime_warning"], *summary.get("warnings", ())]
-    if overlap := summary["corpus_stats"].get("eval_docs_in_training"):
+    overlap = summary["corpus_stats"].get("eval_docs_left_out")
+    if overlap:
         total = summary["corpus_stats"]["eval_docs"]
-        warnings.append(f"{overlap} of {total} evaluation documents are also training text, which flatters fertility.")
+        warnings.append(f"{overlap} of {total} evaluation documents are in `corpus`, and were left out of training.")
     if dropped := summary["corpus_stats"].get("words_dropped_by_cap"):
         warnings.append(
             f"`max_distinct_words` was hit and {dropped:,} occurrences were dropped, so the tokenizer depends on "

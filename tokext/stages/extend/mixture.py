@@ -11,6 +11,7 @@ from typing import Any
 
 from tokext.artifacts import TrainingText, WordCounts
 from tokext.config.extend import ExtendConfig
+from tokext.corpus.words import training_form
 from tokext.formats.summaries import TargetSummary
 from tokext.languages import combine
 from tokext.stages.extend.segment import segment
@@ -40,7 +41,7 @@ class Mixture:
     def running_text(self) -> tuple[dict[str, int], int]:
         """The weighted counts of the normalized documents for multiword tokens, and `min_frequency` on their scale."""
         counts = [
-            dict(Counter(filter(None, map(language.normalize, text.running_text))))
+            dict(Counter(filter(None, (training_form(each, language.normalize) for each in text.running_text))))
             for language, text in zip(self.languages, self.texts, strict=True)
         ]
         scales = self._scales([_count_tokens(self._base, each) for each in counts] if len(counts) > 1 else [1])
