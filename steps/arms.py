@@ -90,7 +90,9 @@ def choose_arm(
     keys: Keys, base: BaseMeasurement, measurements: list[ArmMeasurements], folders: list[ArmFolders]
 ) -> tuple[Annotated[Choice, "choice"], Annotated[ExtendedTokenizer, "tokenizer"]]:
     """Pick the arm to recommend, and pass its tokenizer on."""
-    choice = recommend.choose_arm(SweepConfig.parse(keys), base, [arm for each in measurements for arm in each.arms])
+    arms = [arm for each in measurements for arm in each.arms]
+    refused = {name: why for each in measurements for name, why in each.refused.items()}
+    choice = recommend.choose_arm(SweepConfig.parse(keys), base, arms, refused)
     return choice, ExtendedTokenizer(next(path for each in folders if (path := each.path / choice.arm).is_dir()))
 
 

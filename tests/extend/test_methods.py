@@ -202,7 +202,7 @@ def test_the_cap_on_distinct_words_is_reported(bases, tmp_path):
     ("keys", "name"),
     [
         ({"corpus": {"path": "sample:hindi", "min_frequency": 10**6}}, "no_tokens_spliced"),
-        ({"corpus": {"path": "sample:english"}, "target_script_only": True}, "no_tokens_spliced"),
+        ({"corpus": {"path": "sample:english"}, "target_script_only": True}, "language_mismatch"),
         ({"corpus": {"path": "nowhere.jsonl"}}, "missing_data_file"),
         ({"corpus": {}}, "corpus_source_unset"),
         ({"language": "hindee"}, "unknown_language"),

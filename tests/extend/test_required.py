@@ -69,7 +69,8 @@ def test_terms_and_special_tokens_are_delivered_within_the_budget(bases, tmp_pat
 def test_terms_work_with_several_languages_and_outlive_a_second_extension(bases, tmp_path):
     first = run_languages(bases["gpt2"], tmp_path / "a", blocks_of(tmp_path), terms=TERMS, extension_size=300)
     assert_delivered(first.path, TERMS)
-    second = run_extend(first.path, tmp_path / "b", method="replace", multiword_fraction=0.3, terms=["New"])
+    keys = {"method": "replace", "multiword_fraction": 0.3, "extension_size": 450}
+    second = run_extend(first.path, tmp_path / "b", terms=["New"], **keys)
     assert_delivered(second.path, [*TERMS, "New"], places=PLACES[:2])
 
 

@@ -2,6 +2,7 @@ import tempfile
 from collections import Counter
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from tests.extend.helpers import METHODS, assert_round_trips, backend, dead_by_the_library, run_extend, write_jsonl
 from tests.tiny_tokenizers import STYLES, TRAINING_TEXT, write_tokenizer
 from tokext.artifacts import ModelRef, WordCounts
+from tokext.stages.extend import stage
 from tokext.stages.extend.train import train
 from tokext.tokenizer.continued_bpe import splice
 from tokext.tokenizer.load import load_tokenizer
@@ -47,8 +49,10 @@ def test_invariants_hold_for_random_bases_and_corpora(base_texts, corpus, unseen
         root = Path(scratch)
         base = write_tokenizer(root / "base", style, [*base_texts, TRAINING_TEXT[0]], vocab_size=330)
         keys = {"method": method, "corpus": write_jsonl(root / "c.jsonl", [*corpus, "किताब"])}
-        supply = run_extend(base, root / "all", extension_size=10_000, **keys).summary["tokens_spliced"]
-        result = run_extend(base, root / "some", extension_size=budget, **keys)
+        keys["allow_text"] = ["other_script", "nfd"]
+        with patch.object(stage, "check_break_even"):  # a few random words never make up for what `replace` removes
+            supply = run_extend(base, root / "all", extension_size=10_000, **keys).summary["tokens_spliced"]
+            result = run_extend(base, root / "some", extension_size=budget, **keys)
         old, new = backend(base), backend(result.path)
         kept = [
             old.id_to_token(i)

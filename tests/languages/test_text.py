@@ -3,16 +3,16 @@ from collections import Counter
 import pytest
 
 from tokext.languages import lacks_spaces, profiles, resolve_language
+from tokext.languages.census import Census, sample_words
 
 ENGLISH = "The river rose all night, and by morning the bridge was closed."
 HINDI = "नदी रात भर चढ़ती रही और सुबह पुल बंद हो गया।"
 THAI = "ฝนตกทั้งคืนจนสะพานปิด"
 
 
-def warning(caplog, language, counts):
-    caplog.clear()
-    resolve_language(language).warn_if_foreign(Counter(counts.split()) if isinstance(counts, str) else counts)
-    return caplog.text
+def warning(language, counts):
+    words = sample_words(Counter(counts.split()) if isinstance(counts, str) else counts)
+    return Census(resolve_language(language), words).warning() or ""
 
 
 @pytest.mark.parametrize(
@@ -26,8 +26,8 @@ def warning(caplog, language, counts):
         ("hindi", ""),
     ],
 )
-def test_native_text_draws_no_warning(caplog, language, text):
-    assert warning(caplog, language, text) == ""
+def test_native_text_draws_no_warning(language, text):
+    assert warning(language, text) == ""
 
 
 @pytest.mark.parametrize(
@@ -40,21 +40,21 @@ def test_native_text_draws_no_warning(caplog, language, text):
         ("bengali", "ᱥᱟᱱᱛᱟᱲᱤ", "Ol Chiki"),
     ],
 )
-def test_foreign_text_is_named(caplog, language, text, script):
-    assert f"100% of its letters are {script}." in warning(caplog, language, text)
+def test_foreign_text_is_named(language, text, script):
+    assert f"100% of its letters are {script}." in warning(language, text)
 
 
-def test_words_weigh_as_often_as_they_occur(caplog):
+def test_words_weigh_as_often_as_they_occur():
     rare = {f"word{number}": 1 for number in range(100_000)}
-    assert warning(caplog, "hindi", rare | {"भारत": 150_000}) == ""
-    assert "80% of its letters are Latin" in warning(caplog, "hindi", rare | {"भारत": 25_000})
+    assert warning("hindi", rare | {"भारत": 150_000}) == ""
+    assert "80% of its letters are Latin" in warning("hindi", rare | {"भारत": 25_000})
 
 
 @pytest.mark.parametrize("name", ["hindi", "malayalam", "marathi", "thai", "ukrainian", "vietnamese"])
-def test_real_news(caplog, corpora, name):
+def test_real_news(corpora, name):
     text = (corpora / name / "news.txt").read_text(encoding="utf-8")[:30_000]
-    assert warning(caplog, name, text) == ""
-    assert warning(caplog, "greek", text) != ""
+    assert warning(name, text) == ""
+    assert warning("greek", text) != ""
     assert lacks_spaces(text) == (name == "thai")
 
 

@@ -17,13 +17,17 @@ def extend_keys(config, arm):
 
 
 def measure(config, eval_texts, folder):
+    base, built = build_all(config, eval_texts, folder)
+    return base, built.arms
+
+
+def build_all(config, eval_texts, folder):
     extend, base = ExtendConfig.parse(extend_keys(config, config.arms[0])), load_tokenizer(config.base)
     corpus = ParallelCorpus(config.corpus)
     words = Counting(None, extend.target_language(config.language).normalize, extend.max_distinct_words, 100).whole(
         corpus
     )
-    words.stats["eval_docs_in_training"] = 0
     texts = {TARGET: Documents(eval_texts, {}), RETENTION: Documents(list(Corpus(config.retention_corpus)), {})}
     running_text = sample_training_text(corpus, (), extend.multiword_sample_chars)
     extender = Extender(extend, base, [TrainingText(words, running_text)], texts[RETENTION])
-    return measure_base(base.bpe, texts, None), build_arms(extender, config.arms, texts, folder).arms
+    return measure_base(base.bpe, texts, None), build_arms(extender, config.arms, texts, folder)

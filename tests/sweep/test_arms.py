@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoTokenizer
 
 import tokext
-from tests.sweep.helpers import extend_keys, measure
+from tests.sweep.helpers import build_all, extend_keys, measure
 from tests.tiny_tokenizers import STYLES, write_tokenizer
 from tokext.artifacts import TARGET
 from tokext.config.corpus import CorpusConfig
@@ -12,6 +12,7 @@ from tokext.config.sweep import SweepConfig
 from tokext.corpus.reader import Corpus
 from tokext.stages.extend import build
 from tokext.storage.staging import list_files
+from tokext.sweep.recommend import choose_arm
 
 TEXTS = [*list(Corpus(CorpusConfig(path="sample:hindi")))[:20], " दो  जगह\tऔर \n टैब ", "🙂 <s> है"]
 
@@ -52,6 +53,20 @@ def test_each_arm_is_a_single_runs_tokenizer_and_is_counted_as_its_users_would(s
         assert use.unseen_share == pytest.approx(1 - len(uses) / spliced)
         assert (use.most[0].uses, use.least[-1].uses) == (max(uses.values()), min(uses.values()))
         assert all(token.new and not token.uses for token in use.unseen)
+
+
+def test_an_arm_whose_budget_is_too_small_is_left_out_and_the_others_are_compared(tmp_path):
+    keys = {"language": "hindi", "corpus": {"path": "sample:hindi"}}
+    first = {"model_id": write_tokenizer(tmp_path / "base", "gpt2"), "extension_size": 150, "output_dir": tmp_path}
+    keys["model_id"] = tokext.extend(tokext.ExtendConfig.parse(keys | first)).path
+    config = SweepConfig.parse(keys | {"methods": ["add", "replace"], "extension_sizes": [20, 500]})
+    base, built = build_all(config, TEXTS, tmp_path / "arms")
+    choice = choose_arm(config, base, built.arms, built.refused)
+    assert [arm.name for arm in choice.arms] == ["add-20", "add-500", "replace-500"]
+    assert sorted(path.name for path in (tmp_path / "arms").iterdir()) == ["add-20", "add-500", "replace-500"]
+    assert choice.reasons["left out"].startswith("replace-20: `replace` removes")
+    with pytest.raises(tokext.TokextError, match=r"^budget_too_small: no arm.*extension_size="):
+        choose_arm(config, base, [], built.refused)
 
 
 @pytest.mark.slow

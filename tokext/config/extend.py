@@ -1,9 +1,10 @@
 """Keys of `tokext extend`."""
 
+import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 import regex
-from pydantic import AfterValidator, Field, PositiveInt, field_validator, model_validator
+from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
 
 from tokext.artifacts import ModelRef
 from tokext.config.base import Config, LoadsModel
@@ -17,10 +18,22 @@ from tokext.storage.paths import expand_home
 # Ten times the largest vocabularies in use.
 Budget = Annotated[int, Field(gt=0, le=10_000_000)]
 _MAX_TERM_CHARS = 200
+_MAX_TERMS = 100_000
+_MAX_TERMS_FILE_CHARS = 2**23
+# Byte-order marks, direction marks, soft hyphens and the like. Some of their kind are spelling: variation selectors,
+# Mongolian's vowel separator, and a joiner that follows a mark or stands between the letters of a script that has them.
+_INVISIBLE = regex.compile(
+    r"(?V1)(?!(?<=\p{M})[\u200c\u200d]|(?<=[\p{L}\p{N}--\p{ASCII}])[\u200c\u200d]\p{L})"
+    r"[\p{Default_Ignorable_Code_Point}--\p{Variation_Selector}--\u180e]"
+)
 
 
-def _term(given: str) -> str:
-    term = given.strip()
+def _term(given: str, info: ValidationInfo) -> str:
+    """The term as a person would type it, without what a copy from a page or another file brings along."""
+    term = _INVISIBLE.sub("", given).replace("\xa0", " ").strip()
+    composed = unicodedata.normalize("NFC", term)
+    if len(composed) < len(term) and "nfd" not in (info.data or {}).get("allow_text", ()):
+        term = composed
     if len(term) > _MAX_TERM_CHARS or not regex.search(r"[\p{L}\p{N}]", term) or regex.search(r"\p{Cc}", term):
         remedy = f"A term has a letter or a digit, no tab or line break, and at most {_MAX_TERM_CHARS} characters."
         raise TokextError("undeliverable_token", f"{given!r} can't be a term", remedy)
@@ -28,10 +41,30 @@ def _term(given: str) -> str:
 
 
 def _special_token(token: str) -> str:
-    if len(token) < 2 or token != token.strip():
-        remedy = "Give it at least two characters, and no white space at its ends."
+    if len(token) < 2 or token != token.strip() or _INVISIBLE.search(token):
+        remedy = "Give it at least two characters, no invisible ones, and no white space at its ends."
         raise TokextError("undeliverable_token", f"{token!r} can't be a special token", remedy)
     return token
+
+
+def _read_terms(path: str) -> list[str]:
+    try:
+        with expand_home(path).open(encoding="utf-8-sig") as file:
+            text = file.read(_MAX_TERMS_FILE_CHARS + 1)
+    except (OSError, UnicodeDecodeError) as error:
+        remedy = "Give a UTF-8 file with a term on each line, or a list, as in `terms=[Pay]`."
+        raise TokextError("unreadable_file", f"`terms` can't be read from {path} ({error})", remedy) from None
+    if len(text) > _MAX_TERMS_FILE_CHARS:
+        raise _too_many_terms(f"{path} has over {_MAX_TERMS_FILE_CHARS:,} characters")
+    lines = [line for line in _INVISIBLE.sub("", text).split("\n") if line.strip()]
+    if not lines:
+        raise ValueError("The file holds no terms")
+    return lines
+
+
+def _too_many_terms(cause: str) -> TokextError:
+    remedy = f"List at most {_MAX_TERMS:,} words that must be one token each. Text to learn from goes in `corpus`."
+    return TokextError("too_many_terms", cause, remedy)
 
 
 def _expression(pattern: str) -> str:
@@ -53,6 +86,9 @@ class ExtendOptions(Config):
         "auto", description="What to do with a split pattern that cuts the target script's words."
     )
     target_script_only: bool = Field(False, description="Learn only tokens that are in the target language.")
+    allow_text: list[Literal["other_script", "nfd", "zawgyi"]] = Field(
+        [], description="Learn from a corpus although it is in another script, decomposed, or in Zawgyi."
+    )
     multiword_fraction: float = Field(
         0, ge=0, lt=1, description="The share of the budget for tokens that cross spaces."
     )
@@ -74,18 +110,12 @@ class ExtendOptions(Config):
 
     @field_validator("terms", mode="before")
     @classmethod
-    def _read_terms_file(cls, terms: Any) -> Any:
-        """Read it now, so that the config carries the terms to caches and to machines that can't see the file."""
-        if not isinstance(terms, str):
-            return terms
-        try:
-            lines = expand_home(terms).read_text(encoding="utf-8-sig").split("\n")
-        except (OSError, UnicodeDecodeError) as error:
-            remedy = "Give a UTF-8 file with a term on each line, or a list, as in `terms=[Pay]`."
-            raise TokextError("unreadable_file", f"`terms` can't be read from {terms} ({error})", remedy) from None
-        if not (found := [line for line in lines if line.strip()]):
-            raise ValueError("The file holds no terms")
-        return found
+    def _gather_terms(cls, given: Any) -> Any:
+        """A file is read now, so that the config carries the terms to caches and to machines that can't see it."""
+        terms = _read_terms(given) if isinstance(given, str) else given
+        if isinstance(terms, list) and len(terms) > _MAX_TERMS:
+            raise _too_many_terms(f"`terms` has {len(terms):,} entries")
+        return terms
 
     @model_validator(mode="after")
     def _multiword_needs_merges_and_a_pattern(self) -> Self:

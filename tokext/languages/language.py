@@ -1,9 +1,7 @@
 """A language as a run sees it: a profile with the config's overrides applied."""
 
 import codecs
-import logging
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -13,22 +11,9 @@ import regex
 from tokext.errors import TokextError, did_you_mean
 from tokext.languages.catalogue import USER_FILE_VARIABLE, Catalogue, Profile, load_catalogue
 from tokext.languages.normalizers import NORMALIZERS, normalizer_name
-from tokext.languages.scripts import (
-    LETTER,
-    SHARED,
-    Script,
-    as_ranges,
-    completions,
-    lacks_spaces,
-    letters_in,
-    pattern,
-    script_name,
-)
-
-logger = logging.getLogger(__name__)
+from tokext.languages.scripts import LETTER, Script, as_ranges, completions, lacks_spaces, letters_in, pattern
 
 _LEGACY_DEFAULT = "devanagari"
-_SAMPLED_WORDS = 20_000
 
 
 @dataclass(frozen=True)
@@ -118,27 +103,6 @@ class Language:
             "language_profile_defaults": {key: getattr(self.profile, key) for key in keys} if self.profile else None,
         }
 
-    def warn_if_foreign(self, counts: Mapping[str, int]) -> None:
-        """Warn if most letters of a corpus, given as word counts, are in other scripts."""
-        # An alphabet leaves ASCII out, yet ASCII letters are at home in Vietnamese.
-        is_latin = pattern(r"\p{Latin}").search(letters_in(self._alphabet))
-        native = pattern(rf"[{self._alphabet}\p{{Latin}}]" if is_latin else f"[{self._alphabet}]")
-        total, foreign = 0, Counter[str]()
-        for char, count in _sample_characters(counts).items():
-            if pattern(f"[{LETTER}--{SHARED}]").match(char):
-                total += count
-                if not native.match(char):
-                    foreign[script_name(char)] += count
-        if 2 * foreign.total() > total:
-            script, count = foreign.most_common(1)[0]
-            logger.warning(
-                "The corpus is mostly not in the script that is set (%s): %.0f%% of its letters are %s. "
-                "Check `language` and `corpus`.",
-                self.remove_script,
-                100 * count / total,
-                script.replace("_", " ").title(),
-            )
-
     @cached_property
     def _alphabet(self) -> str:
         return "".join(script.alphabet for script in self.scripts)
@@ -159,20 +123,6 @@ def _only_starts(alphabet: str, prefix: bytes) -> bool:
     if pattern(rf"[^{alphabet}\p{{Unassigned}}\p{{Surrogate}}]").search(characters):
         return False
     return pattern(LETTER).search(characters) is not None
-
-
-def _sample_characters(counts: Mapping[str, int]) -> Counter[str]:
-    """The characters of every n-th word of the running text, so that frequent words keep their weight."""
-    step = max(1, sum(counts.values()) // _SAMPLED_WORDS)
-    characters = Counter[str]()
-    carried = 0
-    for word, count in counts.items():
-        carried += count
-        if carried >= step:
-            hits, carried = divmod(carried, step)
-            for char, repeats in Counter(word).items():
-                characters[char] += hits * repeats
-    return characters
 
 
 def resolve_language(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tokext.artifacts import TARGET, Documents, ExtendedTokenizer, ModelSize
 from tokext.config.sweep import Arm
+from tokext.errors import TokextError
 from tokext.stages.evaluate import headline_metric
 from tokext.stages.extend import Extender
 from tokext.sweep.artifacts import ArmMeasurement, ArmMeasurements, BaseMeasurement, Measurement
@@ -31,15 +32,25 @@ def measure_base(base: Bpe, texts: Mapping[str, Documents], size: ModelSize | No
 def build_arms(
     extender: Extender, arms: Sequence[Arm], texts: Mapping[str, Documents], folder: Path
 ) -> ArmMeasurements:
-    """Write each arm's tokenizer under `folder`, and count its tokens on each named text."""
-    chunked, results = _chunked(texts), []
+    """Write each arm's tokenizer under `folder`, and count its tokens on each named text.
+
+    An arm whose budget is too small is left out, since that says nothing of the others.
+    """
+    chunked, results, refused = _chunked(texts), [], {}
     for arm in arms:
         logger.info("Building %s.", arm.name)
-        extension = extender.write(folder / arm.name, time.perf_counter(), **arm.extend_keys)
+        try:
+            extension = extender.write(folder / arm.name, time.perf_counter(), **arm.extend_keys)
+        except TokextError as error:
+            if error.name != "budget_too_small":
+                raise
+            refused[arm.name] = f"{error.cause}. {error.remedy}"
+            logger.warning("%s is left out: %s", arm.name, refused[arm.name])
+            continue
         measurement = _measure(extension.bpe, chunked, extension.tokens_spliced)
         summary = ExtendedTokenizer(folder / arm.name).summary
         results.append(ArmMeasurement(arm=arm, summary=summary, measurement=measurement))
-    return ArmMeasurements(arms=results)
+    return ArmMeasurements(arms=results, refused=refused)
 
 
 def _chunked(texts: Mapping[str, Documents]) -> dict[str, ChunkedDocuments]:

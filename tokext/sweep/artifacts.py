@@ -50,6 +50,8 @@ class ArmMeasurements(Report):
     """The measurements of the arms that one step built."""
 
     arms: list[ArmMeasurement]
+    refused: dict[str, str] = Field({})
+    """By name, the arms whose budget is too small, each with the cause and the remedy."""
 
 
 class BlockScores(Report):

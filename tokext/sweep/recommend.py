@@ -1,11 +1,12 @@
 """Choosing a budget, and then a method at that budget. The cheaper option stands unless another clearly beats it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tokext.artifacts import RETENTION
 from tokext.config.sweep import SweepConfig
 from tokext.decision import evidence
 from tokext.decision.facts import language_name
+from tokext.errors import TokextError
 from tokext.sweep.artifacts import ArmMeasurement, ArmResult, BaseMeasurement, Change, Choice
 from tokext.sweep.bootstrap import change
 from tokext.sweep.results import arm_results, weighted_tokens
@@ -14,10 +15,18 @@ Compare = Callable[[ArmResult, ArmResult], Change]
 _BUDGET_STEP = 10_000
 
 
-def choose_arm(config: SweepConfig, base: BaseMeasurement, arms: Sequence[ArmMeasurement]) -> Choice:
-    """The arm to recommend: the budget at the knee of the plainest curve, then the best method at that budget."""
+def choose_arm(
+    config: SweepConfig, base: BaseMeasurement, arms: Sequence[ArmMeasurement], refused: Mapping[str, str] = {}
+) -> Choice:
+    """The arm to recommend: the budget at the knee of the plainest curve, then the best method at that budget.
+
+    `refused` says, by name, why the other arms were not built.
+    """
+    left_out = " ".join(f"{name}: {why}" for name, why in refused.items())
+    if all(each.arm.corpus_size for each in arms):
+        raise TokextError("budget_too_small", f"no arm could be built. {left_out}", "Raise `extension_sizes`.")
     measured = {each.arm.name: each for each in arms}
-    results = arm_results(config, base, [measured[arm.name] for arm in config.arms])
+    results = arm_results(config, base, [measured[arm.name] for arm in config.arms if arm.name not in refused])
 
     def compare(first: ArmResult, second: ArmResult) -> Change:
         return change(*(weighted_tokens(config, base, measured[each.name]) for each in (first, second)))
@@ -30,6 +39,8 @@ def choose_arm(config: SweepConfig, base: BaseMeasurement, arms: Sequence[ArmMea
     reasons = {"budget": why_budget, "method": why_method}
     if smaller := [each for each in peers if each.arm.corpus_size]:
         reasons["corpus"] = _saturation(smaller[-1], knee, compare)
+    if refused:
+        reasons["left out"] = left_out
     return Choice(arms=results, arm=winner.name, reasons=reasons)
 
 

@@ -1,7 +1,6 @@
 """From a base and word counts to an extended tokenizer, in memory."""
 
 import copy
-import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,8 +19,6 @@ from tokext.stages.extend.required import Required
 from tokext.stages.extend.train import TokenFilter, learn_phrases, train
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.continued_bpe import splice
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -127,8 +124,6 @@ def build_extension(
             result.bpe, texts, mixture.language, config.multiword_max_words, is_clean, min_frequency
         )
         result.multiword_tokens = result.grow(phrases, budget, is_clean)
-        if result.multiword_tokens < config.multiword_budget:
-            logger.warning("The corpus supplies only %s multiword tokens.", f"{result.multiword_tokens:,}")
         result.grow(tokens, budget, is_clean)
     else:
         result.grow(tokens, budget, is_clean)
@@ -138,7 +133,4 @@ def build_extension(
             "the corpus yields no token that the base lacks",
             "Give more text in the target language, or relax `corpus.min_frequency`, `forbid` or `target_script_only`.",
         )
-    if result.tokens_spliced < budget:
-        delivered = f"{result.tokens_spliced:,}"
-        logger.warning("The corpus supplies only %s of the %s tokens asked for.", delivered, f"{budget:,}")
     return result

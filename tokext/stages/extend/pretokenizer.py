@@ -78,5 +78,10 @@ def _gains(base: Bpe, repaired: Bpe, words: WordCounts, language: Language) -> b
 def _cuts_at_marks(bpe: Bpe, language: Language) -> bool:
     # The first mark of each block, since an earlier repair may cover one script of several.
     marks = {ord(mark) // 128: mark for mark in reversed(regex.findall(r"\p{M}", language.marks_class))}
+    return any(cuts_at(bpe, mark) for mark in marks.values())
+
+
+def cuts_at(bpe: Bpe, mark: str) -> bool:
+    """Whether the split pattern cuts a word at this combining mark."""
     # No mark composes with this letter, so a normalizer leaves the text as it is.
-    return any(count_pre_tokens(bpe, f" q{mark}q") > count_pre_tokens(bpe, " qq") for mark in marks.values())
+    return count_pre_tokens(bpe, f" q{mark}q") > count_pre_tokens(bpe, " qq")

@@ -37,6 +37,17 @@ class Required:
         self._specials = list(dict.fromkeys(config.special_tokens))
         self._may_edit, self._survives_loading = config.pretokenizer != "keep", survives_loading
 
+    def check_budget(self, base: Bpe, budget: int) -> None:
+        """Raise `budget_too_small` if the terms that `base` lacks outnumber the budget. Building them takes long."""
+        texts = {term_bytes(base, term) for term in self.terms}
+        missing = sum(base.family.spell(text) not in base.ids for text in texts)
+        if missing > budget:
+            raise TokextError(
+                "budget_too_small",
+                f"`terms` take at least {missing:,} ids, and about three times as many with the steps that build them",
+                f"Raise `extension_size` from {budget:,}, or list fewer terms.",
+            )
+
     def deliver(self, base: Bpe) -> Bpe:
         """`base` with the special tokens at the next ids, and then the terms with the steps that lead to them."""
         bpe = _with_specials(base, self._specials)

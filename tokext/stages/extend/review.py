@@ -5,7 +5,6 @@ exactly its count. In natural text the number of words with a given count varies
 """
 
 import math
-import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -17,7 +16,6 @@ from tokext.formats.summaries import ReviewedToken
 from tokext.languages import Language
 from tokext.stages.extend.mixture import Mixture
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.families import components
 
 _LONG_WORD_CHARS = 30
 _MIN_REPEATS = 5
@@ -25,7 +23,6 @@ _MIN_REPEATS = 5
 _SPIKE_CHANCE = 1e-4
 _MAX_REPEATED_WORDS = 2000
 _REPEATED_SHARE = 0.9
-_DECOMPOSED_SHARE = 0.05
 _EXAMPLES = 5
 # UTF-8 that was read as Windows-1252: a lead byte and a trail byte, or two trail bytes.
 _MOJIBAKE = r"[\xc2-\xf4][\x80-\x9f\xa1-\xbf]|[\x80-\xbf][\x80-\xbf€‚„†‡‰‹›•™]"
@@ -82,21 +79,6 @@ def review_warning(tokens: Sequence[ReviewedToken]) -> str | None:
     return (
         f"Review {len(tokens):,} of the new tokens before you publish this vocabulary: {'; '.join(kinds)}. "
         "`tokens_to_review` in summary.json lists them. Clean the corpus, or set `forbid` or `target_script_only`."
-    )
-
-
-def unicode_form_warning(base: Bpe, language: Language, counts: Mapping[str, int]) -> str | None:
-    """A warning if many training words are decomposed, and the base won't bring typed text into the same form."""
-    if any(part["type"].startswith("NF") for part in components(base.settings["normalizer"])):
-        return None
-    # NFC also takes a few letters apart, such as U+09DF. People type those as they are.
-    decomposed = sum(count for word, count in counts.items() if len(unicodedata.normalize("NFC", word)) < len(word))
-    if (share := decomposed / sum(counts.values())) < _DECOMPOSED_SHARE:
-        return None
-    return (
-        f"{share:.0%} of the {language.name} corpus's words are decomposed (NFD). Keyboards give composed text (NFC), "
-        "which this base doesn't normalize, so the new tokens won't match it. Set `script_normalizer=nfc`, and "
-        "convert the pretraining text to NFC."
     )
 
 

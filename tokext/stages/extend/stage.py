@@ -3,7 +3,7 @@
 import heapq
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -23,9 +23,10 @@ from tokext.compute.memory import paused_gc
 from tokext.compute.workers import meanwhile
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
 from tokext.config.extend import ExtendConfig
+from tokext.config.targets import Target
 from tokext.corpus.chunk_table import load_compiled_code
 from tokext.corpus.counting import Counting
-from tokext.corpus.holdout import sample_corpus
+from tokext.corpus.holdout import Overlap, sample_corpus, shared_length
 from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.reader import Corpus
 from tokext.corpus.words import PackedWords
@@ -40,6 +41,7 @@ from tokext.formats.summaries import (
     TargetSummary,
 )
 from tokext.languages import Language, combine
+from tokext.stages.extend.break_even import check_break_even
 from tokext.stages.extend.build import Candidates, Extension, build_extension
 from tokext.stages.extend.llama_cpp import runtime_warning
 from tokext.stages.extend.measures import UNSEEN_LIMIT, unseen_share, unstable_boundary_share
@@ -47,7 +49,8 @@ from tokext.stages.extend.mixture import Mixture
 from tokext.stages.extend.multiword import with_phrases
 from tokext.stages.extend.pretokenizer import choose_pattern
 from tokext.stages.extend.required import Required
-from tokext.stages.extend.review import Review, review_warning, unicode_form_warning
+from tokext.stages.extend.review import Review, review_warning
+from tokext.stages.extend.suitability import Suitability
 from tokext.storage.hub import local_folder, read_model_config
 from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_replaceable, staged_folder
@@ -56,6 +59,7 @@ from tokext.tokenizer.as_written import as_written
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import AWKWARD_TEXTS, changed_texts, corrupted_texts, lines_of
 from tokext.tokenizer.continued_bpe import find_rank_dead_tokens
+from tokext.tokenizer.harmony import harmony_warning
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 from tokext.tokenizer.save import loader_keeps_settings, save_tokenizer
 
@@ -80,20 +84,30 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     )
 
     def read() -> list[tuple[PackedWords, list[str]]]:
-        return [_read(config, corpus, language) for corpus, language in zip(corpora, languages, strict=True)]
+        return [_read(config, *each) for each in zip(config.targets, corpora, languages, strict=True)]
 
     with using_workers(config.workers), meanwhile(read) as text_of_each_language:
         base = load_tokenizer(config.base)
         logger.info("The base has %s ids.", f"{len(base.bpe):,}")  # an unsupported base ends the long read here
+        warning = harmony_warning(base)
+        if warning:
+            logger.warning("%s", warning)
         load_compiled_code()
         training = [TrainingText(words.unpacked(), running) for words, running in text_of_each_language()]
     return extend_from_counts(config, base, training, retention, folder, started)
 
 
-def _read(config: ExtendConfig, corpus: ParallelCorpus, language: Language) -> tuple[PackedWords, list[str]]:
+def _read(
+    config: ExtendConfig, target: Target, corpus: ParallelCorpus, language: Language
+) -> tuple[PackedWords, list[str]]:
     workers, chars = worker_count(), config.multiword_sample_chars // len(config.targets)
-    words = Counting(None, language.normalize, config.max_distinct_words, config.batch_size, workers).packed(corpus)
-    return words, sample_corpus(corpus, (), chars, workers) if config.multiword_budget else []
+    scored, length, split = [], None, None
+    if target.eval_corpus:
+        scored = list(Corpus(target.eval_corpus, SCORING_DOC_CAP))
+        length = shared_length(target.corpus.max_doc_chars, target.eval_corpus.max_doc_chars)
+        split = Overlap(scored, length)
+    words = Counting(split, language.normalize, config.max_distinct_words, config.batch_size, workers).packed(corpus)
+    return words, sample_corpus(corpus, scored, chars, workers, length) if config.multiword_budget else []
 
 
 def extend_from_counts(
@@ -133,8 +147,10 @@ class Extender:
     ) -> None:
         self._config, self._base, self._retention = config, base, retention
         self._written, self._restored = as_written(base, config.base)
-        for language, text in zip(config.target_languages, training, strict=True):
-            language.warn_if_foreign(text.words.counts)
+        self._suitability = [
+            Suitability(self._written, language, text.words.counts)
+            for language, text in zip(config.target_languages, training, strict=True)
+        ]
         self._required = Required(config, base, self._survives_loading)
         with using_workers(config.workers):
             self._mixture = Mixture(config, self._written, training)
@@ -152,7 +168,10 @@ class Extender:
         """
         config = self._config.model_copy(update=changes)
         with using_workers(config.workers):
+            self._check_inputs(config)
             extension = self._build(config)
+            if extension.remap:
+                check_break_even(self._written, extension, self._mixture, config, self._build)
             train_sec = time.perf_counter() - started - extension.splice_sec
             with (
                 meanwhile(partial(self._inspect, config, extension)) as findings,
@@ -177,9 +196,14 @@ class Extender:
         if extension.remap:
             _write_removals(self._base.bpe, extension.remap, folder)
 
+    def _check_inputs(self, config: ExtendConfig) -> None:
+        self._language.check_options(config.method, config.target_script_only)
+        for each in self._suitability:
+            each.check(config)
+        self._required.check_budget(self._written, config.extension_size)
+
     def _build(self, config: ExtendConfig) -> Extension:
         language, max_words, phrase_base = self._language, config.multiword_max_words, None
-        language.check_options(config.method, config.target_script_only)
         if config.multiword_budget:
             phrase_base = with_phrases(self._patterned, language, max_words, self._survives_loading)
             phrase_base = self._required.set_apart(phrase_base)
@@ -194,10 +218,8 @@ class Extender:
     def _inspect(self, config: ExtendConfig, extension: Extension) -> _Findings:
         warning = runtime_warning(extension.bpe, self._language, config.method)
         to_review = Review(self._mixture).tokens(extension.bpe, extension.first_learned_id, extension.merge_counts)
-        texts = zip(self._mixture.languages, self._mixture.texts, strict=True)
-        form_warnings = [unicode_form_warning(self._written, language, text.words.counts) for language, text in texts]
-        warnings = list(filter(None, [*form_warnings, review_warning(to_review)]))
-        for each in filter(None, [warning, *warnings]):
+        warnings = list(filter(None, [*(each.warning for each in self._suitability), review_warning(to_review)]))
+        for each in filter(None, [*_shortfalls(config, extension), warning, *warnings]):
             logger.warning("%s", each)
         running_text = [text for each in self._mixture.texts if config.multiword_budget for text in each.running_text]
         unseen = unseen_share(extension.bpe, extension.first_learned_id, self._words.counts, running_text)
@@ -243,10 +265,18 @@ class Extender:
             "unseen_token_share": found.unseen_share,
             "unstable_boundary_share": found.unstable_share,
             "tokens_to_review": found.to_review,
-            "warnings": found.warnings,
+            "warnings": list(filter(None, [harmony_warning(self._base), *found.warnings])),
             "output": str(folder),
             "timings_sec": {},
         }
+
+
+def _shortfalls(config: ExtendConfig, extension: Extension) -> Iterator[str]:
+    if extension.multiword_tokens < config.multiword_budget:
+        yield f"The corpus supplies only {extension.multiword_tokens:,} multiword tokens."
+    if extension.tokens_spliced < config.extension_size:
+        delivered = f"{extension.tokens_spliced:,} of the {config.extension_size:,}"
+        yield f"The corpus supplies only {delivered} tokens asked for."
 
 
 def _measure_warnings(unseen: float, unstable: float | None) -> list[str]:
