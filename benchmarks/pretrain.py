@@ -70,13 +70,14 @@ def hand_off(arm: str, options: argparse.Namespace) -> dict[str, Any]:
         "extend": {"extension_size": int(parts["size"]), "multiword_fraction": 0.5 if parts["multiword"] else 0},
         "init_embeddings": {"method": parts["engine"], **(fit if parts["engine"] == "calibrated" else {})},
         "eval_init": {"max_docs": 5},
+        "gates": {"on_failure": "register"},
         "registry": {"name": f"pretrain-{arm}"},
     }
     folder.mkdir(exist_ok=True)
     (folder / "run.yaml").write_text(json.dumps({"parameters": keys}, default=str, indent=2))
     _command("run", "-c", str(folder / "run.yaml"))
     # An experiment trains every arm, whatever the gates said. A real job asks for `ready`.
-    _command("handoff", f"models:/pretrain-{arm}@candidate", f"output_dir={folder / 'job'}")
+    _command("handoff", f"models:/pretrain-{arm}@candidate", f"output_dir={folder / 'job'}", "allow_failed=true")
     return dict(json.loads((folder / "job/handoff.json").read_text())["hf_trainer"])
 
 

@@ -50,7 +50,8 @@ def run(project):
     for language, lines in LINES.items():
         more = ["The river runs south."] if language == "hindi" else []
         helpers.write_corpus(project.root / language, [lines[:20], lines[20:40], [*lines[40:], *more]])
-    keys = {key: value for key, value in project.keys().items() if key not in ("language", "corpus")}
+    keys = project.keys(gates={"max_retention_bpb_ratio": "off"})  # one sentence is too little to decide on
+    del keys["language"], keys["corpus"]
     return extend_and_eval(
         **keys,
         languages={name: {"corpus": {"path": f"{project.root}/{name}", "samples": 90}} for name in LINES},

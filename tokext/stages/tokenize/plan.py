@@ -1,12 +1,13 @@
 """Which documents go into which shard of token files. The plan is the same for any number of workers or pods."""
 
-from collections.abc import Container, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import pairwise
 from typing import Any
 
 from tokext.compute.workers import Workers
 from tokext.corpus.fingerprint import CorpusFingerprint
+from tokext.corpus.holdout import ScoredText
 from tokext.corpus.parallel import ParallelCorpus, Slice
 from tokext.corpus.records import Tally
 from tokext.errors import TokextError
@@ -23,7 +24,7 @@ class ShardedCorpus(ParallelCorpus):
     The `scored` documents are left out.
     """
 
-    def __init__(self, source: CorpusFingerprint, scored: Container[str]) -> None:
+    def __init__(self, source: CorpusFingerprint, scored: ScoredText) -> None:
         super().__init__(source.pinned)
         self._source = source
         self._scored = scored
