@@ -90,6 +90,7 @@ def test_megatron_bridge_gets_every_languages_shards_and_validation_set(run, tmp
     bengali, hindi = manifest["token_files"].values()
     train, valid = (bengali[key] + hindi[key] for key in ("blend", "validation_blend"))
     assert manifest["blend"] == {"train": train, "valid": valid, "test": None}
+    assert json.loads((tmp_path / "blend.json").read_text()) == manifest["blend"]
     blends = [[blend[1::2], list(map(float, blend[::2]))] for blend in (train, valid)]
     assert manifest["megatron_bridge"]["dataset"] == {"blend": None, "split": None, "blend_per_split": [*blends, None]}
 
@@ -105,6 +106,10 @@ def test_files_of_the_earlier_rules_are_named_but_not_blended(run, tmp_path):
     assert list(manifest["token_files"]) == list(LINES)
     assert "earlier release" in manifest["warnings"][-1]
     assert "blend" not in manifest and "dataset" not in manifest["megatron_bridge"]
+    assert not (tmp_path / "blend.json").exists()
+    (tmp_path / "blend.json").write_text('{"train": "mine"}')
+    assert "blend" in hand_off(run, tmp_path)
+    assert (tmp_path / "blend.json").read_text() == '{"train": "mine"}'
 
 
 def test_files_that_are_gone_or_of_another_tokenizer_are_not_handed_off(run, project, tmp_path):

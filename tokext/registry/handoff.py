@@ -14,7 +14,7 @@ from mlflow.exceptions import MlflowException
 from tokext.artifacts import Checkpoint
 from tokext.config.handoff import HandoffConfig
 from tokext.errors import TokextError
-from tokext.formats import read_json, write_json
+from tokext.formats import read_json
 from tokext.registry.lineage import compatible
 from tokext.registry.manifest import build_manifest
 from tokext.registry.mlflow_model import MLFLOW_FILES
@@ -37,6 +37,7 @@ from tokext.storage.digests import file_digests, json_digest
 from tokext.storage.disk import require_space
 from tokext.storage.paths import output_path
 from tokext.storage.staging import staged_folder, write_report
+from tokext.token_files.manifest import BLEND_JSON
 from tokext.tokenizer.digest import read_bpe
 
 logger = logging.getLogger(__name__)
@@ -68,7 +69,7 @@ def handoff(config: HandoffConfig, tracking_uri: str | None = None) -> dict[str,
         if digests:  # an earlier release may have written other settings, and versions may have been added
             current = _manifest(client, version, folder / _CHECKPOINT, digests, folder)
             if current != manifest and os.access(folder, os.W_OK):
-                write_report(str(folder / _SETTINGS), current)
+                _write_settings(folder, current, manifest)
             manifest = current
     for warning in manifest["warnings"]:
         logger.warning("%s", warning)
@@ -108,7 +109,18 @@ def _fetch(client: MlflowClient, version: ModelVersion, folder: Path, *, replace
     require_files(version)
     with staged_folder(folder, "handoff", replace=replace) as staging:
         digests = _download(client, version, staging / _CHECKPOINT)
-        write_json(staging / _SETTINGS, _manifest(client, version, staging / _CHECKPOINT, digests, folder))
+        _write_settings(staging, _manifest(client, version, staging / _CHECKPOINT, digests, folder), {})
+
+
+def _write_settings(folder: Path, manifest: dict[str, Any], earlier: dict[str, Any]) -> None:
+    """Write `handoff.json`, and its `blend` as `blend.json`. A `blend.json` that the user wrote or edited stays."""
+    blend = folder / BLEND_JSON
+    if not blend.exists() or read_json(blend) == earlier.get("blend"):
+        if "blend" in manifest:
+            write_report(str(blend), manifest["blend"])
+        else:
+            blend.unlink(missing_ok=True)
+    write_report(str(folder / _SETTINGS), manifest)
 
 
 def _manifest(
