@@ -1,4 +1,5 @@
 import logging
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -9,13 +10,12 @@ import psutil
 import pytest
 
 from tokext.compute import cores, workers
-from tokext.compute.workers import Workers, meanwhile
+from tokext.compute.workers import meanwhile, parallel_stream
 from tokext.errors import TokextError
 
 
 def results(work, tasks, count=3):
-    with Workers(work, count) as pool:
-        return list(pool.run(tasks))
+    return list(parallel_stream(work, tasks, count))
 
 
 @pytest.mark.parametrize("early_bytes", [2**29, 1])
@@ -58,18 +58,55 @@ def test_a_killed_worker_is_named():
 def test_a_job_in_the_background_logs_here_and_may_have_workers(caplog):
     def job():
         logging.getLogger("tokext.job").warning("%s records dropped", 3)
-        return {pid for _, pid in results(lambda _: [os.getpid()], range(2))} | {os.getpid()}
+        both_busy = multiprocessing.Barrier(2)
+        found = results(lambda _: [(both_busy.wait(60), os.getpid())], range(2))
+        return {pid for _, (_, pid) in found} | {os.getpid()}
 
     with cores.using_workers(2), meanwhile(job) as result:
         assert len(result() - {os.getpid()}) == 3
     assert caplog.messages == ["3 records dropped"]
 
 
-def test_workers_end_when_their_parent_is_killed():
+def test_a_worker_that_is_killed_in_the_middle_of_a_result_is_named():
+    def work(task):
+        yield os.getpid()
+        time.sleep(0.2 + 600 * task)
+        yield bytes(2**24)  # more than the pipe holds
+
+    stream = parallel_stream(work, range(2), 2)
+    _, pid = next(stream)
+    time.sleep(0.5)
+    os.kill(pid, signal.SIGKILL)
+    with pytest.raises(TokextError, match="worker_died"):
+        list(stream)
+
+
+def test_results_that_nobody_takes_hold_the_workers_up(monkeypatch):
+    monkeypatch.setattr(workers, "_EARLY_BYTES", 2**21)
+    made = multiprocessing.Value("i", 0)
+
+    def work(task):
+        if task == 0:
+            time.sleep(0.5)
+            yield made.value
+        while True:
+            made.value += 1
+            yield bytes(2**20)
+
+    assert next(parallel_stream(work, range(2), 2))[1] < 6
+
+
+def test_a_daemonic_process_works_alone():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(cores.worker_count, [4]) == 1
+
+
+@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), 9)", "raise SystemExit"])
+def test_workers_end_with_their_parent(ending):
     script = (
-        "import os; from tokext.compute.workers import Workers\n"
-        "print(*(pid for _, pid in Workers(lambda _: [os.getpid()], 3).run(range(3))), flush=True)\n"
-        "os.kill(os.getpid(), 9)"
+        "import itertools, os, psutil; from tokext.compute.workers import parallel_stream\n"
+        "stream = parallel_stream(lambda _: itertools.count(), range(3), 3); next(stream)\n"
+        f"print(*(child.pid for child in psutil.Process().children()), flush=True); {ending}"
     )
     # Each worker holds the pipe open, so this returns only when all have ended.
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=120)

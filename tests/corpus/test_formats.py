@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 import zstandard
 
-from tokext.corpus import json_format, records
+from tokext.corpus import records, text_formats
 
 DOCS = ["नमस्ते दुनिया", 'Bác nói "chào"; rồi, đi', " a\u2028b\x85c\x0cd 🙂 ", "text"]
 ROWS = [{"id": index, "text": text} for index, text in enumerate(DOCS)]
@@ -63,10 +63,10 @@ SAVES = {
 COMPRESSORS = {"gz": gzip.compress, "zst": zstandard.compress, "bz2": bz2.compress, "xz": lzma.compress}
 
 
-@pytest.mark.parametrize("piece_chars", [7, json_format._PIECE_CHARS])
+@pytest.mark.parametrize("piece_chars", [7, text_formats._PIECE_CHARS])
 @pytest.mark.parametrize("name", TEXTUAL)
 def test_every_way_of_saving_gives_the_same_documents(write, corpus, monkeypatch, name, piece_chars):
-    monkeypatch.setattr(json_format, "_PIECE_CHARS", piece_chars)
+    monkeypatch.setattr(text_formats, "_PIECE_CHARS", piece_chars)
     for save, encode in SAVES.items():
         assert list(corpus(write(name, encode(TEXTUAL[name])))) == DOCS, save
 

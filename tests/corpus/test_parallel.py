@@ -95,10 +95,10 @@ JSONL = "\n".join(RECORDS)
 def test_a_large_file_is_cut_where_its_format_allows(tmp_path, name, content, is_cut):
     content(tmp_path / name) if callable(content) else (tmp_path / name).write_bytes(content)
     corpus = ParallelCorpus(CorpusConfig.parse({"path": tmp_path / name}))
-    assert (len(corpus.slices()) > 1) == is_cut
+    assert (len(corpus.plan(1)) > 1) == is_cut
     read = list(corpus.scan(lambda texts: ((os.getpid(), text) for text in texts), 2))
     assert [text for _, text in read] == TEXTS
-    assert len({pid for pid, _ in read}) == 1 + is_cut
+    assert {pid != os.getpid() for pid, _ in read} == {is_cut}
 
 
 @pytest.mark.parametrize("max_distinct", [10**6, 20])

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from tests.tiny_tokenizers import LLAMA3_PATTERN, STYLES, TRAINING_TEXT, write_tokenizer
+from tests.tiny_tokenizers import LLAMA3_PATTERN, STYLES, write_tokenizer
 from tokext.artifacts import ModelRef
-from tokext.tokenizer import chunking
-from tokext.tokenizer.chunking import Tally, TokenCounter, exactness
+from tokext.compute.cores import using_workers
+from tokext.stages.evaluate import stage
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 from tokext.tokenizer.pattern import repair_pre_tokenizer
 
@@ -31,23 +31,25 @@ AWKWARD = [
 ]
 
 
-def count_tokens(tokenizer, texts, batch_size, max_chunks):
-    counter = TokenCounter(tokenizer, batch_size, max_chunks)
-    for piece in counter.cut(texts):
-        counter.add(piece)
-    return counter.total()
+def count_tokens(tokenizer, texts, batch_size, max_chunks, by_chunks=None):
+    reduction = stage.Reduction(by_chunks or stage.takes_chunks(tokenizer), batch_size, max_chunks)
+    with using_workers(1):
+        totals = stage.count_tokens(tokenizer, reduction.of_texts(texts), "")
+    return totals.words, totals.tokens, totals.used_ids
 
 
 def plain(tokenizer, texts):
     encoded = tokenizer.hf(texts, add_special_tokens=False)["input_ids"] if texts else []
-    return Tally(sum(len(text.split()) for text in texts), sum(map(len, encoded)), {i for ids in encoded for i in ids})
+    return sum(len(text.split()) for text in texts), sum(map(len, encoded)), {i for ids in encoded for i in ids}
 
 
 def assert_exact(tokenizer):
+    assert stage.takes_chunks(tokenizer)
+
     @given(TEXTS, st.sampled_from([1, 1000]), st.sampled_from([3, 10**6]))
     @example(AWKWARD, 1000, 10**6)
     def check(texts, batch_size, max_chunks):
-        assert count_tokens(tokenizer, texts, batch_size, max_chunks) == plain(tokenizer, texts)
+        assert count_tokens(tokenizer, texts, batch_size, max_chunks, by_chunks=True) == plain(tokenizer, texts)
 
     check()
 
@@ -62,8 +64,8 @@ def tiny(tmp_path_factory):
             edit(spec)
         backend = Tokenizer.from_str(json.dumps(spec))
         backend.add_tokens(list(added))
-        for name, stage in stages.items():
-            setattr(backend, name, stage)
+        for name, part in stages.items():
+            setattr(backend, name, part)
         return LoadedTokenizer(PreTrainedTokenizerFast(tokenizer_object=backend), False)
 
     return load
@@ -128,7 +130,6 @@ WHOLE = {
 def test_chunks_give_the_same_totals(tiny, case):
     style, changes = CHUNKED[case]
     tokenizer = tiny(style, **changes)
-    assert exactness(tokenizer)(TRAINING_TEXT[0])
     assert_exact(tokenizer)
 
 
@@ -138,30 +139,26 @@ def test_text_is_encoded_whole_where_chunks_would_be_wrong(tiny, case, monkeypat
     tokenizer = tiny(style, **changes)
     text = ["in the river <mask> is A river"]
     assert count_tokens(tokenizer, AWKWARD + text, 100, 100) == plain(tokenizer, AWKWARD + text)
-    monkeypatch.setattr(chunking, "exactness", lambda _: lambda _: True)
     monkeypatch.setattr("tokext.corpus.chunks._JOINED_CHARS", 1)
-    assert count_tokens(tokenizer, text, 100, 100) != plain(tokenizer, text)
+    assert count_tokens(tokenizer, text, 100, 100, by_chunks=True) != plain(tokenizer, text)
 
 
 @pytest.mark.parametrize("name", ["tekken", "llama3", "qwen2", "mistral7b", "gpt2", "smollm2", "pythia"])
-def test_real_bases_are_counted_by_chunks(real_base, name, monkeypatch):
+def test_real_bases_are_counted_by_chunks(real_base, name):
     tokenizer = load_tokenizer(ModelRef(real_base(name)))
-    is_exact = exactness(tokenizer)
-    assert is_exact(TRAINING_TEXT[0])
-    monkeypatch.setattr(chunking, "exactness", lambda _: is_exact)  # it can read the whole vocabulary
     assert_exact(tokenizer)
 
 
 @pytest.mark.parametrize("word_length", [1, 400])
 def test_the_table_stays_under_its_cap(tiny, word_length, monkeypatch):
     held = []
-    merge = chunking.ChunkTable.merge
+    merge = stage.ChunkTable.merge
 
     def spy(table, chunks):
         held.append((len(table), table.chars))
         return merge(table, chunks)
 
-    monkeypatch.setattr(chunking.ChunkTable, "merge", spy)
+    monkeypatch.setattr(stage.ChunkTable, "merge", spy)
     tokenizer, texts = tiny("gpt2"), [f"{'a' * word_length}{n} b{n}" for n in range(200)]
     assert count_tokens(tokenizer, iter(texts), 1, 50) == plain(tokenizer, texts)
     assert max(chunks for chunks, _ in held) < 50

@@ -14,11 +14,11 @@ from tests.evaluate.test_chunking import AWKWARD, CHUNKED, FRAGMENTS, TEXTS, WHO
 from tests.tiny_tokenizers import LLAMA3_PATTERN
 from tokext.artifacts import ModelRef
 from tokext.corpus.chunk_table import cut
-from tokext.stages.tokenize import encoder as encoder_module
-from tokext.stages.tokenize.encoder import DocumentEncoder
+from tokext.tokenizer import encoder as encoder_module
 from tokext.tokenizer import plain_chunks
 from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.encoder import DocumentEncoder
 from tokext.tokenizer.merges import merge_model
 from tokext.tokenizer.pattern import _SAFE_PATTERNS, GPT2_PATTERN, TEKKEN_PATTERN, repair_pre_tokenizer, split_on
 

@@ -28,7 +28,7 @@ from tokext.artifacts import Documents
 from tokext.cli.main import main
 from tokext.corpus import spans
 from tokext.corpus.reader import Corpus
-from tokext.stages.tokenize import TokenizeJob, progress
+from tokext.stages.tokenize import TokenizeJob
 from tokext.token_files import megatron
 from tokext.tokenizer.digest import read_bpe, tokenizer_digest
 
@@ -134,7 +134,7 @@ def test_what_was_dropped_is_told_even_if_an_earlier_run_read_it(base, out, tmp_
 
 
 def test_progress_is_logged_where_there_is_no_terminal(base, corpus, out, caplog, monkeypatch):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("tokext.stages.tokenize.shards._SECONDS_BETWEEN_LINES", 0)
     with caplog.at_level(logging.INFO, "tokext"):
         files = run(base, corpus, out, workers=2)
     assert f"Tokenizing: 3 of 3 shards, {files.tokens:,} tokens." in caplog.messages

@@ -1,6 +1,7 @@
 """How many cores this process may keep busy."""
 
 import math
+import multiprocessing
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -15,12 +16,13 @@ _QUOTA_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 
 
 def worker_count(requested: int | None = None) -> int:
-    """`requested`, else `TOKEXT_WORKERS`, else the cores that this process may use. One where there is no `fork`."""
-    if not hasattr(os, "fork"):
+    """`requested`, else `TOKEXT_WORKERS`, else the cores that this process may use. One where it can't fork."""
+    if not hasattr(os, "fork") or multiprocessing.current_process().daemon:
         return 1
     if requested:
         return requested
-    if not (given := os.environ.get("TOKEXT_WORKERS")):
+    given = os.environ.get("TOKEXT_WORKERS")
+    if not given:
         return usable_cores()
     if not (given.isdecimal() and int(given)):
         raise TokextError("invalid_value", f"`TOKEXT_WORKERS` is {given!r}", "Set it to a whole number above 0.")
@@ -33,7 +35,8 @@ def usable_cores(cgroup: Path = MOUNT) -> int:
     for folder, names in product(cgroup_folders(cgroup, "cpu"), _QUOTA_FILES):
         with suppress(OSError, ValueError):  # no such cgroup, or a quota of "max"
             quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-            cores = min(cores, math.ceil(quota / period)) if quota > 0 else cores
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
     return cores
 
 
@@ -47,7 +50,9 @@ def using_workers(requested: int | None) -> Iterator[int]:
 
 def tokenizer_threads(count: int) -> AbstractContextManager[None]:
     """Keep the tokenizers library to `count` threads. A process sizes its thread pool once, at the first use."""
-    return _variable("TOKENIZERS_PARALLELISM", "false") if count == 1 else _variable("RAYON_NUM_THREADS", str(count))
+    if count == 1:
+        return _variable("TOKENIZERS_PARALLELISM", "false")
+    return _variable("RAYON_NUM_THREADS", str(count))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 from tokext.compute.cores import worker_count
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus.files import DataFile, absolute, list_corpus, storage_errors
-from tokext.corpus.formats import choose_readers
+from tokext.corpus.formats import STORED_NAMES, choose_readers
 from tokext.corpus.hf_datasets import HfDataset
 from tokext.storage.digests import file_stamp, stated_checksum
 
@@ -51,15 +51,10 @@ def fingerprint(config: CorpusConfig, trusted: Mapping[int, str] | None = None) 
         listing = list_corpus(config.path, config.glob, config.hf_split)
         readers = choose_readers(listing, config)
         checksums = _checksums(listing.files, trusted or {}, stamps)
-        contents = [(read.__name__, checksum) for read, checksum in zip(readers, checksums, strict=True)]
+        contents = [(STORED_NAMES[read], checksum) for read, checksum in zip(readers, checksums, strict=True)]
         pinned = config.model_copy(update={"path": absolute(config.path)})
-    elif (source := HfDataset(config)).on_hub:
-        pinned = config.model_copy(update={"hf_revision": source.commit()})
-        contents = [pinned.hf_dataset, pinned.hf_revision, pinned.hf_data_dir, pinned.hf_data_files]
     else:
-        contents = [config.hf_dataset if source.is_builder else None]
-        contents += _checksums([file for path in source.data_files() for file in list_corpus(path).files], {}, stamps)
-        pinned = source.config
+        contents, pinned = _pin_dataset(config, stamps)
     selection = config.model_dump(exclude=_LOCATION_KEYS | _ALIASED_KEYS)
     # An unset cap is not 0: training gives it a default.
     selection.update(samples=config.doc_cap(-1), hf_name=config.hf_name or config.hf_config)
@@ -70,6 +65,17 @@ def fingerprint(config: CorpusConfig, trusted: Mapping[int, str] | None = None) 
 def remember_checksums(stamps: Stamps) -> None:
     """Take over another process's checksums. This process hashes a file again only once its stamp has changed."""
     _hashed.update(stamps)
+
+
+def _pin_dataset(config: CorpusConfig, stamps: Stamps) -> tuple[list[Any], CorpusConfig]:
+    """What identifies the contents of an `hf_dataset`, and the config that keeps reading those."""
+    source = HfDataset(config)
+    if source.on_hub:
+        pinned = config.model_copy(update={"hf_revision": source.commit()})
+        return [pinned.hf_dataset, pinned.hf_revision, pinned.hf_data_dir, pinned.hf_data_files], pinned
+    builder = config.hf_dataset if source.is_builder else None
+    files = [file for path in source.data_files() for file in list_corpus(path).files]
+    return [builder, *_checksums(files, {}, stamps)], source.config
 
 
 def _checksums(files: list[DataFile], trusted: Mapping[int, str], stamps: Stamps) -> list[str]:
@@ -83,8 +89,10 @@ def _checksums(files: list[DataFile], trusted: Mapping[int, str], stamps: Stamps
         if time.time_ns() - stamp[1] < _SETTLED_NS:
             return _checksum(file)
         known = _hashed.get(file.path)
-        stamps[file.path] = _hashed[file.path] = known if known and known[:2] == stamp else (*stamp, _checksum(file))
-        return stamps[file.path][2]
+        if known is None or known[:2] != stamp:
+            known = (*stamp, _checksum(file))
+        stamps[file.path] = _hashed[file.path] = known
+        return known[2]
 
     with ThreadPoolExecutor(worker_count()) as pool:
         return list(pool.map(checksum, range(len(files)), files))
@@ -93,10 +101,11 @@ def _checksums(files: list[DataFile], trusted: Mapping[int, str], stamps: Stamps
 def _checksum(file: DataFile) -> str:
     with storage_errors(file.name):
         info = {} if file.is_local else file.fs.info(file.path)
-        if stated := stated_checksum(info):
+        stated = stated_checksum(info)
+        if stated:
             return stated
         digest = hashlib.sha256()
         with file.fs.open(file.path, "rb") as stream:
-            while block := stream.read(2**20):
+            for block in iter(lambda: stream.read(2**20), b""):
                 digest.update(block)
         return digest.hexdigest()

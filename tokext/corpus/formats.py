@@ -8,9 +8,8 @@ from tokext.corpus.arrow_formats import read_arrow, read_parquet
 from tokext.corpus.csv_format import read_csv
 from tokext.corpus.decoding import without_compression
 from tokext.corpus.files import DataFile, Listing
-from tokext.corpus.json_format import read_json
 from tokext.corpus.records import Tally
-from tokext.corpus.text_format import read_text
+from tokext.corpus.text_formats import read_json, read_text
 from tokext.errors import TokextError
 
 Reader = Callable[[DataFile, CorpusConfig, Tally], Iterator[str]]
@@ -23,6 +22,14 @@ _READERS: dict[str, Reader] = {
     **dict.fromkeys(["text", "txt"], read_text),
     **dict.fromkeys(["csv", "tsv", "tab"], read_csv),
 }
+STORED_NAMES: dict[Reader, str] = {
+    read_json: "read_json",
+    read_parquet: "read_parquet",
+    read_arrow: "read_arrow",
+    read_text: "read_text",
+    read_csv: "read_csv",
+}
+"""What the digests of corpora and token files call each format. Users have stored those, so a name never changes."""
 
 
 def choose_readers(listing: Listing, config: CorpusConfig) -> list[Reader]:

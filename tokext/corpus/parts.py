@@ -7,11 +7,9 @@ every part reads the whole selection and keeps each N-th document of each slice.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import islice
 from typing import Any
 
-from tokext.compute.workers import Workers
 from tokext.config.corpus import CorpusConfig
 from tokext.corpus.parallel import ParallelCorpus, Result, Work
 from tokext.corpus.records import Tally
@@ -38,13 +36,12 @@ class SplitCorpus(ParallelCorpus):
             yield from self.scan(lambda texts: work(islice(texts, part, None, self._parts)), workers)
             return
         own = {shard: share for shard, share in self._certain.items() if shard in self.files_of(part)}
-        with Workers(partial(self._apply, work), workers) as pool:
-            yield from self._round(pool, work, own)
+        yield from self._collect(work, workers, own)
 
     @property
     def progress(self) -> dict[str, Any]:
         """How far `scan_part` has read, as JSON for `scan_rest`."""
-        files = [[index, self._taken.get(index), dict(tally)] for index, tally in sorted(self._shard_tallies.items())]
+        files = [[index, self._taken[index], dict(tally)] for index, tally in sorted(self._shard_tallies.items())]
         return {"tally": dict(self._tally), "files": files}
 
     def scan_rest(self, parts: Sequence[dict[str, Any]], work: Work[Result], workers: int) -> Iterator[Result]:
@@ -56,9 +53,10 @@ class SplitCorpus(ParallelCorpus):
         if self._by_shard and self._cap:
             for shard, share in self._certain.items():
                 # `taken` counts from the file's start, so the file goes on as one span.
-                self._spans[shard], self._cursors[shard] = [self._shards[shard]], (0, self._taken[shard])
+                if self._files:
+                    self._spans[shard] = [self._files[shard][1]]
+                self._cursors[shard] = (0, self._taken[shard])
                 if self._taken[shard] != share:
                     del self._cursors[shard]
-            with Workers(partial(self._apply, work), workers) as pool:
-                yield from self._take(pool, work, self._cap - sum(self._taken.values()))
+            yield from self._take(work, workers, self._cap - self._taken.total())
         self._finish()

@@ -13,9 +13,8 @@ from tokext.corpus.arrow_formats import read_parquet, row_group_sizes
 from tokext.corpus.decoding import is_plain_utf8, open_text, without_compression
 from tokext.corpus.files import DataFile, storage_errors
 from tokext.corpus.formats import Reader
-from tokext.corpus.json_format import read_json, spans_lines
 from tokext.corpus.records import Tally
-from tokext.corpus.text_format import read_text
+from tokext.corpus.text_formats import read_json, read_text, spans_lines
 from tokext.errors import TokextError
 
 SPAN_BYTES = 2**24
@@ -66,7 +65,8 @@ def _row_group_cuts(file: DataFile, step: int) -> list[int]:
     sizes = row_group_sizes(file)
     cuts, held = [0], 0
     for index, size in enumerate(sizes, 1):
-        if (held := held + size) >= step or index == len(sizes):
+        held += size
+        if held >= step or index == len(sizes):
             cuts.append(index)
             held = 0
     return cuts

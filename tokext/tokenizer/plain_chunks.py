@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 
 from tokext.corpus.chunks import Chunks, Ints, code_points
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.chunking import backend_exactness
+from tokext.tokenizer.chunking import is_chunkable
 from tokext.tokenizer.families import components, stage_settings
 from tokext.tokenizer.merges import Ids, MergeModel, MergeTable, merge_model
 from tokext.tokenizer.pattern import GPT2_PATTERN, splits_at_spaces
@@ -83,9 +83,12 @@ class PlainEncoder:
 def plain_encoder(stages: Tokenizer, model: MergeModel | None) -> PlainEncoder | None:
     """The encoder of a tokenizer with this model and the rest of `stages`, or None if no chunk is plain to it."""
     added = [token.content for token in stages.get_added_tokens_decoder().values()]
-    if model and backend_exactness(stages) and (pattern := _only_pattern(stages)) and all(map(str.strip, added)):
-        return PlainEncoder(stages, pattern, model, added)
-    return None
+    if model is None or not is_chunkable(stages) or not all(map(str.strip, added)):
+        return None
+    pattern = _only_pattern(stages)
+    if pattern is None:
+        return None
+    return PlainEncoder(stages, pattern, model, added)
 
 
 def plain_encoder_of(bpe: Bpe) -> PlainEncoder | None:

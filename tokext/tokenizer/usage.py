@@ -1,25 +1,22 @@
-"""How each of several tokenizers cuts the same documents, which are split into chunks only once."""
+"""How a tokenizer cuts some documents: its counts of tokens, sample sentences, and the use of its new tokens."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tokext.artifacts import NewTokenUse, Token, TokenUse
-from tokext.compute.memory import paused_gc
 from tokext.corpus.chunks import batches
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.chunking import backend_exactness
 from tokext.tokenizer.comparison import encode
+from tokext.tokenizer.encoder import DocumentEncoder
 
 Ints = NDArray[np.int64]
 _Item = TypeVar("_Item")
 
-_CUT = re.compile(r"(?<=\S)(?= \S)")
 _SENTENCE_END = re.compile(r"(?<=[.!?।۔؟])\s+|(?<=。)|\n")
 _BATCH_TEXTS = 100_000
 _SENTENCES = 5
@@ -36,35 +33,21 @@ class TokenCounts:
 
 
 class ChunkedDocuments:
-    """Documents cut before single spaces, so that a tokenizer encodes each distinct chunk only once."""
+    """Documents whose tokens are counted by encoding each distinct chunk once."""
 
     def __init__(self, texts: Sequence[str]) -> None:
         self.texts = texts
-        index: dict[str, int] = {}
-        rows = [np.array([index.setdefault(chunk, len(index)) for chunk in _CUT.split(text)]) for text in texts]
-        self._chunks = list(index)
-        self._occurrences = np.concatenate(rows)
-        self._starts = np.cumsum([0, *map(len, rows[:-1])])
 
     def count(self, bpe: Bpe) -> TokenCounts:
         """The token counts of the documents under `bpe`."""
-        is_exact = backend_exactness(bpe.backend)
-        if not (is_exact and all(map(is_exact, self.texts))):
-            return TokenCounts(*_count(bpe, self.texts, np.ones(len(self.texts), np.int64)))
-        lengths, by_id = _count(bpe, self._chunks, np.bincount(self._occurrences))
-        return TokenCounts(np.add.reduceat(lengths[self._occurrences], self._starts), by_id)
-
-
-@paused_gc()
-def _count(bpe: Bpe, texts: Sequence[str], times: Ints) -> tuple[Ints, Ints]:
-    lengths: list[int] = []
-    by_id = np.zeros(len(bpe), np.int64)
-    for batch in batches(texts, _BATCH_TEXTS):
-        encodings, start = encode(bpe.backend, batch), len(lengths)
-        lengths += map(len, encodings)
-        ids = np.fromiter(chain.from_iterable(encodings), np.int64)
-        np.add.at(by_id, ids, np.repeat(times[start : len(lengths)], lengths[start:]))
-    return np.array(lengths, np.int64), by_id
+        encoder = DocumentEncoder(bpe.backend)
+        by_document: list[int] = []
+        by_id = np.zeros(len(bpe), np.int64)
+        for batch in batches(self.texts, _BATCH_TEXTS):
+            ids, lengths = encoder.encode(batch)
+            by_document += lengths.tolist()
+            by_id += np.bincount(ids, minlength=len(bpe))
+        return TokenCounts(np.array(by_document, np.int64), by_id)
 
 
 def describe_use(bpe: Bpe, texts: Sequence[str], by_id: Ints | None = None, new_tokens: int = 0) -> TokenUse:

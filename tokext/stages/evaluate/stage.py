@@ -1,66 +1,138 @@
-"""Fertility: how many tokens a tokenizer spends on a corpus."""
+"""Fertility: how many tokens a tokenizer spends on a corpus.
 
+Only totals are wanted, so the corpus is reduced to its distinct chunks and their counts, and each is encoded once.
+"""
+
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 from tqdm import tqdm
 
 from tokext.artifacts import Documents, FertilityMetrics, FertilityReport, FertilityTotals
-from tokext.compute.cores import using_workers
+from tokext.compute.cores import using_workers, worker_count
+from tokext.compute.memory import paused_gc
+from tokext.compute.workers import in_background, parallel_map
 from tokext.config.evaluate import BATCH_SIZE, MAX_DISTINCT_CHUNKS, EvaluateConfig
-from tokext.corpus.chunk_table import load_compiled_code
-from tokext.corpus.parallel import ParallelCorpus, Work
+from tokext.corpus.chunk_table import WORKER_CHARS, ChunkTable, load_compiled_code
+from tokext.corpus.chunks import Batch, Chunks, batches
+from tokext.corpus.parallel import ParallelCorpus
 from tokext.errors import TokextError
 from tokext.languages import lacks_spaces
 from tokext.storage.staging import check_report_path, write_report
 from tokext.tokenizer.as_written import load_as_written
-from tokext.tokenizer.chunking import TokenCounter
+from tokext.tokenizer.chunking import ENCODED_WHOLE, can_be_cut, is_chunkable, raw_encoder
 from tokext.tokenizer.load import LoadedTokenizer
+
+logger = logging.getLogger(__name__)
 
 # The script is judged on the openings of the first documents.
 _SAMPLE_DOCS = 200
 _SAMPLE_CHARS = 500
+# The table's cap allows this many characters a chunk, since in Thai or Chinese a chunk can be a paragraph.
+_CHARS_PER_CHUNK = 32
 
 
 @dataclass
-class _Read:
-    """How much text has gone by, and how its first documents open."""
+class Totals:
+    """What has been counted of some text. Reading it gives some of the figures, and encoding it the others."""
 
     docs: int = 0
     chars: int = 0
     openings: list[str] = field(default_factory=list)
+    corpus_stats: dict[str, Any] = field(default_factory=dict)
+    words: int = 0
+    tokens: int = 0
+    used_ids: set[int] = field(default_factory=set)
 
-    def watch(self, texts: Iterator[str]) -> Iterator[str]:
-        for text in texts:
-            self.docs += 1
-            self.chars += len(text)
-            if self.docs <= _SAMPLE_DOCS:
-                self.openings.append(text[:_SAMPLE_CHARS])
-            yield text
-
-    def add(self, later: "_Read") -> None:
+    def add(self, later: "Totals") -> None:
+        """Count the later text too."""
         self.docs += later.docs
         self.chars += later.chars
         self.openings += later.openings[: _SAMPLE_DOCS - len(self.openings)]
+        self.corpus_stats |= later.corpus_stats
+        self.words += later.words
+        self.tokens += later.tokens
+        self.used_ids |= later.used_ids
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Reduces documents to batches of weighted texts, with about `max_chunks` distinct chunks in memory at most."""
+
+    by_chunks: bool
+    batch_size: int = BATCH_SIZE
+    max_chunks: int = MAX_DISTINCT_CHUNKS
+
+    def of_corpus(self, corpus: ParallelCorpus) -> Iterator[Batch | Totals]:
+        """The batches to encode for a corpus, among the totals of reading it."""
+        load_compiled_code()
+        yield from self._merge(corpus.scan(self._cut, worker_count()))
+        yield Totals(corpus_stats=corpus.stats)
+
+    def of_texts(self, texts: Iterable[str]) -> Iterator[Batch | Totals]:
+        """`of_corpus` for text in memory."""
+        return self._merge(self._cut(texts))
+
+    def _cut(self, texts: Iterable[str]) -> Iterator[Chunks | Batch | Totals]:
+        """One slice as counted chunks, and as batches of the documents that must be encoded whole."""
+        table, read = ChunkTable(), Totals()
+        for batch in batches(texts, self.batch_size):
+            openings = [text[:_SAMPLE_CHARS] for text in batch[: _SAMPLE_DOCS - len(read.openings)]]
+            read.add(Totals(len(batch), sum(map(len, batch)), openings))
+            chunked, whole = [], []
+            for text in batch:
+                if self.by_chunks and can_be_cut(text):
+                    chunked.append(text)
+                else:
+                    whole.append(text)
+            table.add(chunked)
+            if whole:
+                yield whole, [1] * len(whole)
+            if self._is_full(table) or table.chars >= WORKER_CHARS:
+                yield table.drain()
+        yield table.drain()
+        yield read
+
+    def _merge(self, results: Iterable[Chunks | Batch | Totals]) -> Iterator[Batch | Totals]:
+        """The results, with the chunks of all slices added up and joined into batches."""
+        table = ChunkTable()
+        for result in results:
+            if not isinstance(result, Chunks):
+                yield result
+                continue
+            table.merge(result)
+            if self._is_full(table):
+                yield from table.drain().joined()
+        yield from table.drain().joined()
+
+    def _is_full(self, table: ChunkTable) -> bool:
+        return len(table) >= self.max_chunks or table.chars >= self.max_chunks * _CHARS_PER_CHUNK
 
 
 def evaluate(config: EvaluateConfig) -> FertilityReport:
     """Measure a tokenizer on a corpus, and write the report to `config.output` if that is set."""
     check_report_path(config.output, "fertility_definition")
     corpus = ParallelCorpus(config.corpus)
-    with using_workers(config.workers) as workers:
-        report = _measure(
-            load_as_written(config.model_ref(config.tokenizer)),
-            lambda work: corpus.scan(work, workers),
-            config.corpus.as_configured(),
-            name=config.tokenizer,
-            label=config.label or config.tokenizer,
-            batch_size=config.batch_size,
-            max_chunks=config.max_distinct_chunks,
-        )
-    report = report.model_copy(update={"corpus_stats": dict(corpus.stats)})
+    label = config.label or config.tokenizer
+    started = time.perf_counter()
+
+    def reduced(by_chunks: bool) -> Iterator[Batch | Totals]:
+        return Reduction(by_chunks, config.batch_size, config.max_distinct_chunks).of_corpus(corpus)
+
+    with using_workers(config.workers):
+        # Loading takes as long as reading a small corpus, and nearly every tokenizer turns out to be chunkable.
+        with in_background(partial(reduced, by_chunks=True)) as chunks:
+            tokenizer = load_as_written(config.model_ref(config.tokenizer))
+            by_chunks = takes_chunks(tokenizer)
+            if by_chunks:
+                totals = count_tokens(tokenizer, chunks, label)
+        if not by_chunks:
+            totals = count_tokens(tokenizer, reduced(by_chunks=False), label)
+    report = _report(tokenizer, totals, config.corpus.as_configured(), config.tokenizer, label, started)
     if config.output:
         write_report(config.output, report.model_dump(mode="json"))
     return report
@@ -68,45 +140,61 @@ def evaluate(config: EvaluateConfig) -> FertilityReport:
 
 def measure_fertility(tokenizer: LoadedTokenizer, documents: Documents, *, name: str, label: str) -> FertilityReport:
     """Measure a loaded tokenizer on text in memory. `name` becomes the report's `tokenizer`."""
-    return _measure(tokenizer, lambda work: work(iter(documents.texts)), documents.source, name=name, label=label)
+    started = time.perf_counter()
+    totals = count_tokens(tokenizer, Reduction(takes_chunks(tokenizer)).of_texts(documents.texts), label)
+    return _report(tokenizer, totals, documents.source, name, label, started)
 
 
 def headline_metric(texts: Sequence[str]) -> Literal["fertility", "chars_per_token"]:
-    """Tokens per word says little where spaces don't mark words."""
+    """The metric to lead with. Tokens per word says little where spaces don't mark words."""
     openings = "\n".join(text[:_SAMPLE_CHARS] for text in texts[:_SAMPLE_DOCS])
     return "chars_per_token" if lacks_spaces(openings) else "fertility"
 
 
-def _measure(
-    tokenizer: LoadedTokenizer,
-    scan: Callable[[Work[Any]], Iterable[Any]],
-    source: dict[str, Any],
-    *,
-    name: str,
-    label: str,
-    batch_size: int = BATCH_SIZE,
-    max_chunks: int = MAX_DISTINCT_CHUNKS,
-) -> FertilityReport:
-    started = time.perf_counter()
-    counter, read = TokenCounter(tokenizer, batch_size, max_chunks), _Read()
+def takes_chunks(tokenizer: LoadedTokenizer) -> bool:
+    """Whether the tokenizer gives chunks the tokens of their text. One that is written in Python isn't known to."""
+    backend = getattr(tokenizer.hf, "backend_tokenizer", None)
+    if backend is not None and is_chunkable(backend):
+        return True
+    logger.info(ENCODED_WHOLE)
+    return False
 
-    def work(texts: Iterator[str]) -> Iterator[Any]:
-        own = _Read()
-        yield from counter.cut(own.watch(texts))
-        yield own
 
-    load_compiled_code()
-    with tqdm(desc=f"Fertility of {label}", unit=" docs", disable=None, leave=False) as progress:
-        for result in scan(work):
-            if isinstance(result, _Read):
-                read.add(result)
-                progress.update(result.docs)
+def count_tokens(tokenizer: LoadedTokenizer, reduced: Iterable[Batch | Totals], label: str) -> Totals:
+    """The totals of a reduced text, whose batches are encoded in several processes."""
+    totals = Totals()
+
+    def batches_to_encode() -> Iterator[Batch]:
+        for item in reduced:
+            if isinstance(item, Totals):
+                totals.add(item)
+                progress.update(item.docs)
             else:
-                counter.add(result)
-    tally = counter.total()
-    if not tally.words:
+                yield item
+
+    with tqdm(desc=f"Fertility of {label}", unit=" docs", disable=None, leave=False) as progress:
+        for encoded in parallel_map(partial(_count_batch, raw_encoder(tokenizer)), batches_to_encode()):
+            totals.add(encoded)
+    return totals
+
+
+@paused_gc()
+def _count_batch(encode: Callable[[list[str]], list[list[int]]], batch: Batch) -> Totals:
+    texts, weights = batch
+    totals = Totals()
+    for text, times, ids in zip(texts, weights, encode(texts), strict=True):
+        totals.words += len(text.split()) * times
+        totals.tokens += len(ids) * times
+        totals.used_ids.update(ids)
+    return totals
+
+
+def _report(
+    tokenizer: LoadedTokenizer, totals: Totals, source: dict[str, Any], name: str, label: str, started: float
+) -> FertilityReport:
+    if not totals.words:
         raise TokextError("empty_corpus", "the text to measure on holds no words", "Check the corpus and its filters.")
-    if not tally.tokens:
+    if not totals.tokens:
         raise TokextError("no_tokens", f"{name} makes no tokens of the text", "Check that it is the right tokenizer.")
     vocab_size = len(tokenizer.hf)
     return FertilityReport(
@@ -115,14 +203,14 @@ def _measure(
         vocab_size=vocab_size,
         fix_mistral_regex=tokenizer.fix_mistral_regex,
         eval_corpus=source,
-        headline_metric=headline_metric(read.openings),
-        totals=FertilityTotals(docs=read.docs, words=tally.words, tokens=tally.tokens, chars=read.chars),
+        headline_metric=headline_metric(totals.openings),
+        totals=FertilityTotals(docs=totals.docs, words=totals.words, tokens=totals.tokens, chars=totals.chars),
         metrics=FertilityMetrics(
-            fertility=tally.tokens / tally.words,
-            chars_per_token=read.chars / tally.tokens,
-            unique_tokens_used=len(tally.used_ids),
-            vocab_coverage=len(tally.used_ids) / vocab_size,
+            fertility=totals.tokens / totals.words,
+            chars_per_token=totals.chars / totals.tokens,
+            unique_tokens_used=len(totals.used_ids),
+            vocab_coverage=len(totals.used_ids) / vocab_size,
         ),
-        corpus_stats={},
+        corpus_stats=totals.corpus_stats,
         elapsed_sec=round(time.perf_counter() - started, 3),
     )

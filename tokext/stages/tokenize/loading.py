@@ -8,7 +8,6 @@ from tokext.compute.memory import paused_gc
 from tokext.compute.workers import meanwhile
 from tokext.config.tokenize import TokenizeConfig
 from tokext.corpus.chunk_table import load_compiled_code
-from tokext.stages.tokenize.encoder import DocumentEncoder
 from tokext.stages.tokenize.special_tokens import end_id, start_id, with_specials_as_text
 from tokext.storage.digests import json_digest
 from tokext.storage.hub import open_version
@@ -17,6 +16,7 @@ from tokext.token_files.manifest import RULES_VERSION
 from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.digest import tokenizer_digest
+from tokext.tokenizer.encoder import DocumentEncoder
 from tokext.tokenizer.load import LoadedTokenizer
 from tokext.tokenizer.merges import MergeModel, merge_model
 

@@ -1,13 +1,22 @@
-"""Writing one shard, and telling whether an earlier run has written it whole."""
+"""Writing one shard, telling whether an earlier run has written it whole, and showing how far the work has come."""
 
+import logging
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Self
+
+from tqdm import tqdm
 
 from tokext.artifacts import Record
 from tokext.corpus.records import Tally
-from tokext.stages.tokenize.encoder import DocumentEncoder
 from tokext.token_files.folder import TokenFolder
 from tokext.token_files.manifest import TokenShard
 from tokext.token_files.megatron import IndexedWriter, TokenDtype
+from tokext.tokenizer.encoder import DocumentEncoder
+
+logger = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LINES = 30
 
 
 class Receipt(Record):
@@ -66,3 +75,31 @@ def write_shard(
     receipt = Receipt(shard=shard, sizes=sizes, stated_checksums=stated, tally=dict(tally))
     folder.write_json(f"{name}.json", receipt.model_dump())
     yield receipt
+
+
+class Progress:
+    """A count of finished shards and written tokens: a bar on a terminal, and elsewhere a line now and then."""
+
+    def __init__(self, shards: int) -> None:
+        self._shards, self._done, self._kept, self._tokens = shards, 0, 0, 0
+        self._bar = tqdm(total=shards, desc="Tokenizing", unit=" shards", disable=None, leave=False, miniters=0)
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._bar.close()
+        if self._kept:
+            logger.info("Shards that were already written, and are kept: %d of %d.", self._kept, self._shards)
+
+    def advance(self, *, tokens: int = 0, written: int = 0, kept: int = 0) -> None:
+        """Count further tokens, and further shards that were `written` now or `kept` from before."""
+        self._tokens += tokens
+        self._done += written + kept
+        self._kept += kept
+        self._bar.set_postfix_str(f"{self._tokens:,} tokens", refresh=False)
+        self._bar.update(written + kept)
+        if self._bar.disable and time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            logger.info("Tokenizing: %d of %d shards, %s tokens.", self._done, self._shards, f"{self._tokens:,}")

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 
 from tokext.artifacts import Documents
 from tokext.compute.cores import using_workers, worker_count
-from tokext.compute.workers import Workers, meanwhile
+from tokext.compute.workers import meanwhile, parallel_stream
 from tokext.config.tokenize import TokenizeConfig
 from tokext.corpus.chunks import batches
 from tokext.corpus.fingerprint import fingerprint, remember_checksums
@@ -15,9 +16,8 @@ from tokext.corpus.reader import Corpus
 from tokext.corpus.records import Tally
 from tokext.errors import TokextError
 from tokext.stages.tokenize.loading import load_for_job
-from tokext.stages.tokenize.plan import ShardedCorpus
-from tokext.stages.tokenize.progress import Progress
-from tokext.stages.tokenize.shards import Receipt, whole_shard, write_shard
+from tokext.stages.tokenize.plan import ShardPlan
+from tokext.stages.tokenize.shards import Progress, Receipt, whole_shard, write_shard
 from tokext.storage.digests import json_digest
 from tokext.storage.urls import redact_values
 from tokext.token_files.blend import blends_of
@@ -61,17 +61,17 @@ class TokenizeJob:
             self._folder.check_is_ours()
         Corpus(config.corpus)  # refuses a mistyped path at once
         trusted = dict(enumerate(checksums))
-        with using_workers(self._workers), meanwhile(lambda: fingerprint(config.corpus, trusted)) as source:
-            self._tokenizer = load_for_job(config)
-            self._source = source()
-        remember_checksums(self._source.stamps)
-        self._corpus = ShardedCorpus(self._source, ScoredText(scored, config.corpus.max_doc_chars))
+        with using_workers(self._workers):
+            with meanwhile(lambda: fingerprint(config.corpus, trusted)) as source:
+                self._tokenizer = load_for_job(config)
+                self._source = source()
+            remember_checksums(self._source.stamps)
+            self._plan = ShardPlan(self._source, ScoredText(scored, config.corpus.max_doc_chars), config.max_shards)
         self._dtype = token_dtype(self._tokenizer.vocab_size)
-        self._plan = self._corpus.plan(config.max_shards, self._workers)
         left_out = json_digest([[each.texts, each.source.get("max_doc_chars")] for each in scored])
         digests = [
-            json_digest([self._tokenizer.encoding_digest, left_out, self._corpus.digest(slices)])
-            for slices in self._plan
+            json_digest([self._tokenizer.encoding_digest, left_out, self._plan.digest(slices)])
+            for slices in self._plan.shards
         ]
         self._names = [shard_name(index, digest) for index, digest in enumerate(digests)]
         self._validation_name = validation_name(json_digest([self._tokenizer.encoding_digest, list(validation)]))
@@ -81,14 +81,14 @@ class TokenizeJob:
     def write_part(self, index: int, parts: int) -> None:
         """Write every `parts`-th shard, from shard `index` on."""
         self._check_no_other_files()
-        self._write(range(index, len(self._plan), parts))
+        self._write(range(index, len(self._names), parts))
 
     def finish(self, tokenizer_name: str | None = None) -> TokenFiles:
         """Write the shards that are missing, and then `tokens.json`, which gives the tokenizer this name if set."""
         tokenizer_name = tokenizer_name or self._tokenizer.name
         self._check_no_other_files()
         with self._folder.removed_if_empty():
-            training = self._write(range(len(self._plan)))
+            training = self._write(range(len(self._names)))
             try:
                 self._check_has_tokens(training, tokenizer_name)
             except TokextError:
@@ -113,10 +113,10 @@ class TokenizeJob:
     def _write(self, indices: range) -> list[Receipt]:
         """The receipts of these shards, of which those that aren't whole are written first."""
         workers = self._workers if self._folder.is_shared else 1
-        pool = Workers(partial(self._work, self._folder.sizes()), workers)
+        results = parallel_stream(partial(self._work, self._folder.sizes()), indices, workers)
         receipts, written = [], set()
-        with using_workers(self._workers), pool, Progress(len(indices)) as progress:
-            for index, result in pool.run(indices):
+        with using_workers(self._workers), closing(results), Progress(len(indices)) as progress:
+            for index, result in results:
                 if isinstance(result, Receipt):
                     receipts.append(result)
                     progress.advance(written=index in written, kept=index not in written)
@@ -129,11 +129,12 @@ class TokenizeJob:
     def _work(self, sizes: Mapping[str, int], index: int) -> Iterator[int | Receipt]:
         """The counts of tokens that are written for a shard, none if it is whole already, and then its receipt."""
         name, tally = self._names[index], Tally()
-        if receipt := whole_shard(self._folder, name, sizes):
+        receipt = whole_shard(self._folder, name, sizes)
+        if receipt:
             yield receipt
             return
         yield 0
-        texts = self._corpus.read(self._plan[index], tally)
+        texts = self._plan.read(self._plan.shards[index], tally)
         yield from write_shard(
             self._folder, name, batches(texts, _BATCH_DOCS), tally, self._tokenizer.encoder, self._dtype
         )
@@ -168,20 +169,20 @@ class TokenizeJob:
 
     def _check_corpus_unchanged(self, written: set[int]) -> None:
         """A shard's name vouches for its text, so the shards must go if that may have changed while it was read."""
-        read = {piece.shard for index in written for piece in self._plan[index]}
+        read = {piece.shard for index in written for piece in self._plan.shards[index]}
         unread = {index: checksum for index, checksum in enumerate(self._source.checksums) if index not in read}
         if fingerprint(self._source.pinned, unread).digest != self._source.digest:
             self._folder.remove_shards({self._names[index] for index in written}.__contains__)
-            raise self._corpus.changed()
+            raise self._plan.corpus_changed()
 
     def _check_has_tokens(self, receipts: list[Receipt], tokenizer_name: str) -> None:
-        self._corpus.report(receipt.tally for receipt in receipts)
+        self._plan.corpus.report(receipt.tally for receipt in receipts)
         if any(receipt.sizes for receipt in receipts):
             return
         if any(receipt.tally.get("held_out") for receipt in receipts):
-            cause = f"every document of {self._corpus.label} is also text that the model is scored on"
+            cause = f"every document of {self._plan.corpus.label} is also text that the model is scored on"
             raise TokextError("only_scored_text", cause, "Give a larger `corpus`, or another `eval_corpus`.")
-        cause = f"{tokenizer_name} makes no tokens of {self._corpus.label}"
+        cause = f"{tokenizer_name} makes no tokens of {self._plan.corpus.label}"
         raise TokextError("no_tokens", cause, "Check that it is the right tokenizer.")
 
     def _manifest(self, training: list[Receipt], validation: list[Receipt], tokenizer_name: str) -> TokenFiles:

@@ -1,4 +1,4 @@
-"""JSON Lines, a JSON array, or indented objects one after another."""
+"""Plain text with a document per line, and JSON: JSON Lines, an array, or indented objects one after another."""
 
 import json
 import re
@@ -13,12 +13,27 @@ from tokext.corpus.decoding import BOM, TextFile, open_text
 from tokext.corpus.files import DataFile
 from tokext.errors import TokextError, first_line
 
+# The start of an object, of an array of objects or strings, or of an array of those arrays.
+_JSON = re.compile(
+    r'\s*(?:(?:\[\s*)*\{\s*"[^"\n]*"\s*:|(?:\[\s*)+"(?:[^"\\\n]|\\.)*"\s*,\s*(?=["\d\[{]).*[\],\[{"]\s*$)', re.MULTILINE
+)
 # Not strict: a raw tab inside a string can mean only one thing.
 _DECODER = json.JSONDecoder(strict=False)
 # An array or an indented object, but not a row of scalars on a line of its own with more lines below.
 _SPANS_LINES = re.compile(r"\s*(\{[ \t]*[\r\n]|\[(?![ \t]*[^{\s][^\r\n]*\][ \t]*[\r\n]\s*\[))")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _PIECE_CHARS = 2**14
+
+
+def read_text(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:
+    """The lines of a text file. One that holds JSON is refused, unless `format` says that it is text."""
+    with open_text(file, config.encoding) as text:
+        if not config.format and _JSON.match(text.head):
+            cause = f"{file.name} is named as plain text but holds JSON"
+            raise TokextError("unknown_corpus_format", cause, "Set `format` to `jsonl` or `text`.")
+        for _, line in text.lines():
+            # Files joined with `cat` keep their byte-order marks.
+            yield line.removesuffix("\n").removeprefix(BOM)
 
 
 def read_json(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:
@@ -61,8 +76,10 @@ def _streamed_values(source: TextFile) -> Iterator[tuple[int, Any]]:
         nonlocal line, record_chars, failure
         try:
             for number, piece in source.lines(_PIECE_CHARS):
-                starts_line, line = number != line, number
-                if (record_chars := record_chars + len(piece)) > records.MAX_DOCUMENT_SIZE:
+                starts_line = number != line
+                line = number
+                record_chars += len(piece)
+                if record_chars > records.MAX_DOCUMENT_SIZE:
                     raise records.too_large(f"{source.name}, line {line}")
                 yield piece.removeprefix(BOM) if starts_line else piece
         except BaseException as error:  # the parser would turn it into a string

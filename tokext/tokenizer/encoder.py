@@ -10,7 +10,7 @@ from tokext.compute.compiled import compiled
 from tokext.compute.memory import paused_gc
 from tokext.corpus.chunk_table import ChunkTable, with_room
 from tokext.corpus.chunks import Chunks, Ints
-from tokext.tokenizer.chunking import backend_exactness
+from tokext.tokenizer.chunking import ENCODED_WHOLE, can_be_cut, is_chunkable
 from tokext.tokenizer.merges import Ids, MergeModel
 from tokext.tokenizer.plain_chunks import Encoded, library_encoded, plain_encoder
 
@@ -21,15 +21,20 @@ _MAX_CHARS = 2**23
 
 
 class DocumentEncoder:
-    """Gives each document the ids that `backend` gives it, between `bos_id` and `eos_id` where those are set."""
+    """Gives each document the ids that `backend` gives it, between `bos_id` and `eos_id` where those are set.
 
-    def __init__(self, backend: Tokenizer, model: MergeModel | None, bos_id: int | None, eos_id: int | None) -> None:
-        self._backend, self._is_exact = backend, backend_exactness(backend)
+    With the backend's `model`, plain chunks are merged in compiled code, which pays for itself on a large corpus.
+    """
+
+    def __init__(
+        self, backend: Tokenizer, model: MergeModel | None = None, bos_id: int | None = None, eos_id: int | None = None
+    ) -> None:
+        self._backend, self._is_chunkable = backend, is_chunkable(backend)
         self._plain = plain_encoder(backend, model)
         self._marks = tuple(-1 if id_ is None else id_ for id_ in (bos_id, eos_id))
         self._forget()
-        if self._is_exact is None:
-            logger.info("This tokenizer's tokens may depend on text across a space, so each document is encoded whole.")
+        if not self._is_chunkable:
+            logger.info(ENCODED_WHOLE)
 
     def _forget(self) -> None:
         self._table = ChunkTable()
@@ -41,7 +46,7 @@ class DocumentEncoder:
         """The documents' ids end to end, and how many each document has."""
         if self._table.chars >= _MAX_CHARS:
             self._forget()
-        is_whole = np.array([not (self._is_exact and self._is_exact(text)) for text in texts], np.bool_)
+        is_whole = np.array([not (self._is_chunkable and can_be_cut(text)) for text in texts], np.bool_)
         known = len(self._table)
         pieces, text_bounds = self._table.add(list(compress(texts, ~is_whole)))
         # A whole document is one piece, past the table's chunks, where the next batch overwrites it.
