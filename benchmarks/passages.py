@@ -47,12 +47,9 @@ def sample_texts(corpora: Path, counts: list[int]) -> Texts:
 def score(model: str | Path, texts: Texts, passage_bytes: int) -> Scores:
     """The model's scores in float32, with the texts cut further to `passage_bytes`."""
     options = ScoringOptions(passage_bytes=passage_bytes, max_length=LONG_BYTES, dtype="float32")
-    named = {f"{text} {at}": Documents([each], {}) for text in texts for at, each in enumerate(texts[text])}
-    results = (
-        report.results["model"] for report in score_model(ModelRef(str(model)), "model", named, options).values()
-    )
-    sums = ((each.bpb * each.num_bytes, each.num_bytes) for each in results)
-    return {text: np.array([next(sums) for _ in passages]) for text, passages in texts.items()}
+    named = {text: Documents(list(passages), {}) for text, passages in texts.items()}
+    scores = score_model(ModelRef(str(model)), "model", named, options)
+    return {text: np.array([own.bits, own.num_bytes]).T for text, own in scores.items()}
 
 
 def bpb(scores: NDArray[np.float64]) -> float:

@@ -1,1 +1,5 @@
-"""How our artifacts are stored. ZenML records these classes by import path, so they keep their names."""
+"""How ZenML stores and shows tokext's artifacts. Importing this package registers a materializer for each type."""
+
+from tokext.materializers import folders, id_remap, reports, sweeps, texts, token_files
+
+__all__ = ["folders", "id_remap", "reports", "sweeps", "texts", "token_files"]

@@ -14,7 +14,6 @@ Table = tuple[str, Iterable[Sequence[Any] | Mapping[str, Any]]]
 """A heading, and rows. The keys of rows that are mappings head the columns."""
 
 PREVIEW_ROWS = 50
-NO_FURTHER_TEXTS = "This run has no evaluation text besides that of its language and the retention text."
 _OPENING = regex.compile(r"\X{,150}")
 _PAGE = Markup("""<!doctype html><meta charset="utf-8">
 <style>

@@ -1,7 +1,6 @@
 """Reports, and the fingerprints of inputs."""
 
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from zenml.enums import ArtifactType
@@ -19,9 +18,22 @@ from tokext.artifacts import (
 )
 from tokext.formats import flatten
 from tokext.materializers.base import TokextMaterializer
-from tokext.materializers.previews import NO_FURTHER_TEXTS, Table, boxed
+from tokext.materializers.previews import Table, boxed
+from tokext.measurements import Measurement
+from tokext.storage.digests import json_digest
 
-_NOT_METADATA = {"checksums", "stamp", "file_stamps", "details", "before", "after"}
+_NOT_METADATA = {
+    "checksums",
+    "stamp",
+    "file_stamps",
+    "details",
+    "comparison",
+    "before",
+    "after",
+    "counts",
+    "scores",
+    "use",
+}
 
 
 class ReportMaterializer(TokextMaterializer):
@@ -32,6 +44,7 @@ class ReportMaterializer(TokextMaterializer):
         CheckReport,
         FertilityReport,
         Fingerprint,
+        Measurement,
         NamedBpb,
         NamedFertility,
         RunReport,
@@ -51,71 +64,49 @@ class ReportMaterializer(TokextMaterializer):
 
     def lead(self, data: Report) -> str:
         match data:
-            case Fingerprint(pinned=pinned) if not pinned:
-                return "No file, corpus or model is pinned here. Most engines need only the base and the tokenizer."
             case Fingerprint(pinned=pinned):
                 name = pinned.get("model_id") or pinned.get("path") or pinned.get("hf_dataset") or "the engine's inputs"
                 return f"The fingerprint of {name}: a digest by which the cache knows the contents."
-            case NamedFertility(pairs=named) | NamedBpb(reports=named) if not named:
-                return NO_FURTHER_TEXTS
             case CheckReport(checks=checks):
                 counts = Counter(check.status for check in checks)
                 return f"Checks: {counts['pass']} passed, {counts['fail']} failed and {counts['skip']} were skipped."
-            case FertilityReport() | NamedFertility():
-                return "How many tokens a tokenizer spends on a text. Fewer tokens per word is better."
-            case BpbReport() | NamedBpb():
-                return "How well a model predicts a text. Fewer bits per byte is better."
+            case Measurement():
+                return "What a model spends on each text. Fewer tokens per word and fewer bits per byte are better."
         return super().lead(data)
 
     def previews(self, data: Report) -> list[Table]:
-        match data:
-            case CheckReport():
-                checks = sorted(data.checks, key=lambda check: not check.is_unmet)
-                return [("Checks", [(check.name, check.status, check.detail) for check in checks])]
-            case FertilityReport():
-                return [("Tokens", [_fertility_row(data)])]
-            case NamedFertility():
-                return [(name, map(_fertility_row, pair)) for name, pair in data.pairs.items()]
-            case BpbReport():
-                return _bpb_tables({"Bits per byte": data})
-            case NamedBpb():
-                return _bpb_tables(data.reports)
-            case TokenStudy():
-                return _study_tables(data)
-        return []
+        if isinstance(data, CheckReport):
+            checks = sorted(data.checks, key=lambda check: not check.is_unmet)
+            return [("Checks", [(check.name, check.status, check.detail) for check in checks])]
+        return _measurement_tables(data) if isinstance(data, Measurement) else []
 
     def page(self, data: Report) -> str:
         from tokext.report.pages import run_page
 
-        return run_page(data) if isinstance(data, RunReport) and data.details else super().page(data)
+        return run_page(data) if isinstance(data, RunReport) and data.comparison else super().page(data)
 
     def compute_content_hash(self, data: Report) -> str | None:
-        """A fingerprint's own digest, so that an unchanged input keeps later steps cached. None for other reports."""
+        """A digest that leaves out paths and timings, so that an unchanged input keeps later steps cached."""
+        if isinstance(data, Measurement):
+            tokens = {key: counts.tokens for key, counts in data.counts.items()}
+            return json_digest([data.label, tokens, {key: scores.bits for key, scores in data.scores.items()}])
         return data.digest if isinstance(data, Fingerprint) else None
 
 
-def _fertility_row(report: FertilityReport) -> dict[str, Any]:
-    figures = {"Tokens per word": report.metrics.fertility, "Characters per token": report.metrics.chars_per_token}
-    return {"Tokenizer": report.label, **figures, "Words": report.totals.words}
-
-
-def _bpb_tables(reports: Mapping[str, BpbReport]) -> list[Table]:
-    tables: list[Table] = []
-    for title, report in reports.items():
-        results = report.results.items()
-        rows = [{"Model": name, "Bits per byte": each.bpb, "Bytes scored": each.num_bytes} for name, each in results]
-        curves = [
-            {"Model": name, "Step": point.step, "Bits per byte": point.bpb}
-            for name, each in results
-            for point in each.probe_curve
-        ]
-        tables += [(title, rows), (f"{title}, in the training probe", curves)]
+def _measurement_tables(measurement: Measurement) -> list[Table]:
+    tokens, bits, curves = [], [], []
+    for key, counts in measurement.counts.items():
+        tokens.append(
+            {"Text": key, "Tokens per word": sum(counts.tokens) / sum(counts.words), "Words": sum(counts.words)}
+        )
+    for key, scores in measurement.scores.items():
+        bits.append({"Text": key, "Bits per byte": scores.bpb, "Bytes scored": sum(scores.num_bytes)})
+        curve = scores.report.results[measurement.label].probe_curve
+        curves += [{"Text": key, "Step": point.step, "Bits per byte": point.bpb} for point in curve]
+    tables: list[Table] = [("Tokens", tokens), ("Bits per byte", bits), ("In the training probe", curves)]
+    tables.append(("Sentences", [(boxed(sentence),) for sentence in measurement.use.sentences]))
+    use = measurement.use.new_tokens
+    if use:
+        groups = {"Most used": use.most, "Least used": use.least, "Never seen": use.unseen}
+        tables.append(("New tokens", [(name, boxed(listed)) for name, listed in groups.items() if listed]))
     return tables
-
-
-def _study_tables(study: TokenStudy) -> list[Table]:
-    pairs = zip(study.before.sentences, study.after.sentences, strict=True)
-    cuts = [row for old, new in pairs for row in (("Base", boxed(old)), ("Extended", boxed(new)))]
-    use = study.after.new_tokens
-    groups = {"Most used": use.most, "Least used": use.least, "Never seen": use.unseen} if use else {}
-    return [("Sentences", cuts), ("New tokens", [(name, boxed(tokens)) for name, tokens in groups.items() if tokens])]

@@ -7,15 +7,15 @@ from zenml.enums import ArtifactType
 
 from tokext.artifacts import ExtendedTokenizer, Report
 from tokext.materializers.folders import FolderMaterializer
-from tokext.materializers.previews import Table, boxed
+from tokext.materializers.previews import Table
 from tokext.materializers.reports import ReportMaterializer
 from tokext.sweep.artifacts import (
     ArmFolders,
     ArmMeasurements,
     BaseMeasurement,
     BlockScores,
+    BuiltArms,
     Choice,
-    Measurement,
     SweepReport,
 )
 
@@ -37,48 +37,34 @@ class ArmFoldersMaterializer(FolderMaterializer):
 class SweepMaterializer(ReportMaterializer):
     """Stores a sweep's measurements and reports, and shows the final one as `report.html`."""
 
-    ASSOCIATED_TYPES = (ArmMeasurements, BaseMeasurement, BlockScores, Choice, SweepReport)
+    ASSOCIATED_TYPES = (ArmMeasurements, BaseMeasurement, BlockScores, BuiltArms, Choice, SweepReport)
 
     def facts(self, data: Report) -> dict[str, Any]:
-        if isinstance(data, ArmMeasurements):
-            return {each.arm.name: each.summary["tokens_spliced"] for each in data.arms}
-        if isinstance(data, BlockScores):
-            return {f"{text}_bpb": data.bpb(text) for text in data.bits}
-        return data.model_dump(include={"words", "chars", "arm", "engine", "reasons"})
+        if isinstance(data, BuiltArms):
+            return {each.arm.name: each.summary["tokens_spliced"] for each in data.arms} | data.refused
+        return data.model_dump(include={"format_version", "arm", "engine", "reasons"})
 
     def lead(self, data: Report) -> str:
         if isinstance(data, Choice):
             return " ".join([f"The sweep chose {data.arm}.", *data.reasons.values()])
-        if isinstance(data, BlockScores):
-            return "How well a model predicts each text. Fewer bits per byte is better."
         return super().lead(data)
 
     def previews(self, data: Report) -> list[Table]:
-        rows: list[dict[str, Any]] = []
-        match data:
-            case ArmMeasurements():
-                rows = [_arm_row(each.arm.name, each.summary) | _token_totals(each.measurement) for each in data.arms]
-            case BaseMeasurement():
-                sentences = [(boxed(tokens),) for tokens in data.measurement.use.sentences]
-                return [("The base", [_token_totals(data.measurement)]), ("Sentences", sentences)]
-            case BlockScores():
-                return [("Scores", [{"Text": text, "Bits per byte": data.bpb(text)} for text in data.bits])]
-            case Choice():
-                rows = [
-                    {"Arm": arm.name, "New tokens": arm.tokens_spliced, "Tokens per word": arm.fertility}
-                    for arm in data.arms
-                ]
+        rows = []
+        if isinstance(data, BuiltArms):
+            for each in data.arms:
+                totals = {f"Tokens on the {key} text": sum(own.tokens) for key, own in each.measurement.counts.items()}
+                rows.append(_arm_row(each.arm.name, each.summary) | totals)
+        if isinstance(data, Choice):
+            for arm in data.arms:
+                rows.append({"Arm": arm.name, "New tokens": arm.tokens_spliced, "Tokens per word": arm.fertility})
         return [("Arms", rows)]
 
     def page(self, data: Any) -> str:
         from tokext.report.pages import sweep_page
 
-        return sweep_page(data) if isinstance(data, SweepReport) else super().page(data)
+        return sweep_page(data) if isinstance(data, SweepReport) and data.comparison else super().page(data)
 
 
 def _arm_row(name: str, summary: Mapping[str, Any]) -> dict[str, Any]:
     return {"Arm": name, "New tokens": summary["tokens_spliced"], "Ids": summary["final_vocab_size"]}
-
-
-def _token_totals(measurement: Measurement) -> dict[str, Any]:
-    return {f"Tokens on the {text} text": sum(counts) for text, counts in measurement.tokens.items()}

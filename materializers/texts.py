@@ -7,7 +7,8 @@ from zenml.enums import ArtifactType
 
 from tokext.artifacts import Documents, NamedTexts, PartCounts, WordCounts
 from tokext.materializers.base import TokextMaterializer
-from tokext.materializers.previews import NO_FURTHER_TEXTS, PREVIEW_ROWS, Table, frequent_words, opening
+from tokext.materializers.previews import PREVIEW_ROWS, Table, frequent_words, opening
+from tokext.measurements import EvalSet
 from tokext.storage.digests import json_digest
 
 
@@ -84,20 +85,37 @@ class DocumentsMaterializer(_FieldsMaterializer):
         return json_digest([data.texts, data.source])
 
 
+class EvalSetMaterializer(TokextMaterializer):
+    """Stores a run's evaluation texts, and previews the opening of each."""
+
+    ASSOCIATED_TYPES = (EvalSet,)
+    ASSOCIATED_ARTIFACT_TYPE = ArtifactType.DATA
+
+    def save(self, data: EvalSet) -> None:
+        self.write_json("texts.json.gz", data.model_dump(mode="json"))
+
+    def load(self, data_type: type[Any]) -> EvalSet:
+        return EvalSet.model_validate(self.read_json("texts.json.gz"))
+
+    def facts(self, data: EvalSet) -> dict[str, Any]:
+        return {key: f"{text.role}, {len(text.documents):,} documents" for key, text in data.texts.items()}
+
+    def lead(self, data: EvalSet) -> str:
+        return "The texts that the run is measured on."
+
+    def previews(self, data: EvalSet) -> list[Table]:
+        return [("First documents", [(key, opening(text.documents[0])) for key, text in data.texts.items()])]
+
+    def compute_content_hash(self, data: EvalSet) -> str:
+        """A digest without the paths, so that the same text in another place keeps later steps cached."""
+        return json_digest([[key, text.role, text.documents] for key, text in data.texts.items()])
+
+
 class NamedTextsMaterializer(_FieldsMaterializer):
-    """Stores evaluation texts by name, and previews the opening of each."""
+    """Opens the further evaluation texts that 0.1.0 stored."""
 
     ASSOCIATED_TYPES = (NamedTexts,)
     FILE = "texts.json.gz"
 
     def facts(self, data: NamedTexts) -> dict[str, Any]:
-        return {name: f"{data.roles[name]}, {len(texts):,} documents" for name, texts in data.texts.items()}
-
-    def lead(self, data: NamedTexts) -> str:
-        return super().lead(data) if data.texts else NO_FURTHER_TEXTS
-
-    def previews(self, data: NamedTexts) -> list[Table]:
-        return [("First documents", [(name, opening(texts[0])) for name, texts in data.texts.items()])]
-
-    def compute_content_hash(self, data: NamedTexts) -> str:
-        return json_digest(vars(data))
+        return dict(data.roles)

@@ -1,89 +1,86 @@
 """From a base model and a corpus to a measured, registered checkpoint."""
 
-from functools import partial
+import logging
 from typing import Any
 
 from zenml.enums import ExecutionMode
 
 from tokext.config.pipeline import PipelineConfig
+from tokext.config.tokenize import TokenizeBlock
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.runtime.inputs import check_inputs
+from tokext.pipelines.runtime.inputs import check_inputs, runs_here
 from tokext.pipelines.runtime.launch import TOKEN_GATES_STEP, TokextPipeline
-from tokext.pipelines.wiring import (
-    Counted,
-    build_checkpoint,
-    count_targets,
-    extend_keys,
-    other_texts,
-    scoring_inputs,
-    training_inputs,
-    write_token_files,
-)
-from tokext.steps.build import adopt_tokenizer, extend_tokenizer, pin_vocabulary
-from tokext.steps.inputs import read_documents
-from tokext.steps.measure import evaluate_base, evaluate_tokenizer, score_base, score_checkpoint
-from tokext.steps.other_texts import evaluate_other_texts, read_version_text, score_other_texts
-from tokext.steps.study import study_tokens
-from tokext.steps.tracking import fail_on_gates, gate_and_register, gate_tokens, open_run
+from tokext.pipelines.wiring import Wiring, extend_keys
+from tokext.steps.build import adopt_tokenizer, extend_tokenizer
+from tokext.steps.measure import measure_tokens
+from tokext.steps.token_files import record_token_files, tokenize_check, tokenize_corpus, tokenize_part
+from tokext.steps.tracking import fail_on_gates, gate_and_register, gate_tokens
+from tokext.storage.urls import is_url
+from tokext.token_files.folder import TokenFolder
+
+logger = logging.getLogger(__name__)
 
 
 @pin_source
-def wire(**parameters: Any) -> None:
-    """Connect the steps of `extend_and_eval` for the config in `parameters`."""
+def wire(**parameters: Any) -> tuple[Any, Any]:
+    """Connect the steps for the config in `parameters`, and return the checkpoint and the report.
+
+    The report comes only once the result has not failed its gates. With `tokenizer_only`, the tokenizer stands in the
+    checkpoint's place.
+    """
     config = PipelineConfig.parse(parameters)
     check_inputs(config)
-    # Where steps run is kept from the steps, and so from their cache keys and from MLflow.
-    keys = {key: value for key, value in config.as_configured().items() if key != "cluster"}
-    label = config.evaluate.label
+    keys, run = config.step_keys(), Wiring(config)
+    base, texts = run.base, run.texts
 
-    base, corpus, retention_source, eval_source, engine_inputs, probe_source = open_run(keys)
-    retention_text = read_documents(retention_source, id="read_retention_corpus")
-    vocabulary = pin_vocabulary(config.tokenizer, after="open_run") if config.tokenizer else None
-    if config.scores_stored_text:
-        targets = [Counted(corpus, None, read_version_text(vocabulary))]
+    if run.vocabulary:
+        tokenizer, id_remap = adopt_tokenizer(base, run.vocabulary, texts, id="extend_tokenizer")
     else:
-        targets = count_targets(config, corpus, eval_source, "open_run")
-    eval_text = targets[0].eval_text
-    if vocabulary:
-        tokenizer, _ = adopt_tokenizer(base, vocabulary, retention_text, id="extend_tokenizer")
-    else:
-        counts, inputs = training_inputs(config, targets, multiword=config.extend.multiword_budget > 0)
-        tokenizer, _ = extend_tokenizer(base, counts, retention_text, extend_keys(keys), **inputs)
-
-    fertility = [
-        evaluate_base(base, eval_text),
-        evaluate_tokenizer(tokenizer, eval_text, label, config.trust_remote_code),
-    ]
-    study = study_tokens(base, tokenizer, eval_text)
-    measured = {"tokenizer": tokenizer, "study": study, "fertility": fertility}
-    measured |= {"eval_text": eval_text, "retention_text": retention_text}
-    if others := other_texts(config, base, targets, vocabulary, "open_run"):
-        measured |= {"other_texts": others, "other_fertility": evaluate_other_texts(base, tokenizer, others, label)}
-    if stops := config.tokenizer_only or config.gates.on_failure == "stop":
-        token_report = gate_tokens(keys, base, corpus, **measured, id=TOKEN_GATES_STEP)
+        training = run.training_text(run.targets, multiword=config.extend.multiword_budget > 0)
+        tokenizer, id_remap = extend_tokenizer(base, *training, texts, extend_keys(keys))
+    before = measure_tokens(base, texts, "base", id="evaluate_base")
+    after = measure_tokens(base, texts, config.evaluate.label, tokenizer, id="evaluate_tokenizer")
+    token_gates = None
+    if config.tokenizer_only or config.gates.on_failure == "stop":
+        token_gates = TOKEN_GATES_STEP
+        report = gate_tokens(keys, base, tokenizer, texts, before, after, id=token_gates)
     if config.tokenizer_only:
-        fail_on_gates(token_report)
-        return
+        return tokenizer, fail_on_gates(report)
 
-    texts = eval_text, retention_text
-    checkpoint, verification = build_checkpoint(
-        config.init_embeddings, base, tokenizer, engine_inputs, texts, others, after=TOKEN_GATES_STEP if stops else None
-    )
-    scoring, probe_text = scoring_inputs(config, probe_source, texts, others)
+    checkpoint, verification = run.build_checkpoint(config.init_embeddings, tokenizer, id_remap, after=token_gates)
     # Scoring is the costly part, so it waits for the steps that may still refuse the run.
-    before = score_base(base, *texts, scoring, probe_text, after="verify_checkpoint")
-    after = score_checkpoint(base, checkpoint, *texts, label, scoring, probe_text, after="verify_checkpoint")
-    measured["target_bpb"], measured["retention_bpb"] = ([*pair] for pair in zip(before, after, strict=True))
-    if others:
-        # The ids are of the same kind as those above, so `cluster.steps` gives them the same pods.
-        score = partial(score_other_texts, base, others, keys=scoring | {"probe_steps": 0}, after="verify_checkpoint")
-        measured["other_bpb"] = [
-            score(label="base", id="score_base_1"),
-            score(label=label, checkpoint=checkpoint, id="score_checkpoint_1"),
-        ]
-    report = gate_and_register(keys, base, corpus, checkpoint=checkpoint, verification=verification, **measured)
-    fail_on_gates(report)
-    write_token_files(config, report, tokenizer, targets, retention_text, others)
+    before = run.score(before, None, "score_base", after="verify_checkpoint")
+    after = run.score(after, checkpoint, "score_checkpoint", after="verify_checkpoint")
+    report = fail_on_gates(gate_and_register(keys, base, tokenizer, texts, before, after, checkpoint, verification))
+    if config.tokenize:
+        _write_token_files(config, config.tokenize, run, tokenizer, report)
+    return checkpoint, report
+
+
+def _write_token_files(config: PipelineConfig, block: TokenizeBlock, run: Wiring, tokenizer: Any, report: Any) -> None:
+    """Add the steps that write each target language's token files for the version in `report`."""
+    _check_token_folder(block.output_dir, config)
+    keys, files = block.as_configured() | {"trust_remote_code": config.trust_remote_code}, []
+    tokenize_check(tokenizer, keys)
+    for language, target in zip(config.target_names, run.targets, strict=True):
+        inputs, parts = (report, tokenizer, target.source, run.texts, language, keys), []
+        if block.parts > 1:
+            parts = [f"tokenize_part{target.suffix}_{index}" for index in range(block.parts)]
+        for index, step_id in enumerate(parts):
+            tokenize_part(*inputs, index, id=step_id)
+        files.append(tokenize_corpus(*inputs, id=f"tokenize_corpus{target.suffix}", after=parts))
+    record_token_files(report, config.target_names, files)
+
+
+def _check_token_folder(output_dir: str, config: PipelineConfig) -> None:
+    """Refuse it now, and not after hours of scoring. On a cluster only the pods can tell."""
+    if runs_here():
+        folder = TokenFolder(output_dir)
+        folder.check_access()
+        for target in config.targets:
+            folder.check_outside(target.corpus)
+    elif not is_url(output_dir):
+        logger.warning("`tokenize.output_dir` is not a bucket's URL, so every pod must have %s mounted.", output_dir)
 
 
 extend_and_eval = TokextPipeline(name="extend_and_eval", entrypoint=wire, execution_mode=ExecutionMode.FAIL_FAST)

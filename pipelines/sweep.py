@@ -1,6 +1,5 @@
 """From a base and a corpus to a recommended method, budget and engine."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,64 +10,52 @@ from tokext.config.sweep import Arm, SweepConfig
 from tokext.materializers.sources import pin_source
 from tokext.pipelines.runtime.inputs import check_inputs
 from tokext.pipelines.runtime.launch import TokextPipeline
-from tokext.pipelines.wiring import (
-    Counted,
-    build_checkpoint,
-    count,
-    count_targets,
-    extend_keys,
-    other_texts,
-    scoring_inputs,
-    training_inputs,
-)
+from tokext.pipelines.wiring import Target, Wiring, extend_keys
 from tokext.report.output import write_output
-from tokext.steps.arms import build_arms, cap_corpus, choose_arm, measure_base, score_blocks
-from tokext.steps.inputs import read_documents
-from tokext.steps.sweep_tracking import conclude_sweep, open_sweep, pin_engine, read_other_corpus
+from tokext.steps.measure import measure_tokens
+from tokext.steps.sweep import build_arms, choose_arm, conclude_sweep
 from tokext.sweep.artifacts import SweepReport
 
 
 @pin_source
 def wire(**parameters: Any) -> None:
-    """Connect the steps of a sweep for the config in `parameters`."""
+    """Connect the steps of a sweep for the config in `parameters`. Those that a run has too keep their ids' stems."""
     config = SweepConfig.parse(parameters)
     check_inputs(config)
-    keys = {key: value for key, value in config.as_configured().items() if key not in ("cluster", "output_dir")}
+    keys, run = config.step_keys(), Wiring(config)
+    base, texts = run.base, run.texts
 
-    base, corpus, retention_source, eval_source, probe_source = open_sweep(keys)
-    retention_text = read_documents(retention_source, id="read_retention_corpus")
-    counted_texts = [
-        read_other_corpus(block.as_configured(), id=f"read_other_corpus_{index}", after="open_sweep")
-        for index, block in enumerate(config.other_corpora.values())
-    ]
-    targets = count_targets(config, corpus, eval_source, "open_sweep")
-    eval_text, others = targets[0].eval_text, other_texts(config, base, targets, None, "open_sweep")
-    texts = [eval_text, retention_text, *counted_texts], list(config.other_corpora)
-
+    folders: list[Any] = []
     built: list[Any] = []
     for size in dict.fromkeys(arm.corpus_size for arm in config.arms):
         arms = [arm for arm in config.arms if arm.corpus_size == size]
-        sized = _count_capped(config, targets, size) if size else targets
-        counts, inputs = training_inputs(config, sized, multiword=any(arm.multiword_fraction for arm in arms))
+        targets = _count_capped(config, run, size) if size else run.targets
+        training = run.training_text(targets, multiword=any(arm.multiword_fraction for arm in arms))
         for group in _sharing_a_training(arms):
             extend, members = extend_keys(config.run_keys(group[0])), [arm.model_dump() for arm in group]
-            step_id = f"build_arms_{len(built)}"
-            built.append(build_arms(base, counts, *texts, extend, members, **inputs, others=others, id=step_id))
-    folders, measurements = map(list, zip(*built, strict=True))
+            outputs = build_arms(base, *training, texts, extend, members, id=f"build_arms_{len(built)}")
+            folders.append(outputs[0])
+            built.append(outputs[1])
+    before = measure_tokens(base, texts, "base", id="measure_base")
+    choice, tokenizer, id_remap, counted = choose_arm(keys, texts, before, built, folders)
 
-    base_measurement = measure_base(base, *texts, others)
-    choice, tokenizer = choose_arm(keys, base_measurement, measurements, folders)
-    engines = _try_engines(config, base, tokenizer, probe_source, (eval_text, retention_text), others)
-    conclude_sweep(keys, base, corpus, base_measurement, measurements, choice, *engines)
+    scored, verifications = [], []
+    for index, engine in enumerate(config.engines):
+        checkpoint, verification = run.build_checkpoint(engine, tokenizer, id_remap, f"_{index}")
+        verifications.append(verification)
+        scored.append(run.score(counted, checkpoint, f"score_checkpoint_{index}", after=f"verify_checkpoint_{index}"))
+    if config.engines:
+        before = run.score(before, None, "score_base", after="verify_checkpoint_0")
+    conclude_sweep(keys, base, texts, before, built, choice, scored, verifications)
 
 
-def _count_capped(config: SweepConfig, targets: list[Counted], size: int) -> list[Counted]:
+def _count_capped(config: SweepConfig, run: Wiring, size: int) -> list[Target]:
     """What a part of a corpus holds out includes all of the evaluation text that it has, so none is trained on."""
     capped = []
-    for target, whole in zip(config.targets, targets, strict=True):
-        suffix = f"{whole.suffix}_{size}"
-        source = cap_corpus(whole.source, size, id=f"cap_corpus{suffix}")
-        capped.append(count(config, target.language, source, whole.given_text, suffix))
+    for target, whole in zip(config.targets, run.targets, strict=True):
+        suffix, keys = f"{whole.suffix}_{size}", target.corpus.as_configured() | {"samples": size, "num_docs": None}
+        source = run.pin("corpus", keys, f"cap_corpus{suffix}")
+        capped.append(run.count(target.language, source, whole.given_text, suffix))
     return capped
 
 
@@ -76,23 +63,6 @@ def _sharing_a_training(arms: list[Arm]) -> list[list[Arm]]:
     """`add` and `expand` continue from the base's vocabulary, and `replace` from a pruned one."""
     groups = ([arm for arm in arms if (arm.method == "replace") == prunes] for prunes in (False, True))
     return [group for group in groups if group]
-
-
-def _try_engines(
-    config: SweepConfig, base: Any, tokenizer: Any, probe_source: Any, texts: tuple[Any, Any], others: Any
-) -> tuple[list[Any], list[Any]]:
-    """The verifications, and the scores. The steps have the ids of a single run's, and so get the same pods."""
-    if not config.engines:
-        return [], []
-    score = partial(score_blocks, base, *texts, *scoring_inputs(config, probe_source, texts, others), others=others)
-    language = config.language, config.extend.as_configured()
-    verifications, scores = [], []
-    for index, engine in enumerate(config.engines):
-        inputs = pin_engine(engine.as_configured(), *language, id=f"pin_engine_{index}", after="open_sweep")
-        checkpoint, verification = build_checkpoint(engine, base, tokenizer, inputs, texts, others, f"_{index}")
-        verifications.append(verification)
-        scores.append(score(checkpoint, id=f"score_checkpoint_{index}", after=f"verify_checkpoint_{index}"))
-    return verifications, [score(id="score_base", after="verify_checkpoint_0"), *scores]
 
 
 def export(config: SweepConfig, run: PipelineRunResponse) -> tuple[SweepReport, Path]:

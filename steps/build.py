@@ -11,14 +11,13 @@ from typing import Annotated
 from zenml import get_step_context
 
 from tokext.artifacts import (
+    RETENTION,
     Checkpoint,
     CheckReport,
     Documents,
     ExtendedTokenizer,
     Fingerprint,
     IdRemap,
-    ModelRef,
-    NamedTexts,
     TrainingText,
     WordCounts,
 )
@@ -27,52 +26,40 @@ from tokext.config.init_embeddings import InitEmbeddingsConfig, InitOptions
 from tokext.config.verify import VerifyConfig
 from tokext.errors import TokextError
 from tokext.materializers.folders import FolderMaterializer
-from tokext.steps.definition import Keys, cached_step, uncached_step
-from tokext.steps.support.needs import Needs
-from tokext.steps.support.pinning import check_engine_unchanged, fingerprint_model, model_unchanged, with_pinned_inputs
+from tokext.measurements import EvalSet
+from tokext.steps.definition import Keys, Needs, cached_step
+from tokext.steps.support.pinning import check_engine_unchanged, model_unchanged, with_pinned_inputs
 from tokext.steps.support.space import check_space
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 
 
 @cached_step
 def extend_tokenizer(
-    base: Fingerprint,
-    word_counts: WordCounts,
-    retention_text: Documents,
-    keys: Keys,
-    running_text: Documents | None = None,
-    other_counts: list[WordCounts] = [],  # noqa: B006
-    other_running_texts: list[Documents] = [],  # noqa: B006
+    base: Fingerprint, word_counts: list[WordCounts], running_texts: list[Documents], texts: EvalSet, keys: Keys
 ) -> tuple[Annotated[ExtendedTokenizer, "tokenizer"], Annotated[IdRemap, "id_remap"]]:
-    """Learn the new tokens from word counts, and write the tokenizer. The `other_` inputs are further languages'."""
+    """Learn the new tokens from word counts, and write the tokenizer."""
     from tokext.stages.extend import extend_from_counts  # a run that is served from the cache needn't import the stages
 
     started = time.perf_counter()
     config = ExtendConfig.parse(keys | asdict(base.model))
     loaded = load_tokenizer(base.model)
-    training = training_texts([word_counts, *other_counts], [running_text, *other_running_texts])
+    training, retention_text = training_texts(word_counts, running_texts), texts.scored[RETENTION]
     tokenizer = extend_from_counts(config, loaded, training, retention_text, _output_folder("tokenizer"), started)
     gc.collect()  # reference cycles hold the training's tables, and a local run loads models in this process next
-    return tokenizer, _id_remap(tokenizer)
-
-
-@uncached_step
-def pin_vocabulary(name: str) -> Annotated[Fingerprint, "vocabulary"]:
-    """Fingerprint the folder or registered version that the key `tokenizer` names."""
-    return fingerprint_model(ModelRef(name))
+    return tokenizer, id_remap_of(tokenizer)
 
 
 @cached_step
 def adopt_tokenizer(
-    base: Fingerprint, vocabulary: Fingerprint, retention_text: Documents
+    base: Fingerprint, vocabulary: Fingerprint, texts: EvalSet
 ) -> tuple[Annotated[ExtendedTokenizer, "tokenizer"], Annotated[IdRemap, "id_remap"]]:
     """Write the base's tokenizer with a vocabulary that was learned elsewhere."""
     from tokext.stages.adopt import adopt
 
     source = replace(vocabulary.model, trust_remote_code=base.model.trust_remote_code)
     with model_unchanged(vocabulary):
-        tokenizer = adopt(base.model, source, retention_text, _output_folder("tokenizer"))
-    return tokenizer, _id_remap(tokenizer)
+        tokenizer = adopt(base.model, source, texts.scored[RETENTION], _output_folder("tokenizer"))
+    return tokenizer, id_remap_of(tokenizer)
 
 
 @Needs(gpu=lambda keys: InitOptions.parse(keys).needs_gpu, checkpoint_copies=2)
@@ -80,37 +67,37 @@ def adopt_tokenizer(
 def init_embeddings(
     base: Fingerprint,
     tokenizer: ExtendedTokenizer,
+    id_remap: IdRemap,
     keys: Keys,
-    engine_inputs: Fingerprint,
-    eval_text: Documents | None = None,
-    retention_text: Documents | None = None,
-    others: NamedTexts | None = None,
+    engine_inputs: Fingerprint | None = None,
+    texts: EvalSet | None = None,
 ) -> Annotated[Checkpoint, "checkpoint"]:
-    """Resize the base to the tokenizer and fill the new rows. The engine learns from none of the given texts."""
+    """Resize the base to the tokenizer and fill the new rows. The engine learns from none of the `texts`."""
     from tokext.stages.init_embeddings import init_embeddings as resize
 
+    if engine_inputs:
+        keys = with_pinned_inputs(keys, engine_inputs)
     folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
-    config = InitEmbeddingsConfig.parse(
-        with_pinned_inputs(keys, engine_inputs) | _base_keys(base, "base_model") | folders
-    )
+    config = InitEmbeddingsConfig.parse(keys | _base_keys(base, "base_model") | folders)
     check_space(base, config.dtype, builds_here=True)
-    scored = [eval_text, retention_text, *(others.documents.values() if others else ())]
-    checkpoint = resize(config, scored=[text for text in scored if text])
-    check_engine_unchanged(engine_inputs, config)
+    checkpoint = resize(config, scored=list(texts.scored.values()) if texts else [], id_remap=id_remap)
+    if engine_inputs:
+        check_engine_unchanged(engine_inputs, config)
     return checkpoint
 
 
 @Needs(checkpoint_copies=2)
 @cached_step
 def verify_checkpoint(
-    base: Fingerprint, checkpoint: Checkpoint, retention_text: Documents, pad_to_multiple_of: int
+    base: Fingerprint, checkpoint: Checkpoint, texts: EvalSet, pad_to_multiple_of: int
 ) -> Annotated[CheckReport, "verification"]:
     """Audit the checkpoint against the base. A fault, or weights that weren't compared, fails the run."""
     from tokext.stages.verify import audit, require_weight_checks
 
     keys = {"path": checkpoint.path, "pad_to_multiple_of": pad_to_multiple_of}
-    report = audit(VerifyConfig.parse(keys | _base_keys(base, "base")), retention_text)
-    if faults := [f"{check.name} ({check.detail})" for check in report.checks if check.status == "fail"]:
+    report = audit(VerifyConfig.parse(keys | _base_keys(base, "base")), texts.scored[RETENTION])
+    faults = [f"{check.name} ({check.detail})" for check in report.faults]
+    if faults:
         raise TokextError(
             "verification_failed",
             f"the checkpoint fails {'; '.join(faults)}",
@@ -120,12 +107,13 @@ def verify_checkpoint(
     return report
 
 
-def training_texts(counts: list[WordCounts], running: Sequence[Documents | None]) -> list[TrainingText]:
+def training_texts(counts: list[WordCounts], running: Sequence[Documents]) -> list[TrainingText]:
     """Each language's word counts, paired with its running text if multiword tokens need one."""
     return [TrainingText(words, text.texts if text else []) for words, text in zip_longest(counts, running)]
 
 
-def _id_remap(tokenizer: ExtendedTokenizer) -> IdRemap:
+def id_remap_of(tokenizer: ExtendedTokenizer) -> IdRemap:
+    """The new id of each base token that survives in the tokenizer."""
     return read_id_remap(tokenizer.path) or IdRemap({id_: id_ for id_ in range(tokenizer.summary["base_vocab_size"])})
 
 

@@ -1,67 +1,38 @@
-"""Steps that measure the base and the result on the same text."""
+"""The two steps that measure a model on the evaluation texts: the base, the result, or a sweep's checkpoints."""
 
 from typing import Annotated
 
-from tokext.artifacts import BpbReport, Checkpoint, Documents, ExtendedTokenizer, FertilityReport, Fingerprint, ModelRef
+from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint
 from tokext.config.eval_init import ScoringOptions
-from tokext.steps.definition import Keys, cached_step
-from tokext.steps.support.needs import SCORING
-from tokext.tokenizer.as_written import load_as_written
-from tokext.tokenizer.load import load_tokenizer
+from tokext.measurements import EvalSet, Measurement
+from tokext.steps.definition import Keys, Needs, cached_step
 
 
 @cached_step
-def evaluate_base(base: Fingerprint, text: Documents) -> Annotated[FertilityReport, "base_fertility"]:
-    """Measure the base tokenizer's fertility on the text."""
-    from tokext.stages.evaluate import measure_fertility
+def measure_tokens(
+    base: Fingerprint, texts: EvalSet, label: str, tokenizer: ExtendedTokenizer | None = None
+) -> Annotated[Measurement, "measurement"]:
+    """Count the tokens in each text: the tokenizer's, or the base's if there is none."""
+    from tokext.checkpoint.size import model_size  # a run that is served from the cache needn't import these
+    from tokext.decision.measure import count_tokens
 
-    return measure_fertility(load_as_written(base.model), text, name=base.model.model_id, label="base")
+    if tokenizer:
+        return count_tokens(base.model.at(tokenizer.path), label, texts, tokenizer.summary["tokens_spliced"])
+    return count_tokens(base.model, label, texts).model_copy(update={"model_size": model_size(base.model)})
 
 
+@Needs(gpu=lambda keys: keys.get("device") != "cpu", checkpoint_copies=1)
 @cached_step
-def evaluate_tokenizer(
-    tokenizer: ExtendedTokenizer, text: Documents, label: str, trust_remote_code: bool = False
-) -> Annotated[FertilityReport, "fertility"]:
-    """Measure the extended tokenizer's fertility on the text."""
-    from tokext.stages.evaluate import measure_fertility
-
-    model = ModelRef(str(tokenizer.path), trust_remote_code=trust_remote_code)
-    return measure_fertility(load_tokenizer(model), text, name=model.model_id, label=label)
-
-
-@SCORING
-@cached_step
-def score_base(
-    base: Fingerprint, target: Documents, retention: Documents, keys: Keys, probe_text: Documents | None = None
-) -> tuple[Annotated[BpbReport, "base_target_bpb"], Annotated[BpbReport, "base_retention_bpb"]]:
-    """Measure the base's bits per byte on the target and retention texts."""
-    from tokext.stages.eval_init import REFERENCE_LABEL
-
-    reports = _score(base.model, REFERENCE_LABEL, target, retention, keys, probe_text)
-    return reports["target"], reports["retention"]
-
-
-@SCORING
-@cached_step
-def score_checkpoint(
+def score_model(
     base: Fingerprint,
-    checkpoint: Checkpoint,
-    target: Documents,
-    retention: Documents,
-    label: str,
+    texts: EvalSet,
+    counted: Measurement,
     keys: Keys,
     probe_text: Documents | None = None,
-) -> tuple[Annotated[BpbReport, "target_bpb"], Annotated[BpbReport, "retention_bpb"]]:
-    """Measure the resized checkpoint's bits per byte on the target and retention texts."""
-    model = base.model.at(checkpoint.path)
-    reports = _score(model, label, target, retention, keys, probe_text)
-    return reports["target"], reports["retention"]
+    checkpoint: Checkpoint | None = None,
+) -> Annotated[Measurement, "measurement"]:
+    """Measure bits per byte on each text: the checkpoint's, or the base's if there is none."""
+    from tokext.decision.measure import with_scores
 
-
-def _score(
-    model: ModelRef, label: str, target: Documents, retention: Documents, keys: Keys, probe_text: Documents | None
-) -> dict[str, BpbReport]:
-    from tokext.stages.eval_init import score_model
-
-    texts = {"target": target, "retention": retention}
-    return score_model(model, label, texts, ScoringOptions.parse(keys), probe_text)
+    model = base.model.at(checkpoint.path) if checkpoint else base.model
+    return with_scores(counted, model, texts, ScoringOptions.parse(keys), probe_text)

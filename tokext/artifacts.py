@@ -10,6 +10,7 @@ from typing import Any, Literal, cast
 from pydantic import BaseModel, ConfigDict
 
 from tokext.formats import FORMAT_VERSION, read_json
+from tokext.formats.comparison import RETENTION, TARGET, Comparison, Headline, Role
 from tokext.formats.facts import RunFacts
 from tokext.formats.summaries import ExtendSummary, InitSummary
 
@@ -17,11 +18,6 @@ SUMMARY = "summary.json"
 ID_REMAP = "id_remap.json"
 REMOVED_TOKENS = "removed_tokens.txt"
 INIT_SUMMARY = "init_summary.json"
-
-TARGET, RETENTION = "target", "retention"
-"""The names of the two evaluation texts that every run has: its first language's, and that of `retention_corpus`."""
-Role = Literal["target", "inherited", "retention"]
-"""Why a text is scored: the run extends for it, the base was extended for it earlier, or it is to be kept."""
 
 
 @dataclass(frozen=True)
@@ -108,15 +104,10 @@ class Documents:
 
 @dataclass(frozen=True)
 class NamedTexts:
-    """Evaluation texts by name, with the role of each."""
+    """Further evaluation texts by name, with the role of each, as 0.1.0 stored them."""
 
     texts: dict[str, list[str]]
     roles: dict[str, Role]
-
-    @property
-    def documents(self) -> dict[str, Documents]:
-        """Each text in the form that the stages take."""
-        return {name: Documents(texts, {"path": name}) for name, texts in self.texts.items()}
 
 
 class Record(BaseModel):
@@ -158,7 +149,7 @@ class FertilityReport(Report):
     fix_mistral_regex: bool
     eval_corpus: dict[str, Any]
     fertility_definition: str = "sum(tokens)/sum(words)"
-    headline_metric: Literal["fertility", "chars_per_token"]
+    headline_metric: Headline
     totals: FertilityTotals
     metrics: FertilityMetrics
     corpus_stats: dict[str, Any]
@@ -205,13 +196,13 @@ class BpbReport(Report):
 
 
 class NamedFertility(Report):
-    """The base's fertility report and the result's, by the name of the evaluation text."""
+    """The base's fertility report and the result's on each further text, as 0.1.0 stored them."""
 
     pairs: dict[str, list[FertilityReport]]
 
 
 class NamedBpb(Report):
-    """One model's bits per byte, by the name of the evaluation text."""
+    """One model's bits per byte on each further text, as 0.1.0 stored them."""
 
     reports: dict[str, BpbReport]
 
@@ -328,7 +319,7 @@ class RunReport(Report):
     checkpoint_uri: str
     tracking_uri: str
     mlflow_run_id: str
-    headline_metric: Literal["fertility", "chars_per_token"]
+    headline_metric: Headline
     metrics: dict[str, float]
     gates: CheckReport
     warnings: list[str]
@@ -340,6 +331,8 @@ class RunReport(Report):
     """The pinned URI of the registered version that was extended, if the base is one."""
     tokenizer_uri: str | None = None
     """The folder of the extended tokenizer, for a run with `tokenizer_only`."""
+    comparison: Comparison | None = None
+    """The result against the base, with intervals. Reports of 0.1.0 have only the `metrics`."""
 
     @property
     def failed(self) -> bool:

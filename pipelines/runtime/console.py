@@ -15,7 +15,7 @@ from zenml.steps import BaseStep
 
 from tokext.errors import TokextError
 from tokext.pipelines.runtime.zenml_private import console_replaced_by, step_event, write_unrecorded
-from tokext.steps.support.progress import as_run_keys, result_log
+from tokext.steps.definition import as_run_keys, result_log
 
 _COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _INDENT = " " * 8

@@ -23,12 +23,12 @@ from tokext.pipelines.runtime.inputs import corpora, runs_here, with_corpus
 from tokext.pipelines.runtime.launch import TokextPipeline
 from tokext.pipelines.runtime.pods import pods
 from tokext.registry.store import home
-from tokext.report.brief import counted
 from tokext.report.plan import Plan, PlannedFiles, PlannedMemory, PlannedStep, disk_size
+from tokext.report.wording import counted
 from tokext.stages.eval_init.memory import scoring_memory
 from tokext.stages.init_embeddings.calibrated.memory import fit_memory
+from tokext.steps.definition import needs_of
 from tokext.steps.support.mlflow_store import stack_tracking_uri
-from tokext.steps.support.needs import needs_of
 from tokext.steps.support.space import require_weights, space_needs
 from tokext.storage.disk import Need, free_bytes, require_space
 from tokext.storage.hub import local_folder, weight_sizes

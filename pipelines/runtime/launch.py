@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from zenml.client import Client
 from zenml.exceptions import EntityExistsError, IllegalOperationError
 from zenml.models import PipelineRunResponse
+from zenml.pipelines.compilation_context import PipelineCompilationContext
 from zenml.utils.source_utils import get_source_root, set_custom_source_root
 
 from tokext.artifacts import RunReport
@@ -51,7 +52,15 @@ class TokextPipeline(HookedPipeline):
         copy.verbose = verbose
         return copy
 
-    def __call__(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Run the pipeline and return the run. Inside another pipeline, add the steps and return their outputs."""
+        outer = PipelineCompilationContext.get()
+        if outer:
+            earlier = set(outer.pipeline.invocations)
+            outputs = self.entrypoint(*args, **kwargs)
+            ours = {name: step for name, step in outer.pipeline.invocations.items() if name not in earlier}
+            place(outer.pipeline, self.config_type.parse(kwargs), ours)
+            return outputs
         _settle_source_root()
         with _errors_as_messages(), step_lines(self, self.verbose) as lines:
             orchestrator = Client().active_stack.orchestrator.config
@@ -86,7 +95,7 @@ class TokextPipeline(HookedPipeline):
 
     def before_compiling(self, parameters: dict[str, Any]) -> None:
         """Give each step its pod on the active stack."""
-        place(self, self.config_type.parse(parameters))
+        place(self, self.config_type.parse(parameters), self.invocations)
 
 
 def raise_if_failed(run: PipelineRunResponse) -> None:

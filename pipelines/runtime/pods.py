@@ -15,7 +15,7 @@ from zenml.steps.step_invocation import StepInvocation
 from tokext.config.cluster import ClusterConfig, PodConfig, cpu_quantity, size_in_bytes, size_quantity
 from tokext.config.pipeline import PipelineConfig
 from tokext.errors import TokextError, did_you_mean
-from tokext.steps.support.needs import needs_of
+from tokext.steps.definition import needs_of
 
 CACHE_PATH = "/cache"
 GPU = "nvidia.com/gpu"
@@ -24,13 +24,26 @@ REQUIRE_GPU = "TOKEXT_REQUIRE_GPU"
 KUBEFLOW = "tokext_kubeflow"
 
 _GROWTH = Fraction(11, 10)  # for the new rows
+# Stored configs may name steps that 0.1.0 had. Their keys go to the step that now does that work.
+_SUCCESSORS = {
+    r"evaluate_other_texts|study_tokens": "evaluate_tokenizer",
+    r"score_base_1": "score_base",
+    r"score_checkpoint_1": "score_checkpoint",
+    r"(read|pin)_(retention_.+|other_corpus.*|eval_corpus.*|engine.*|version_text)": "open_run",
+}
 
 
 def pods(cluster: ClusterConfig, steps: Mapping[str, StepInvocation]) -> dict[str, PodConfig]:
     """The pod of each step, by id: its pool's keys, then those of its kind and its id, and disk for weights."""
-    overrides = cluster.steps or {}
-    kinds = {step_id: re.sub(r"(_\d+)+$", "", step_id) for step_id in steps}
+    kinds = {step_id: _kind(step_id) for step_id in steps}
     known = sorted({*kinds, *kinds.values()})
+    overrides: dict[str, PodConfig] = {}
+    for name, pod in (cluster.steps or {}).items():
+        successor = next((new for old, new in _SUCCESSORS.items() if re.fullmatch(old, name)), None)
+        if name in known or not successor:
+            overrides[name] = pod
+        else:
+            overrides.setdefault(successor if successor in known else next(iter(steps)), pod)
     for name in sorted(overrides.keys() - known):
         remedy = f"{did_you_mean(name, known)}Steps here: {', '.join(known)}."
         raise TokextError("unknown_key", f"`cluster.steps.{name}` is not a step", remedy)
@@ -51,10 +64,14 @@ def pods(cluster: ClusterConfig, steps: Mapping[str, StepInvocation]) -> dict[st
     return found
 
 
-def place(pipeline: Pipeline, config: PipelineConfig) -> None:
-    """Configure a prepared pipeline for the active stack. ZenML's own `settings` and `steps` keys apply later."""
+def _kind(step_id: str) -> str:
+    return re.sub(r"(_\d+)+$", "", step_id)
+
+
+def place(pipeline: Pipeline, config: PipelineConfig, steps: Mapping[str, StepInvocation]) -> None:
+    """Configure a pipeline and our steps in it for the active stack. ZenML's own `settings` and `steps` apply later."""
     orchestrator, cluster = Client().active_stack.orchestrator, config.cluster
-    wanted = pods(cluster, pipeline.invocations)
+    wanted = pods(cluster, steps)
     if orchestrator.flavor == "kubernetes":
         # FAIL_FAST would delete the failed step's pod while it is telling MLflow.
         pipeline.configure(execution_mode=ExecutionMode.STOP_ON_FAILURE)
@@ -75,12 +92,13 @@ def place(pipeline: Pipeline, config: PipelineConfig) -> None:
         pipeline.configure(settings={"docker": _prebuilt(_image(config))})
     retry = StepRetryConfig(max_retries=cluster.retries, delay=0, backoff=0) if cluster.retries else None
     shared = _shared_pod_settings(pipeline)
-    for step_id, invocation in pipeline.invocations.items():
+    for step_id, invocation in steps.items():
         options: dict[str, Any] = {"extra": {"pod": wanted[step_id].as_configured()}}
         if orchestrator.flavor == "kubernetes":
             options = {"settings": {"orchestrator": {"pod_settings": _pod_settings(wanted[step_id], config, shared)}}}
         environment = {REQUIRE_GPU: "1"} if wanted[step_id].gpus else None
-        invocation.step = invocation.step.with_options(retry=retry, environment=environment, **options)
+        own_retry = retry if needs_of(invocation.step).retries else None
+        invocation.step = invocation.step.with_options(retry=own_retry, environment=environment, **options)
 
 
 def workers_variables(cpus: SupportsFloat | None) -> list[dict[str, str]]:

@@ -10,10 +10,10 @@ from zenml.client import Client
 from zenml.models import PipelineRunResponse
 from zenml.utils.dashboard_utils import get_run_url
 
-from tokext.decision.verdict import Verdict
 from tokext.errors import TokextError
 from tokext.registry.runs import page_of, version_page
 from tokext.report import REPORT
+from tokext.report.verdict import Verdict
 from tokext.storage.urls import redact
 
 MLFLOW_URL_KEY, TRACKING_URI_KEY = "mlflow_run_url", "mlflow_tracking_uri"

@@ -76,7 +76,7 @@ def test_a_tick_registers_a_version(schedules):
 
 def test_a_tick_on_unchanged_data_registers_nothing(schedules):
     run = schedules.finished_tick("hindi", 1)
-    assert executed(run) == {"open_run", "gate_and_register", "fail_on_gates"}
+    assert executed(run) == {"open_run", "pin_corpus", "gather_texts", "gate_and_register", "fail_on_gates"}
     assert (run_report(run).new_version, schedules.versions("hindi")) == (False, 1)
 
 

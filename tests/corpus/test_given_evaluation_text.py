@@ -4,13 +4,14 @@ import pytest
 
 import tokext
 from tests.tiny_tokenizers import write_tokenizer
+from tokext.artifacts import Documents
 from tokext.config.corpus import CorpusConfig
-from tokext.config.pipeline import PipelineConfig
-from tokext.decision.warnings import run_warnings
-from tokext.steps.inputs import count_shard, count_words, merge_counts, read_documents, sample_running_text
+from tokext.decision.facts import tokenizer_notes
+from tokext.steps.inputs import count_shard, count_words, sample_running_text
 from tokext.steps.support.pinning import fingerprint_corpus
 
 SCORED = "परीक्षा का प्रश्नपत्र"
+KEYS = {"language": "hindi", "extend": {}, "holdout": {}}
 
 
 def pinned(path, **keys):
@@ -21,21 +22,21 @@ def pinned(path, **keys):
 def test_the_steps_leave_them_out_of_the_counts_and_the_running_text(write, corpus_limit, eval_limit):
     write("corpus/a.txt", f"नदी\n{SCORED}\n")
     source = pinned(write("corpus/b.txt", f"{SCORED}\nनदी\n").parent, max_doc_chars=corpus_limit)
-    given = read_documents.entrypoint(pinned(write("eval.txt", f"{SCORED}\nशहर\n"), max_doc_chars=eval_limit))
-    counts, _ = count_words.entrypoint(source, "hindi", {}, {}, given)
+    given = Documents([SCORED[: eval_limit or None], "शहर"], {"max_doc_chars": eval_limit})
+    counts, _ = count_words.entrypoint(source, KEYS, [], given)
     assert counts.counts == {"नदी": 2}
-    parts = [count_shard.entrypoint(source, index, 2, "hindi", {}, {}, given) for index in range(2)]
-    assert merge_counts.entrypoint(source, parts, "hindi", {}, {}, given)[0] == counts
+    parts = [count_shard.entrypoint(source, KEYS, index, 2, given) for index in range(2)]
+    assert count_words.entrypoint(source, KEYS, parts, given)[0] == counts
     assert sample_running_text.entrypoint(source, given, 1000).texts == ["नदी"]
     summary = {"pretokenizer": {"runtime_warning": None}, "corpus_stats": counts.stats}
-    [warning] = run_warnings(PipelineConfig.parse({"corpus": {"path": "corpus"}}), summary)
+    [warning] = tokenizer_notes(summary)
     assert warning.startswith("1 of 2 evaluation documents") and "left out" in warning
 
 
 def test_a_corpus_that_is_all_evaluation_text_is_refused(write):
     source = pinned(write("a.txt", SCORED))
     with pytest.raises(tokext.TokextError, match=r"^only_scored_text"):
-        count_words.entrypoint(source, "hindi", {}, {}, read_documents.entrypoint(source))
+        count_words.entrypoint(source, KEYS, [], Documents([SCORED], {}))
 
 
 def test_extend_leaves_out_a_languages_eval_corpus(write, tmp_path):

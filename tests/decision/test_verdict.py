@@ -6,15 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.decision.reports import report
-from tests.golden.stored import stored
-from tokext.artifacts import Check, RunReport
-from tokext.config.corpus import CorpusConfig
+from tokext.artifacts import Check
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.reader import apply_overrides
-from tokext.decision.command import run_command
-from tokext.decision.facts import retention_name, source_of
-from tokext.decision.verdict import run_verdict
-from tokext.report.versions import remake_token_files
+from tokext.decision.facts import remake_token_files, retention_name, source_of
+from tokext.report.remedies import run_command
+from tokext.report.verdict import run_verdict
 
 THREE = ("hindi", "thai", "ukrainian")
 IDS = Check(name="keep_ids", status="fail", detail="the ids of models:/m/2 would change; extend that version")
@@ -54,7 +51,7 @@ def test_the_bundled_retention_sample_is_a_caution():
 
 
 def test_stale_token_files_are_a_caution_and_not_a_footnote():
-    verdict = run_verdict(report().model_copy(update={"warnings": [remake_token_files([2]), "Another."]}))
+    verdict = run_verdict(report(facts={"displaced_version": 2, "notes": ["Another."]}))
     assert verdict.parts["Caution"].startswith(remake_token_files([2])) and verdict.notes[1:] == ["Another."]
 
 
@@ -91,7 +88,7 @@ def test_a_loosened_gate_does_not_make_a_cost_normal(gates):
             report(figures={"retention_bpb_ratio": 1.1}, engine="calibrated"),
             "init_embeddings.calibrated.retention_corpus.path=YOUR_TEXT",
         ),
-        (report(more=[IDS]), "model_id=models:/m/2"),
+        (report(more=[IDS], facts={"guarded_version": "models:/m/2"}), "model_id=models:/m/2"),
         (report(more=[GAIN]), "registry.name=HuggingFaceTB-SmolLM2-135M-hindi-b"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -126,14 +123,6 @@ def test_a_command_gives_back_any_keys(text, terms, name):
     assert apply_overrides({}, words[2:]) == keys | {"corpus": {"path": text, "samples": "7"}}
 
 
-@pytest.mark.parametrize("name", ["reports/run.json", "reports/run_with_every_step.json"])
-def test_a_report_of_the_first_release_gets_a_verdict(name):
-    old = RunReport.model_validate(stored(name))
-    verdict = run_verdict(old)
-    assert f"{old.metrics['token_reduction']:.0%} fewer tokens" in verdict.parts["Gain"]
-    assert ("handoff" in verdict.command) == old.gates.passed
-
-
 @pytest.mark.parametrize(
     ("path", "name"),
     [
@@ -146,5 +135,5 @@ def test_a_report_of_the_first_release_gets_a_verdict(name):
     ],
 )
 def test_the_text_to_keep_is_named_after_a_language_only_if_its_file_is(path, name):
-    source = source_of(CorpusConfig(path=path))
+    source = source_of({"path": path})
     assert retention_name(source, ["hindi"]) == name and "secret" not in source

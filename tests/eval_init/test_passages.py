@@ -38,7 +38,7 @@ def test_each_model_scores_each_passage_alone(model, run, tmp_path):
 def test_zero_is_off_and_the_pipelines_scorer_follows_the_key(model, run, score):
     assert run(model, passage_bytes=0) == run(model)
     options = ScoringOptions.parse({"passage_bytes": 20, "device": "cpu"})
-    report = score_model(ModelRef(str(model)), "ours", {"target": Documents(TEXTS, {})}, options)["target"]
+    report = score_model(ModelRef(str(model)), "ours", {"target": Documents(TEXTS, {})}, options)["target"].report
     assert report.passage_bytes == 20
     assert report.results["ours"] == score(model, passage_bytes=20) != score(model)
 

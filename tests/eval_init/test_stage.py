@@ -71,11 +71,14 @@ def test_models_share_the_bytes_and_the_shortest_context(model, run, score, data
 def test_score_model_loads_once_for_all_sets(model, score, loads):
     texts = {"target": Documents(TEXTS, {"path": "a.txt"}), "retention": Documents(["b"], {"hf_dataset": "org/b"})}
     options = ScoringOptions.parse({"max_docs": "3", "device": "cpu"})
-    reports = score_model(ModelRef(str(model)), "ours", texts, options)
+    scores = score_model(ModelRef(str(model)), "ours", texts, options)
+    reports = {name: each.report for name, each in scores.items()}
     assert len(loads) == 1
     assert [report.data_file for report in reports.values()] == ["a.txt", "org/b"]
     assert reports["target"].results == {"ours": score(model, max_docs=3)}
     assert reports["retention"].results["ours"].num_bytes == 1
+    alone = score_model(ModelRef(str(model)), "ours", {text: Documents([text], {}) for text in TEXTS[:3]}, options)
+    assert scores["target"].bits == pytest.approx([each.bits[0] for each in alone.values()], rel=1e-5)
 
 
 def test_labels():
@@ -134,7 +137,7 @@ def test_a_base_is_scored_with_the_pattern_of_its_file(tmp_path, score):
     reports = score_model(
         ModelRef(str(folder)), "base", {"target": Documents([text], {})}, ScoringOptions(device="cpu")
     )
-    assert reports["target"].results["base"].num_tokens == expected
+    assert reports["target"].report.results["base"].num_tokens == expected
 
 
 def test_eos_stands_in_for_a_missing_bos(model, copy, score):

@@ -9,8 +9,7 @@ from transformers import AutoTokenizer
 import tokext
 from tests.extend.helpers import backend, ids_of, run_extend, sample, write_jsonl
 from tokext.config.extend import ExtendOptions
-from tokext.config.pipeline import PipelineConfig
-from tokext.decision.warnings import run_warnings
+from tokext.decision.facts import tokenizer_notes
 
 HINDI = sample("hindi")
 THAI = ["ฝนตกทั้งคืนจนสะพานปิด ผู้คนจึงต้องนั่งเรือข้ามแม่น้ำ", "วันนี้อากาศดี เด็กนักเรียนไปที่โรงเรียน"] * 5
@@ -58,7 +57,7 @@ def test_a_wrong_language_is_refused_where_it_shapes_the_result(bases, tmp_path,
 )
 def test_another_script_is_otherwise_a_warning_of_the_run(bases, tmp_path, texts, keys):
     summary = extend_on(bases["gpt2"], tmp_path, texts, **keys).summary
-    assert sum("Check `language`" in each for each in run_warnings(PipelineConfig.parse({}), summary)) == 1
+    assert sum("Check `language`" in each for each in tokenizer_notes(summary)) == 1
 
 
 @pytest.fixture(scope="module")
@@ -183,4 +182,4 @@ def test_harmony_is_named_before_the_corpus_is_read_and_in_the_runs_warnings(bas
         extend_on(tmp_path / "base", tmp_path, [""])
     assert caplog.text.count("openai-harmony") == 1
     summary = run_extend(tmp_path / "base", tmp_path).summary
-    assert sum("openai-harmony" in each for each in run_warnings(PipelineConfig.parse({}), summary)) == 1
+    assert sum("openai-harmony" in each for each in tokenizer_notes(summary)) == 1

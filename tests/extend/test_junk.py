@@ -4,8 +4,7 @@ import pytest
 
 import tokext
 from tests.extend.helpers import METHODS, backend, run_extend, sample, write_jsonl
-from tokext.config.pipeline import PipelineConfig
-from tokext.decision.warnings import run_warnings
+from tokext.decision.facts import tokenizer_notes
 
 HINDI = sample("hindi")
 FOOTER = "\nसंपादक: झुनझुनवाला घनश्यामदास ghanshyam दूरभाष कुंजी: सर्वाधिकार आरक्षित"
@@ -44,7 +43,7 @@ def test_a_footers_names_are_listed_with_one_warning(bases, tmp_path, caplog, st
     assert reasons["ghanshyam"] == ["repeated_text", "outside_language"]
     assert all(token.strip("\ufffd") in FOOTER for token in reasons)
     assert caplog.text.count("before you publish") == 1
-    assert sum("ghanshyam" in warning for warning in run_warnings(PipelineConfig.parse({}), result.summary)) == 1
+    assert sum("ghanshyam" in warning for warning in tokenizer_notes(result.summary)) == 1
 
 
 @pytest.mark.parametrize("keys", [{}, {"max_token_chars": 12, "multiword_fraction": 0.3}], ids=str)
@@ -80,9 +79,8 @@ def test_a_faulty_expression_is_named(bases, tmp_path):
 def test_unstable_boundaries_reach_the_runs_warnings(bases, tmp_path):
     summary = run_extend(bases["gpt2"], tmp_path, extension_size=600, multiword_fraction=0.3).summary
     share = f"{summary['unstable_boundary_share']:.1%}"
-    assert any(share in warning for warning in run_warnings(PipelineConfig.parse({}), summary))
+    assert any(share in warning for warning in tokenizer_notes(summary))
 
 
 def test_a_summary_without_the_field_has_no_warnings():
-    config = PipelineConfig.parse({"corpus": {"path": "text.txt"}})
-    assert run_warnings(config, {"pretokenizer": {"runtime_warning": None}, "corpus_stats": {}}) == []
+    assert tokenizer_notes({"pretokenizer": {"runtime_warning": None}, "corpus_stats": {}}) == []

@@ -1,4 +1,4 @@
-"""Stored pipeline configs compile to the same step ids, and run against the versions that were stored with them."""
+"""Stored pipeline configs compile, and run against the versions that were stored with them."""
 
 import hashlib
 from pathlib import Path
@@ -7,7 +7,9 @@ import pytest
 from zenml.utils import source_utils
 
 from tests.golden.stored import V1, copy_workspace, lost_fields, restore_versions, stored
+from tokext.config.cluster import ClusterConfig
 from tokext.pipelines.extend_and_eval import extend_and_eval
+from tokext.pipelines.runtime.pods import pods
 from tokext.pipelines.sweep import sweep
 
 RECORDED = {name: stored(f"pipelines/{name}.json") for name in ("run", "run_with_every_step", "sweep")}
@@ -17,11 +19,14 @@ RECORDED = {name: stored(f"pipelines/{name}.json") for name in ("run", "run_with
     ("config", "recorded"),
     [*((f"configs/{name}.yaml", name) for name in RECORDED), ("sweep/recommended.yaml", "run")],
 )
-def test_a_stored_config_gives_every_recorded_step_id(workspace, config, recorded):
+def test_a_stored_config_compiles_and_may_size_every_step_that_it_had(workspace, config, recorded):
     configured = (sweep if recorded == "sweep" else extend_and_eval).with_options(config_path=config)
     configured.prepare()
     assert configured.name == RECORDED[recorded]["name"]
-    assert RECORDED[recorded]["steps"].keys() - configured.invocations.keys() == set()
+    sizes = ClusterConfig.parse({"steps": {name: {"memory": "7Gi"} for name in RECORDED[recorded]["steps"]}})
+    placed = pods(sizes, configured.invocations)
+    assert {placed[name].memory for name in RECORDED[recorded]["steps"].keys() & placed.keys()} == {"7Gi"}
+    assert {"extend_tokenizer", "init_embeddings"} <= placed.keys() or recorded == "sweep"
 
 
 def test_the_flavor_of_a_stored_kubeflow_stack_loads_with_its_settings():

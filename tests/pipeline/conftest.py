@@ -50,6 +50,13 @@ class Project:
         return extend_and_eval(**self.keys(**keys))
 
 
+def executed(run):
+    """The steps that could have come from the cache, and did not."""
+    return {
+        name for name, step in run.steps.items() if step.status != "cached" and step.config.enable_cache is not False
+    }
+
+
 def make_project(root):
     project = Project(root)
     write_model(project.base, write_tokenizer(root / "tokenizer", "specials_last"))

@@ -9,24 +9,16 @@ from safetensors.torch import load_file, save_file
 from zenml.client import Client
 
 import tokext
-from tests.pipeline.conftest import make_project
+from tests.decision.measurements import eval_set
+from tests.pipeline.conftest import executed, make_project
 from tokext import TokextError
-from tokext.artifacts import Documents
 from tokext.config.pipeline import PipelineConfig
-from tokext.decision.gates import compare_bpb
+from tokext.decision.compare import compare
 from tokext.inference import placement
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime.launch import run_report
-from tokext.steps import build, inputs, measure
-from tokext.steps.support.pinning import fingerprint_corpus, fingerprint_model
-
-
-def executed(run):
-    return {name for name, step in run.steps.items() if step.status != "cached"} - {
-        "open_run",
-        "gate_and_register",
-        "fail_on_gates",
-    }
+from tokext.steps import build, measure, texts
+from tokext.steps.support.pinning import fingerprint_model
 
 
 def overwrite(weights):
@@ -57,14 +49,14 @@ def test_a_base_that_is_overwritten_during_a_run_leaves_nothing_in_the_cache(pro
 
 def test_each_step_that_reads_the_base_checks_it_by_contents(project):
     base = fingerprint_model(PipelineConfig.parse(project.keys()).base)
-    text = Documents(["नदी"], {})
+    text = eval_set(target=["नदी"], retention=["river"])
     (project.base / "config.json").touch()
-    assert measure.evaluate_base.entrypoint(base, text).totals.docs == 1
+    assert measure.measure_tokens.entrypoint(base, text, "base").counts["target"].words == [1]
     overwrite(project.base / "model.safetensors")
     calls = [
-        (measure.evaluate_base, 1),
-        (measure.score_base, 3),
-        (build.extend_tokenizer, 3),
+        (measure.measure_tokens, 2),
+        (measure.score_model, 3),
+        (build.extend_tokenizer, 4),
         (build.init_embeddings, 3),
     ]
     for step, other_arguments in calls:
@@ -102,15 +94,21 @@ def test_an_altered_folder_is_refused_when_it_is_loaded(finished):
 
 def test_the_gates_score_passages_and_never_compare_unlike_scores(finished):
     steps = finished[1].steps
-    before = steps["score_base"].regular_outputs["base_target_bpb"].load()
-    after = steps["score_checkpoint"].regular_outputs["target_bpb"].load()
-    assert before.passage_bytes == after.passage_bytes == 1024
-    assert compare_bpb("target", before, after)["target_bpb"] == run_report(finished[1]).metrics["target_bpb"]
-    ((label, result),) = after.results.items()
-    fewer_bytes = {"results": {label: result.model_copy(update={"num_bytes": result.num_bytes - 1})}}
-    for change in ({"dtype": "bfloat16"}, {"passage_bytes": None}, {"max_length": 7}, fewer_bytes):
+    evaluated, before, after = (
+        steps[name].output.load() for name in ("gather_texts", "score_base", "score_checkpoint")
+    )
+    scores = after.scores["target"]
+    assert before.scores["target"].report.passage_bytes == scores.report.passage_bytes == 1024
+    assert compare(evaluated, before, after).first.bpb.after == run_report(finished[1]).metrics["target_bpb"]
+    unlike = [
+        {"report": scores.report.model_copy(update=keys)}
+        for keys in ({"dtype": "bfloat16"}, {"passage_bytes": None}, {"max_length": 7})
+    ]
+    for change in [*unlike, {"num_bytes": [size - 1 for size in scores.num_bytes]}]:
         with pytest.raises(TokextError, match=r"^incomparable_scores"):
-            compare_bpb("target", before, after.model_copy(update=change))
+            compare(
+                evaluated, before, after.model_copy(update={"scores": {"target": scores.model_copy(update=change)}})
+            )
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
@@ -126,5 +124,5 @@ def test_max_docs_is_spread_over_the_files_of_the_evaluation_corpus(project):
     (folder := project.root / "eval").mkdir()
     for name in "ab":
         (folder / f"{name}.txt").write_text("".join(f"{name} नदी {n}\n" for n in range(5)))
-    source = fingerprint_corpus(tokext.CorpusConfig(path=str(folder)))
-    assert {text[0] for text in inputs.read_documents.entrypoint(source).texts[:2]} == {"a", "b"}
+    given = texts.read_given_texts(PipelineConfig.parse(project.keys(eval_corpus={"path": str(folder)})))
+    assert {text[0] for text in given.texts["hindi"].documents[:2]} == {"a", "b"}

@@ -25,13 +25,12 @@ from tokext import TokextError
 from tokext.artifacts import Token
 from tokext.cli.main import main
 from tokext.config.pipeline import PipelineConfig
-from tokext.decision.verdict import run_verdict
 from tokext.materializers.previews import boxed
 from tokext.pipelines.runtime.launch import run_report
 from tokext.registry import run_record, runs
+from tokext.report.verdict import run_verdict, sweep_verdict
 from tokext.steps.support.dashboards import describe_pages
 from tokext.steps.support.mlflow_store import connect
-from tokext.sweep.verdict import sweep_verdict
 
 ZENML_HOST, MLFLOW_HOST = "zenml.localhost", "mlflow.localhost"
 CORPUS_NAME = "_a_ <b>&amp; $1 @x.txt"
@@ -99,7 +98,7 @@ def test_without_the_full_record_only_idle_defaults_and_minor_ids_go(site):
         "init_embeddings.focus.epochs"
     ]
     assert {"init_embeddings.subword.temperature", "eval_init.max_length", "registry.experiment"} <= logged.keys()
-    ids = {"init_embeddings.checkpoint": "1", "study_tokens.study": "2"}
+    ids = {"init_embeddings.checkpoint": "1", "gather_texts.texts": "2"}
     assert run_record.artifact_tags(config, ids) == {"zenml.artifact.init_embeddings.checkpoint": "1"}
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.file_server import serving
+from tests.pipeline.conftest import executed
 from tests.pipeline.previews import assert_readable_previews
 from tokext import TokextError
 from tokext.config.init_embeddings import InitOptions
@@ -43,21 +44,15 @@ def test_a_run_learns_from_no_scored_text_and_follows_the_engines_corpus(project
     assert len(passages) == 100
     assert all(any(passage in line for line in read) for passage in passages)
     metrics = mlflow.get_run(run.run_metadata["mlflow_run_id"]).data.metrics
-    (result,) = run.steps["score_checkpoint"].regular_outputs["target_bpb"].load().results.values()
-    assert [point.bpb for point in result.probe_curve] == [metrics["target_bpb"], metrics["target_probe_bpb"]]
+    (result,) = run.steps["score_checkpoint"].output.load().scores["target"].report.results.values()
+    assert [point.bpb for point in result.probe_curve] == pytest.approx(
+        [metrics["target_bpb"], metrics["target_probe_bpb"]]
+    )
     assert metrics["base_target_probe_bpb"] < metrics["base_target_bpb"]
 
     own.write_text("\n".join(lines[:60]))
     again = project.run(**keys)
-    executed = {name for name, step in again.steps.items() if step.status != "cached"}
-    assert executed == {
-        "open_run",
-        "init_embeddings",
-        "verify_checkpoint",
-        "score_checkpoint",
-        "gate_and_register",
-        "fail_on_gates",
-    }
+    assert executed(again) == {"init_embeddings", "verify_checkpoint", "score_checkpoint"}
     assert run_report(again).new_version
 
 

@@ -1,16 +1,19 @@
 import json
 import shutil
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 
 import pytest
 import yaml
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from zenml.client import Client
 from zenml.enums import StackComponentType
+from zenml.steps import BaseStep
 
 import tokext
-from tests.pipeline.conftest import make_project
-from tokext import TokextError
+from tests.pipeline.conftest import executed, make_project
+from tokext import TokextError, steps
 from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, IdRemap, WordCounts
 from tokext.cli.main import main
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
@@ -19,12 +22,7 @@ from tokext.pipelines.runtime.launch import run_report
 from tokext.steps import caching
 from tokext.steps.support.mlflow_store import connect
 
-ALWAYS = {"open_run", "gate_and_register", "fail_on_gates"}
-AFTER_EXTEND = {"evaluate_tokenizer", "study_tokens", "init_embeddings", "verify_checkpoint", "score_checkpoint"}
-
-
-def executed(run):
-    return {name for name, step in run.steps.items() if step.status != "cached"} - ALWAYS
+AFTER_EXTEND = {"evaluate_tokenizer", "init_embeddings", "verify_checkpoint", "score_checkpoint"}
 
 
 def aliases(mlflow, project):
@@ -37,6 +35,13 @@ def first(tmp_path_factory):
     return project, project.run(extend={"extension_size": 100, "method": "replace"})
 
 
+def test_the_steps_are_few_and_take_few_arguments():
+    modules = [import_module(each.name) for each in iter_modules(steps.__path__, "tokext.steps.")]
+    defined = {each.name: each for module in modules for each in vars(module).values() if isinstance(each, BaseStep)}
+    assert 20 < len(defined) <= 26
+    assert max(len(each.entrypoint_definition.inputs) for each in defined.values()) <= 8
+
+
 def test_artifacts_are_typed_described_and_recorded_under_stable_paths(first):
     _, run = first
     outputs = {name: artifact for step in run.steps.values() for name, artifact in step.regular_outputs.items()}
@@ -45,7 +50,7 @@ def test_artifacts_are_typed_described_and_recorded_under_stable_paths(first):
     assert {name: type(loaded[name]) for name in kinds} == kinds
     for artifact in outputs.values():
         assert artifact.materializer.module.startswith("tokext.materializers.")
-        assert artifact.data_type.module == "tokext.artifacts"
+        assert artifact.data_type.module in ("tokext.artifacts", "tokext.measurements")
         assert len(artifact.run_metadata) > 1
         assert "<script>" not in Path(artifact.visualizations[0].uri).read_text()
     assert "&lt;script&gt;" in Path(outputs["word_counts"].visualizations[0].uri).read_text()
@@ -74,7 +79,7 @@ def test_mlflow_and_zenml_point_at_each_other(first, mlflow):
     record = mlflow.get_run(run.run_metadata["mlflow_run_id"])
     assert (record.info.status, record.data.tags["zenml.run_id"]) == ("FINISHED", str(run.id))
     assert record.data.tags["zenml.artifact.init_embeddings.checkpoint"] == str(run.steps["init_embeddings"].output.id)
-    assert record.data.tags["corpus.digest"] == run.steps["open_run"].regular_outputs["corpus_source"].load().digest
+    assert record.data.tags["corpus.digest"] == run.steps["pin_corpus"].output.load().digest
     assert (record.data.params["extend.method"], record.data.metrics["tokens_spliced"]) == ("replace", 100)
     assert "reports/verification.json" in {file.path for file in mlflow.list_artifacts(record.info.run_id, "reports")}
 
@@ -124,9 +129,9 @@ def test_the_cache_hits_only_when_nothing_changed(project, mlflow, monkeypatch):
     assert executed(project.run()) >= {"extend_tokenizer", "score_base", "init_embeddings"}
 
     versions = len(mlflow.search_model_versions(f"name = '{project.name}'"))
-    edited = caching._sources() | {"tokext.stages.extend.train": b"# edited"}
-    monkeypatch.setattr(caching, "_sources", lambda: edited)
-    assert executed(project.run()) == {"extend_tokenizer"}  # it writes the same files, so later steps stay cached
+    edited = caching._installed_code() | {"tokext.stages.extend.train.py": "edited"}
+    monkeypatch.setattr(caching, "_installed_code", lambda: edited)
+    assert executed(project.run()) >= {"count_words", "extend_tokenizer", *AFTER_EXTEND}
     assert len(mlflow.search_model_versions(f"name = '{project.name}'")) == versions
 
 

@@ -72,11 +72,11 @@ def test_a_shard_reads_and_checks_only_its_own_files(tmp_path, monkeypatch):
     monkeypatch.setattr(fingerprint, "_checksum", lambda file: hashed.append(Path(file.path).stem) or checksum(file))
     monkeypatch.setattr(ParallelCorpus, "read_slice", lambda *args: read.append(args[1].shard) or documents(*args))
     monkeypatch.setenv("TOKEXT_WORKERS", "1")
-    count_shard.entrypoint(source, 1, 2, "hindi", {}, {})
+    count_shard.entrypoint(source, {"language": "hindi", "extend": {}, "holdout": {}}, 1, 2)
     assert (read, hashed) == ([1, 3], ["1", "3"])
     (tmp_path / "3.txt").write_text("e\n")
     with pytest.raises(TokextError, match="corpus_changed"):
-        count_shard.entrypoint(source, 1, 2, "hindi", {}, {})
+        count_shard.entrypoint(source, {"language": "hindi", "extend": {}, "holdout": {}}, 1, 2)
 
 
 @pytest.mark.parametrize("own_eval_corpus", [False, True])

@@ -14,9 +14,11 @@ from tokext.artifacts import Documents, Fingerprint
 from tokext.cli.main import main
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.sweep import SweepConfig
+from tokext.inference.loading import CheckedModel
+from tokext.measurements import EvalSet, EvalText
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime.launch import describe, run_report
-from tokext.steps import other_texts
+from tokext.steps import texts
 from tokext.steps.support.dashboards import describe_pages
 
 NAMES = ["bengali", "gujarati", "hindi"]
@@ -36,8 +38,11 @@ def keys(tmp_path_factory):
     return shared | {"languages": languages, "retention_corpora": {"french": {"path": f"{project.root}/french.txt"}}}
 
 
-def test_each_language_has_its_figures_and_one_bad_language_fails_the_run(keys, mlflow):
+def test_each_language_has_its_figures_and_one_bad_language_fails_the_run(keys, mlflow, monkeypatch):
+    loaded, load = [], CheckedModel.load
+    monkeypatch.setattr(CheckedModel, "load", lambda model, *more: loaded.append(model.model_id) or load(model, *more))
     run = extend_and_eval(**keys)
+    assert len(loaded) == len(set(loaded)) == 2
     report = run_report(run)
     assert report.model_name.endswith("-bengali-gujarati-hindi")
     assert [check.name for check in report.gates.checks if check.status == "fail"] == ["min_token_reduction.gujarati"]
@@ -88,10 +93,11 @@ def test_spelling_and_order_do_not_matter_and_the_keys_survive_a_round_trip():
     ],
 )
 def test_a_parents_text_is_inherited_unless_it_is_in_the_runs_own_language(monkeypatch, stored, own, inherited):
-    monkeypatch.setattr(other_texts, "_stored_texts", lambda _: {stored: ["text"]})
+    text = EvalText(documents=["text"], role="inherited", language=stored, source={})
+    monkeypatch.setattr(texts, "_stored_texts", lambda *_: {stored: text})
     base = Fingerprint(digest="", pinned={"model_id": "models:/m/1"})
-    gathered = other_texts.gather_texts.entrypoint(base, Documents(["own"], {}), own, [], [])
-    assert gathered.roles == ({stored: "inherited"} if inherited else {})
+    gathered = texts.gather_texts.entrypoint(base, EvalSet(texts={}), [own], [Documents(["own"], {})])
+    assert list(gathered.texts) == (["target", stored] if inherited else ["target"])
 
 
 def test_calibration_follows_every_corpus_of_the_run():

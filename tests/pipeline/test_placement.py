@@ -197,7 +197,7 @@ def test_a_sweeps_groups_wait_only_for_their_inputs_and_only_steps_that_run_a_mo
     groups = [name for name in steps if name.startswith("build_arms")]
     assert [limits[name]["memory"] for name in [*groups, "count_shard_50_1"]] == [*["64Gi"] * 3, "1Gi"]
     waited_for = {upstream for name in groups for upstream in steps[name].spec.upstream_steps}
-    assert waited_for == {"open_sweep", "read_retention_corpus", "count_words", "count_words_50"}
+    assert waited_for == {"open_sweep", "gather_texts", "count_words", "count_words_50"}
     scoring = {"score_base", "score_checkpoint_0", "score_checkpoint_1"}
     assert {name for name in steps if GPU in limits[name]} == {"init_embeddings_1", *scoring}
 

@@ -82,7 +82,9 @@ def test_promotion_hand_off_and_clean_up_on_a_server(project, server, tmp_path, 
     second = run(project, 100)
     assert challenge(second) == ("pass", ["candidate", "ready"])
     assert "tokenizer.json" in fetched and "model.safetensors" not in fetched
-    before, after = (each.steps["evaluate_tokenizer"].output.load().totals.tokens for each in (first, second))
+    before, after = (
+        sum(each.steps["evaluate_tokenizer"].output.load().counts["target"].tokens) for each in (first, second)
+    )
     assert run_report(second).metrics["gain_over_ready"] == pytest.approx(1 - after / before)
 
     shutil.rmtree(second.steps["init_embeddings"].output.uri)

@@ -7,12 +7,14 @@ import pytest
 from huggingface_hub import constants
 
 import tokext
+from tests.decision.measurements import eval_set, pair
 from tests.tiny_models import edit_json
 from tokext import TokextError
 from tokext.artifacts import ModelRef
 from tokext.config.handoff import HandoffConfig
 from tokext.config.pipeline import GatesConfig, PipelineConfig
-from tokext.decision.gates import model_gates, tokenizer_gates, verdict
+from tokext.decision.compare import compare
+from tokext.decision.gates import gate_report, model_gates, token_gates
 from tokext.pipelines.runtime.launch import run_report
 from tokext.registry.handoff import handoff
 from tokext.steps import inputs
@@ -38,8 +40,9 @@ AT_THE_LIMITS = {
 )
 def test_each_gate_fails_just_past_its_default_unless_it_is_off(gate, beyond):
     def failures(keys, metrics):
-        arguments = GatesConfig.parse(keys), metrics, {"target": "target", "retention": "retention"}
-        report = verdict(tokenizer_gates(*arguments) + model_gates(*arguments))
+        gates, ratios = GatesConfig.parse(keys), {key: metrics[f"{key}_bpb_ratio"] for key in ("target", "retention")}
+        comparison = compare(eval_set(), *pair(eval_set(), {"target": metrics["token_reduction"]}, ratios))
+        report = gate_report(token_gates(gates, metrics, comparison) + model_gates(gates, comparison))
         return report.passed, [check.name for check in report.checks if check.status == "fail"]
 
     assert failures({}, AT_THE_LIMITS) == failures({gate: "off"}, AT_THE_LIMITS | beyond) == (True, [])
@@ -82,10 +85,10 @@ def test_the_demo_on_another_base_has_a_name_of_its_own():
 def test_counting_refuses_a_corpus_that_changed_or_holds_nothing_out(project):
     source = pinning.fingerprint_corpus(tokext.CorpusConfig(path=str(project.corpus)))
     with pytest.raises(TokextError, match="empty_holdout"):
-        inputs.count_words.entrypoint(source, "hindi", {}, {"fraction": 1e-12})
+        inputs.count_words.entrypoint(source, {"language": "hindi", "extend": {}, "holdout": {"fraction": 1e-12}}, [])
     project.corpus.write_text("नया पाठ\n")
     with pytest.raises(TokextError, match="corpus_changed"):
-        inputs.count_words.entrypoint(source, "hindi", {}, {})
+        inputs.count_words.entrypoint(source, {"language": "hindi", "extend": {}, "holdout": {}}, [])
 
 
 def test_the_fingerprint_follows_the_commit_that_a_hub_branch_names(tmp_path, monkeypatch):

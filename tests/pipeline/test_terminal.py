@@ -14,9 +14,9 @@ from zenml.client import Client
 
 import tokext
 from tokext.cli.main import main
-from tokext.decision.verdict import run_verdict
 from tokext.inference.placement import Placement
 from tokext.pipelines.runtime.launch import run_report
+from tokext.report.verdict import run_verdict
 from tokext.steps.support.dashboards import describe_pages
 
 STEP_LINE = re.compile(r"^\[\d+/\d+\] +(\w+): (.+)$", re.MULTILINE)

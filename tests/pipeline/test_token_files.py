@@ -14,9 +14,9 @@ from tests.pipeline.conftest import SAMPLE, make_project
 from tests.tiny_tokenizers import write_tokenizer
 from tests.tokenize import helpers
 from tokext import CorpusConfig, ExtendedTokenizer, TokenDataset, TokextError
-from tokext.artifacts import Documents
 from tokext.config.handoff import HandoffConfig
 from tokext.config.pipeline import PipelineConfig
+from tokext.measurements import EvalSet, EvalText
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime.launch import run_report
 from tokext.registry.handoff import handoff
@@ -27,8 +27,12 @@ LINES = {
     language: [line for line in text.splitlines() if line.strip()]
     for language, text in (("bengali", sample_in("bengali")), ("hindi", SAMPLE.read_text()))
 }
-PASSED = SimpleNamespace(model_name="name", version="1", failed=False)
-HELD_OUT = Documents(["held out"], {})
+PASSED = SimpleNamespace(model_name="name", version="1")
+UNTRUSTING = {"trust_remote_code": False}
+
+
+def held_out(text="held out", source=None):
+    return EvalSet(texts={"target": EvalText(documents=[text], role="target", language="hindi", source=source or {})})
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -70,12 +74,12 @@ def test_the_hand_off_names_each_languages_files_which_hold_all_but_the_scored_t
     assert list(manifest["token_files"]) == list(LINES)
     for suffix, (language, lines) in zip(("", "_1"), LINES.items(), strict=True):
         files = manifest["token_files"][language]
-        held_out = run.steps[f"count_words{suffix}"].regular_outputs["eval_text"].load().texts
-        kept = [line for line in lines if line not in held_out]
+        held = run.steps[f"count_words{suffix}"].regular_outputs["eval_text"].load().texts
+        kept = [line for line in lines if line not in held]
         assert 90 < len(kept) < len(lines)
         assert helpers.read_documents(files["path"]) == helpers.expected_ids(tokenizer, kept)
         assert Path(files["path"]).parent == project.root / "tokens" / language
-        assert helpers.read_prefix(files["validation_blend"][1]) == helpers.expected_ids(tokenizer, held_out)
+        assert helpers.read_prefix(files["validation_blend"][1]) == helpers.expected_ids(tokenizer, held)
         assert len(TokenDataset(files["path"], tokenizer, 1)) == files["tokens"]
 
         stored = run.steps[f"tokenize_corpus{suffix}"].output.load()
@@ -139,11 +143,11 @@ def test_an_alias_is_taken_as_the_tokenizer_and_recorded_as_its_version(run, pro
 def test_a_part_refuses_a_corpus_that_has_changed_since_the_run_began(project, tmp_path, name):
     corpus = helpers.write_corpus(tmp_path / "corpus", [["one"], ["two"]])
     source = fingerprint_corpus(CorpusConfig(path=str(corpus)))
-    inputs = PASSED, ExtendedTokenizer(project.base), source, HELD_OUT, [], "hindi"
-    tokenize_part.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", "parts": 2}, False, 1)
+    inputs = PASSED, ExtendedTokenizer(project.base), source, held_out(), "hindi"
+    tokenize_part.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", "parts": 2, **UNTRUSTING}, 1)
     (corpus / name).write_text('{"text": "later"}\n')
     with pytest.raises(TokextError, match="corpus_changed"):
-        tokenize_part.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", "parts": 2}, False, 0)
+        tokenize_part.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", "parts": 2, **UNTRUSTING}, 0)
     assert [path.name[:11] for path in tmp_path.glob("out/**/*.bin")] == ["shard-00001"]
 
 
@@ -151,7 +155,7 @@ def test_another_vocabularys_files_leave_the_earlier_ones_in_place(project, tmp_
     source = fingerprint_corpus(CorpusConfig(path=str(project.corpus)))
     for folder in (project.base, write_tokenizer(tmp_path / "other", "gpt2")):
         keys = {"output_dir": f"{tmp_path}/out"}
-        tokenize_corpus.entrypoint(PASSED, ExtendedTokenizer(folder), source, HELD_OUT, [], "hindi", keys, False)
+        tokenize_corpus.entrypoint(PASSED, ExtendedTokenizer(folder), source, held_out(), "hindi", keys | UNTRUSTING)
     assert [len(list(folder.glob("shard-*.bin"))) for folder in tmp_path.glob("out/hindi/*")] == [1, 1]
 
 
@@ -161,9 +165,8 @@ def test_the_caps_for_learning_tokens_apply_only_on_request(project, tmp_path, c
     texts = ["one river", "two rivers", "three rivers"]
     corpus = helpers.write_corpus(tmp_path / "corpus", [texts])
     source = fingerprint_corpus(CorpusConfig(path=str(corpus), max_doc_chars=3, **{cap: 2}))
-    held_out = Documents(["one"], source.pinned)
-    inputs = PASSED, ExtendedTokenizer(project.base), source, held_out, [held_out], "hindi"
-    files = tokenize_corpus.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", **keys}, False)
+    inputs = PASSED, ExtendedTokenizer(project.base), source, held_out("one", source.pinned), "hindi"
+    files = tokenize_corpus.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", **keys, **UNTRUSTING})
     kept = texts[1:] if keys.get("whole_corpus", True) else ["two"]
     assert helpers.read_documents(files.path) == helpers.expected_ids(AutoTokenizer.from_pretrained(project.base), kept)
 

@@ -7,11 +7,19 @@ import pytest
 from mlflow import MlflowClient
 from tokenizers import Tokenizer
 
+from tests.decision.measurements import eval_set, measured
 from tests.golden.stored import V1
 from tokext.registry.comparison import Contender
 from tokext.registry.texts import EvaluationText, store_texts
 from tokext.registry.versions import register
 from tokext.storage.digests import folder_digest
+
+
+def keep_texts(store, version, texts):
+    (text,) = texts.values()
+    store_texts(
+        store, version, eval_set({"target": text.language}, target=text.documents), measured({"target": [text.tokens]})
+    )
 
 
 @pytest.fixture(scope="session")
@@ -39,7 +47,7 @@ def add_version(store, tmp_path, monkeypatch):
         encoded = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(documents, add_special_tokens=False)
         texts = {"target": EvaluationText(language, documents, sum(map(len, encoded)))}
         if stores_text:
-            store_texts(store, version, texts)
-        return Contender(store, store.get_model_version(name, version.version), False, texts)
+            keep_texts(store, version, texts)
+        return Contender(store, store.get_model_version(name, version.version), texts)
 
     return add

@@ -8,11 +8,12 @@ from dataclasses import replace
 import pytest
 
 from tests.golden.stored import V1
+from tests.registry.conftest import keep_texts
 from tests.tiny_models import edit_json
 from tokext.cli.main import main
 from tokext.registry.promotion import Promotion
 from tokext.registry.standing import was_ready
-from tokext.registry.texts import TEXTS_TAG, store_texts
+from tokext.registry.texts import TEXTS_TAG
 from tokext.registry.versions import local_path
 
 CHECKPOINTS = ("registry/1", "registry/2", "checkpoint")
@@ -120,7 +121,7 @@ def test_of_two_languages_that_race_the_lower_version_keeps_ready(add_version, s
         store.delete_model_version_tag(each.version.name, each.number, TEXTS_TAG)
         each.version = store.get_model_version(each.version.name, each.number)
         del each.texts
-        store_texts(store, each.version, each.texts)
+        keep_texts(store, each.version, each.texts)
     for early, late in ((first, second), (second, first)):
         store.delete_registered_model_alias(first.version.name, "ready")
         waiting = Promotion(late, 0.01)

@@ -42,8 +42,8 @@ def tokext(capsys):
 
 
 def test_an_old_version_is_a_parent_whose_ids_and_files_are_then_kept(name, store, trained, tokext, tmp_path):
-    old = Contender(store, store.get_model_version(name, "2"), False)
-    assert [Promotion(old, "off").judge_ids(key).status for key in ("auto", True, False)] == ["skip", "fail", "skip"]
+    old = Contender(store, store.get_model_version(name, "2"))
+    assert [Promotion(old, "off").judge_ids(key)[0].status for key in ("auto", True, False)] == ["skip", "fail", "skip"]
 
     keys = [f"parent=models:/{name}@ready", f"eval_corpus.path={V1}/hindi_eval.txt"]
     assert tokext("register", trained, *keys) == "missing_data_file"  # its run names `english.txt`, in another folder
@@ -52,7 +52,7 @@ def test_an_old_version_is_a_parent_whose_ids_and_files_are_then_kept(name, stor
     assert list(report["bpb"]["hindi"]) == ["base", "parent", "trained"]
     stored = local_path(store.get_model_version(name, "3").source) / "model.safetensors"
     assert not stored.samefile(trained / "model.safetensors")  # the trainer may write there again
-    assert Promotion(old, "off").judge_ids("auto").status == "fail"
+    assert Promotion(old, "off").judge_ids("auto")[0].status == "fail"
     manifest = tokext("handoff", f"models:/{name}@trained", f"output_dir={tmp_path}/job")
     assert (manifest["parent"], manifest["compatible_versions"]) == (f"models:/{name}/1", [1, 3])
     listed = [(each["kind"], each["aliases"], each["languages"]) for each in tokext("versions", name)]

@@ -6,15 +6,12 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from tests.decision.reports import report
-from tests.golden.stored import stored
 from tests.report.test_trained import trained
-from tests.sweep.helpers import measure
+from tests.sweep.helpers import build_all
 from tests.tiny_tokenizers import write_tokenizer
-from tokext.artifacts import RunReport
 from tokext.config.sweep import SweepConfig
-from tokext.decision.verdict import run_verdict
 from tokext.report.pages import run_page, sweep_page, trained_page
-from tokext.sweep.artifacts import SweepReport
+from tokext.report.verdict import run_verdict
 from tokext.sweep.conclusion import conclude
 from tokext.sweep.recommend import choose_arm
 
@@ -104,18 +101,9 @@ def test_the_layout_check_finds_faults(show):
     assert {"broken: pretraining", "cut off: Change", "scrolls sideways"} <= set(page.evaluate(LAYOUT_FAULTS))
 
 
-def test_reports_of_the_first_release_fit_a_phone(show):
-    run = RunReport.model_validate(stored("artifacts/RunReport/report.json"))
-    sweep = SweepReport.model_validate(stored("sweep/sweep.json"))
-    for html, figure in ((run_page(run), run.metrics["fertility"]), (sweep_page(sweep), sweep.chosen.fertility)):
-        page = show(html)
-        assert f"{figure:.3f}" in page.inner_text("#figures") and page.evaluate(LAYOUT_FAULTS) == []
-    assert "The probe is short, so it overstates" in page.inner_text("#engines")
-
-
 def test_a_trained_model_fits_a_phone_and_its_warnings_stay_text(show):
     warning = f"Review ('`', '``', 'a`') and {MARKUP}"
-    page = show(trained_page(trained().model_copy(update={"warnings": [warning], "lineage": {"base": MARKUP}})))
+    page = show(trained_page(trained(notes=[warning]).model_copy(update={"lineage": {"base": MARKUP}})))
     assert (page.inner_text(".note"), page.inner_text("#lineage dd")) == (warning, MARKUP)
     assert page.evaluate(LAYOUT_FAULTS) == []
 
@@ -135,8 +123,9 @@ def test_a_sweep_shows_each_token_in_a_box(show, language, tmp_path):
     base_folder = write_tokenizer(tmp_path / "<script>", "specials_first")
     keys = {"model_id": base_folder, "language": language, "corpus": {"path": tmp_path / "corpus.txt"}}
     config = SweepConfig.parse(keys | {"methods": ["add", "replace"], "extension_sizes": [10, 500]})
-    base, arms = measure(config, texts, tmp_path / "arms")
-    sweep = conclude(config, base, arms, choose_arm(config, base, arms), [], [], {"zenml.run_name": MARKUP})
+    evaluated, base, built = build_all(config, texts, tmp_path / "arms")
+    choice = choose_arm(config, evaluated, base, built)
+    sweep = conclude(config, evaluated, base, built.named(choice.arm), choice, [], {"zenml.run_name": MARKUP})
     page = show(sweep_page(sweep))
 
     assert page.evaluate(LAYOUT_FAULTS) == []

@@ -1,29 +1,41 @@
 import pytest
 
+from tests.decision.measurements import eval_set, measured
 from tokext.config.versions import TrainedGatesConfig
-from tokext.decision.gates import trained_gates, verdict
-from tokext.report.trained import trained_verdict
-from tokext.report.versions import TrainedReport
+from tokext.decision.compare import compare
+from tokext.decision.facts import text_facts
+from tokext.decision.gates import gate_report, trained_gates
+from tokext.decision.results import TrainedReport
+from tokext.formats.facts import RunFacts
+from tokext.report.verdict import trained_verdict
 
 
-def trained(hindi=0.58, english=1.24, models=("base", "parent", "trained"), **gates):
-    scores = {"hindi": (0.95, 1.46, hindi), "retention": (1.23, 1.23, english)}
-    bpb = {text: dict(zip(models, each[-len(models) :], strict=True)) for text, each in scores.items()}
-    ratios = {text: each["trained"] / each["base"] for text, each in bpb.items() if "base" in each}
-    roles = {"hindi": "target", "retention": "retention"}
+def trained(hindi=0.58, english=1.24, models=("base", "parent", "trained"), notes=(), **gates):
+    texts = eval_set({"hindi": "hindi"})
+    figures = {"base": (1000, 0.95, 1.23), "parent": (300, 1.46, 1.23), "trained": (300, hindi, english)}
+    found = {
+        model: measured(
+            {"hindi": [tokens], "retention": [1000]}, {"hindi": [1e4 * own], "retention": [1e4 * kept]}, sizes=[10_000]
+        )
+        for model, (tokens, own, kept) in figures.items()
+    }
+    against_base = compare(texts, found["base"], found["trained"]) if "base" in models else None
     return TrainedReport(
         model_uri="models:/m/2",
         parent="models:/m/1",
         alias="trained",
         new_version=True,
-        bpb=bpb,
-        token_reduction={"hindi": 0.7, "retention": 0} if "base" in models else {},
-        warnings=[],
+        bpb={key: {model: found[model].scores[key].bpb for model in models} for key in texts.texts},
+        token_reduction={"hindi": 0.7, "retention": 0} if against_base else {},
+        warnings=list(notes),
         mlflow_run_id="0" * 32,
         report_uri="report.html",
         lineage={},
-        texts=roles,
-        gates=verdict(trained_gates(TrainedGatesConfig.parse(gates), ratios, roles)),
+        texts={"hindi": "target", "retention": "retention"},
+        gates=gate_report(trained_gates(TrainedGatesConfig.parse(gates), against_base)),
+        facts=RunFacts(texts=text_facts(texts, found["trained"]), notes=notes),
+        against_parent=compare(texts, found["parent"], found["trained"]),
+        against_base=against_base,
     )
 
 

@@ -1,13 +1,15 @@
 """A sweep's library calls, without ZenML."""
 
-from tokext.artifacts import RETENTION, TARGET, Documents, TrainingText
+from tests.decision.measurements import eval_set
+from tokext.artifacts import RETENTION, TrainingText
 from tokext.config.extend import ExtendConfig
 from tokext.corpus.counting import Counting
 from tokext.corpus.holdout import sample_training_text
 from tokext.corpus.parallel import ParallelCorpus
 from tokext.corpus.reader import Corpus
+from tokext.decision.measure import count_tokens
 from tokext.stages.extend import Extender
-from tokext.sweep.arms import build_arms, measure_base
+from tokext.sweep.arms import build_arms
 from tokext.tokenizer.load import load_tokenizer
 
 
@@ -16,18 +18,13 @@ def extend_keys(config, arm):
     return keys["extend"] | {key: keys[key] for key in ("model_id", "language", "corpus")}
 
 
-def measure(config, eval_texts, folder):
-    base, built = build_all(config, eval_texts, folder)
-    return base, built.arms
-
-
 def build_all(config, eval_texts, folder):
     extend, base = ExtendConfig.parse(extend_keys(config, config.arms[0])), load_tokenizer(config.base)
     corpus = ParallelCorpus(config.corpus)
     words = Counting(None, extend.target_language(config.language).normalize, extend.max_distinct_words, 100).whole(
         corpus
     )
-    texts = {TARGET: Documents(eval_texts, {}), RETENTION: Documents(list(Corpus(config.retention_corpus)), {})}
+    texts = eval_set({"target": config.language}, target=eval_texts, retention=list(Corpus(config.retention_corpus)))
     running_text = sample_training_text(corpus, (), extend.multiword_sample_chars)
-    extender = Extender(extend, base, [TrainingText(words, running_text)], texts[RETENTION])
-    return measure_base(base.bpe, texts, None), build_arms(extender, config.arms, texts, folder)
+    extender = Extender(extend, base, [TrainingText(words, running_text)], texts.scored[RETENTION])
+    return texts, count_tokens(config.base, "base", texts), build_arms(extender, config.arms, texts, folder)

@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoTokenizer
 
 import tokext
-from tests.sweep.helpers import build_all, extend_keys, measure
+from tests.sweep.helpers import build_all, extend_keys
 from tests.tiny_tokenizers import STYLES, write_tokenizer
 from tokext.artifacts import TARGET
 from tokext.config.corpus import CorpusConfig
@@ -35,7 +35,7 @@ def test_each_arm_is_a_single_runs_tokenizer_and_is_counted_as_its_users_would(s
     }
     config, trainings, train = SweepConfig.parse(keys), [], build.train
     monkeypatch.setattr(build, "train", lambda *arguments: trainings.append(1) or train(*arguments))
-    _, arms = measure(config, TEXTS, tmp_path / "arms")
+    arms = build_all(config, TEXTS, tmp_path / "arms")[2].arms
     assert len(trainings) == 2
     assert 150 < arms[-1].summary["tokens_spliced"] < 9000
 
@@ -47,7 +47,7 @@ def test_each_arm_is_a_single_runs_tokenizer_and_is_counted_as_its_users_would(s
 
         tokenizer = AutoTokenizer.from_pretrained(single.path)
         encoded = tokenizer(TEXTS, add_special_tokens=False).input_ids
-        assert each.measurement.tokens[TARGET] == list(map(len, encoded))
+        assert each.measurement.counts[TARGET].tokens == list(map(len, encoded))
         spliced, use = each.summary["tokens_spliced"], each.measurement.use.new_tokens
         uses = Counter(id_ for ids in encoded for id_ in ids if id_ >= len(tokenizer) - spliced)
         assert use.unseen_share == pytest.approx(1 - len(uses) / spliced)
@@ -60,20 +60,20 @@ def test_an_arm_whose_budget_is_too_small_is_left_out_and_the_others_are_compare
     first = {"model_id": write_tokenizer(tmp_path / "base", "gpt2"), "extension_size": 150, "output_dir": tmp_path}
     keys["model_id"] = tokext.extend(tokext.ExtendConfig.parse(keys | first)).path
     config = SweepConfig.parse(keys | {"methods": ["add", "replace"], "extension_sizes": [20, 500]})
-    base, built = build_all(config, TEXTS, tmp_path / "arms")
-    choice = choose_arm(config, base, built.arms, built.refused)
+    texts, base, built = build_all(config, TEXTS, tmp_path / "arms")
+    choice = choose_arm(config, texts, base, built)
     assert [arm.name for arm in choice.arms] == ["add-20", "add-500", "replace-500"]
     assert sorted(path.name for path in (tmp_path / "arms").iterdir()) == ["add-20", "add-500", "replace-500"]
     assert choice.reasons["left out"].startswith("replace-20: `replace` removes")
     with pytest.raises(tokext.TokextError, match=r"^budget_too_small: no arm.*extension_size="):
-        choose_arm(config, base, [], built.refused)
+        choose_arm(config, texts, base, built.model_copy(update={"arms": []}))
 
 
 @pytest.mark.slow
 def test_arms_on_a_real_base_are_single_runs_tokenizers(real_base, corpora, tmp_path):
     corpus = {"path": corpora / "hindi" / "train.jsonl.gz"}
     config = SweepConfig.parse({"model_id": real_base("tekken"), "language": "hindi", "corpus": corpus})
-    measure(config, TEXTS, tmp_path / "arms")
+    build_all(config, TEXTS, tmp_path / "arms")
     for arm in config.arms:
         single = tokext.extend(tokext.ExtendConfig.parse(extend_keys(config, arm) | {"output_dir": tmp_path}))
         assert_same_files(tmp_path / "arms" / arm.name, single.path)

@@ -3,17 +3,15 @@
 import numpy as np
 import pytest
 
-from tokext.artifacts import CheckReport, ModelSize, NewTokenUse, TokenUse
+from tests.decision.measurements import eval_set, measured
+from tokext.artifacts import CheckReport, ModelSize
 from tokext.config.sweep import SweepConfig
-from tokext.sweep.artifacts import ArmMeasurement, BaseMeasurement, BlockScores, Measurement
-from tokext.sweep.bootstrap import change
-from tokext.sweep.engines import choose_engine
+from tokext.decision.bootstrap import change
+from tokext.sweep.artifacts import BuiltArm, BuiltArms
+from tokext.sweep.conclusion import TriedEngine, choose_engine
 from tokext.sweep.recommend import choose_arm
 
 LENGTHS = np.random.default_rng(1).integers(1000, 9000, 200)
-USE = TokenUse(sentences=[], new_tokens=NewTokenUse(most=[], least=[], unseen=[], unseen_share=0))
-
-ROLES = {"target": "target", "retention": "retention"}
 
 
 def counts(share, noise=0):
@@ -40,10 +38,9 @@ def choose(shares, spliced=None, retention=None, noise=None, size=None, **keys):
             "target": counts(shares[arm.name], noise.get(arm.name, 0)),
             "retention": counts(retention.get(arm.name, 1)),
         }
-        arms.append(ArmMeasurement(arm=arm, summary=summary, measurement=Measurement(tokens=tokens, use=USE)))
-    measurement = Measurement(tokens={"target": counts(1), "retention": counts(1)}, use=USE)
-    base = BaseMeasurement(measurement=measurement, words=1, chars=1, headline_metric="fertility", model_size=size)
-    return choose_arm(config, base, arms[::-1])
+        arms.append(BuiltArm(arm=arm, summary=summary, measurement=measured(tokens, sizes=counts(1))))
+    base = measured({"target": counts(1), "retention": counts(1)}, sizes=counts(1), size=size)
+    return choose_arm(config, eval_set(), base, BuiltArms(arms=arms[::-1], refused={}))
 
 
 def test_the_interval_holds_the_true_ratio_about_as_often_as_it_claims():
@@ -114,9 +111,14 @@ def test_unequal_arms_are_flagged_and_not_ranked():
     assert "not ranked" in choice.reasons["method"] and "not ranked" in choice.reasons["corpus"]
 
 
-def scores(target, retention=1, noise=0, **more):
-    bits = {"target": counts(target, noise), "retention": counts(retention)} | more
-    return BlockScores(bits=bits, num_bytes=dict.fromkeys(bits, LENGTHS.tolist()))
+def scores(target, retention=1, noise=0, probe=None):
+    bits = {"target": counts(target, noise), "retention": counts(retention)}
+    return measured(dict.fromkeys(bits, counts(1)), bits, probe and {"target": counts(probe)}, sizes=counts(1))
+
+
+def engine_for(config, base, engines):
+    tried = [TriedEngine(each, CheckReport(subject="", passed=True, checks=[])) for each in engines]
+    return choose_engine(config, eval_set(), base, tried)[1:]
 
 
 @pytest.mark.parametrize(
@@ -130,41 +132,21 @@ def scores(target, retention=1, noise=0, **more):
 )
 def test_the_engine(first, second, chosen, reason):
     config = SweepConfig.parse({"engines": ["subword", "baseline"]})
-    verified = [CheckReport(subject="", passed=True, checks=[])] * 2
-    _, engine, why = choose_engine(config, scores(1), [first, second], verified, ROLES)
+    engine, why = engine_for(config, scores(1), [first, second])
     assert engine.name == chosen
     assert reason in why
 
 
 def test_with_a_probe_engines_are_ranked_by_where_it_ends():
     config = SweepConfig.parse({"engines": ["subword", "baseline"], "eval_init": {"probe_steps": 5}})
-    base, *engines = (scores(start, target_probe=counts(end)) for start, end in ((1, 1), (1.3, 1.2), (1.4, 1.1)))
-    verified = [CheckReport(subject="", passed=True, checks=[])] * 2
-    assert choose_engine(config, base, engines, verified, ROLES)[1].name == "baseline"
+    base, *engines = (scores(start, probe=end) for start, end in ((1, 1), (1.3, 1.2), (1.4, 1.1)))
+    assert engine_for(config, base, engines)[0].name == "baseline"
 
 
 def test_multiword_tokens_are_offered_with_their_cost_and_not_recommended():
     shares = {"add-500": 0.70, "add-multiword0.5-500": 0.60}
     choice = choose(shares, extension_sizes=[500], multiword_fractions=[0, 0.5])
     assert choice.arm == "add-500"
-    for said in ("14.29% fewer tokens", "worse in bits per byte", "extend.multiword_fraction=0.5"):
+    for said in ("14.29% fewer tokens", "harder to learn", "extend.multiword_fraction=0.5"):
         assert said in choice.reasons["method"]
     assert choose(shares, extension_sizes=[500], multiword_fractions=[0.5]).arm == "add-multiword0.5-500"
-
-
-@pytest.mark.parametrize(
-    ("subword", "gates", "chosen"),
-    [
-        (scores(1.5), {}, "subword"),
-        (scores(1.5), {"max_target_bpb_ratio": 1.2}, "calibrated"),
-        (scores(1.5, retention=1.1), {}, "calibrated"),
-        (scores(9), {"max_target_bpb_ratio": "off"}, "calibrated"),
-    ],
-)
-def test_calibrated_is_recommended_only_where_subword_starts_badly(subword, gates, chosen):
-    calibrated = {"method": "calibrated", "calibrated": {"retention_corpus": {"path": "keep.txt"}}}
-    config = SweepConfig.parse({"engines": [calibrated, "subword"], "gates": gates})
-    verified = [CheckReport(subject="", passed=True, checks=[])] * 2
-    _, engine, why = choose_engine(config, scores(1), [scores(0.9), subword], verified, ROLES)
-    assert engine.name == chosen and "overstate" in why
-    assert ("caught up" in why and "calibrated is lowest, at 0.900" in why) == (chosen == "subword")

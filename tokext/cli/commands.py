@@ -26,7 +26,7 @@ from tokext.config.verify import VerifyConfig
 from tokext.config.versions import RegisterConfig, VersionsConfig
 from tokext.languages import profiles
 from tokext.report import terminal
-from tokext.report.versions import describe_trained, describe_versions
+from tokext.report.versions import describe_versions
 from tokext.storage.urls import redact_values
 
 if TYPE_CHECKING:
@@ -182,13 +182,13 @@ def _handoff(config: HandoffConfig) -> Outcome:
 def _register(config: RegisterConfig) -> Outcome:
     parse_model_uri(config.parent)
     with redirect_stdout(sys.stderr):
-        from tokext.registry.trained import register_trained
+        from tokext.ops.register import register_trained
         from tokext.steps.support.mlflow_store import connect
 
         with connect() as client:
             report = register_trained(client, config)
     has_failed = not report.gates.passed and config.gates.on_failure == "fail"
-    return Outcome(describe_trained(report), report.model_dump(), exit_code=int(has_failed))
+    return Outcome(terminal.describe_trained(report), report.model_dump(), exit_code=int(has_failed))
 
 
 def _versions(config: VersionsConfig) -> Outcome:

@@ -185,11 +185,13 @@ class PipelineConfig(NamesTargets, LoadsModel):
         return combine([self.extend.target_language(target.language) for target in self.targets])
 
     @property
-    def scored_corpora(self) -> dict[str, CorpusConfig]:
-        """The corpus of each evaluation text that is given, and not held out, by its language or its key."""
-        given = {self.extend.target_language(each.language).name: each.eval_corpus for each in self.targets}
-        corpora = {name: corpus for name, corpus in given.items() if corpus}
-        return corpora | {RETENTION: self.retention_corpus, **self.retention_corpora}
+    def target_names(self) -> list[str]:
+        """The name of each target language's profile."""
+        return [self.extend.target_language(target.language).name for target in self.targets]
+
+    def step_keys(self) -> dict[str, Any]:
+        """The keys as configured that steps see. Where they run and where a sweep is saved bear on no result."""
+        return {key: value for key, value in self.as_configured().items() if key not in ("cluster", "output_dir")}
 
     @property
     def scores_stored_text(self) -> bool:

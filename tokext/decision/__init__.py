@@ -1,1 +1,1 @@
-"""What a result is worth: its metrics, gates, cost and warnings."""
+"""Measuring models, comparing them, and judging the comparison. Its results are facts, which `report` words."""

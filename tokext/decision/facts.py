@@ -1,75 +1,81 @@
-"""Gathering what a run's figures rest on, and naming its texts by their languages."""
+"""What a report's figures rest on: the names, sources and sizes of its texts, and the settings behind its advice."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-from tokext.artifacts import RETENTION, TARGET, BpbResult
-from tokext.config.corpus import CorpusConfig
+from tokext.artifacts import RETENTION
 from tokext.config.pipeline import PipelineConfig
-from tokext.decision.results import Results
 from tokext.formats.facts import RunFacts, TextFacts
 from tokext.languages import profiles
-from tokext.storage.urls import redact, redact_values
+from tokext.measurements import EvalSet, Measurement
+from tokext.storage.urls import is_model_uri, redact, redact_values
+
+DEMO_WARNING = "This run learned from the small bundled sample. Set `corpus` before you train on the result."
 
 
-def run_facts(config: PipelineConfig, results: Results) -> RunFacts:
-    """The sources and sizes of a run's texts, dated now."""
-    texts = {}
-    for key, each in results.named.items():
-        sizes: dict[str, int] = {}
-        if each.fertility:
-            sizes |= each.fertility[0].totals.model_dump(include={"docs", "words"})
-        for result in each.bpb[0].results.values() if each.bpb else ():
-            sizes |= _scored(result)
-        is_first = each is results.evaluations[TARGET]
-        facts = text_facts(config, results.summary, TARGET if is_first else key, each.language)
-        texts[key] = facts.model_copy(update=sizes)
-    keys = {key: value for key, value in config.as_configured().items() if key != "cluster"}
-    return with_settings(config, results.summary, texts).model_copy(update={"keys": redact_values(keys)})
+def text_facts(texts: EvalSet, measurement: Measurement) -> dict[str, TextFacts]:
+    """The name, the source and the measured size of each text."""
+    names, facts = text_names(texts), {}
+    for key, text in texts.texts.items():
+        counts = measurement.counts[key]
+        scored = measurement.scores[key].num_bytes if key in measurement.scores else []
+        facts[key] = TextFacts(
+            name=names[key],
+            source=source_of(text.source),
+            held_out="held_out" in text.source,
+            docs=len(counts.tokens),
+            words=sum(counts.words),
+            scored_docs=len(scored),
+            scored_bytes=sum(scored),
+        )
+    return facts
 
 
-def with_settings(config: PipelineConfig, summary: Mapping[str, Any], texts: dict[str, TextFacts]) -> RunFacts:
-    """The facts of a run or a sweep that measured `texts`, and whose tokenizer has this summary."""
+def run_facts(config: PipelineConfig, summary: Mapping[str, Any], texts: EvalSet, measured: Measurement) -> RunFacts:
+    """The facts of a run or a sweep whose tokenizer has this summary, dated now."""
+    facts = text_facts(texts, measured)
+    keys_of_targets = [key for key, text in texts.texts.items() if text.role == "target"]
+    for key, target in zip([] if config.tokenizer else keys_of_targets, config.targets, strict=False):
+        stats = summary.get("languages", {}).get(target.language, summary)["corpus_stats"]
+        corpus = source_of(target.corpus.as_configured())
+        learned = {"corpus": corpus, "training_docs": stats["training_docs"], "training_words": stats["words"]}
+        if facts[key].held_out:  # under the path that the user typed, and not the pinned one
+            learned["source"] = corpus
+        facts[key] = facts[key].model_copy(update=learned | {"weight": target.weight})
     has_scripts = all(config.extend.target_language(each.language).has_own_script for each in config.targets)
     return RunFacts(
-        texts=texts,
+        texts=facts,
+        keys=redact_values(config.step_keys()),
         multiword_tokens=summary.get("multiword_tokens", 0),
         may_restrict_script=has_scripts and not config.extend.target_script_only,
         given_tokenizer=bool(config.tokenizer),
+        is_demo=config.learns_from_a_sample,
+        notes=tokenizer_notes(summary),
     )
 
 
-def text_facts(config: PipelineConfig, summary: Mapping[str, Any], key: str, language: str) -> TextFacts:
-    """The name and the sources of the evaluation text `key`, without its size."""
-    if key == RETENTION:
-        source = source_of(config.retention_corpus)
-        return TextFacts(name=retention_name(source, [config.first_language.name, *config.languages]), source=source)
-    target = config.targets[0] if key == TARGET else next((t for t in config.targets if t.language == key), None)
-    if not target:
-        kept = config.retention_corpora.get(key)
-        return TextFacts(name=language_name(key), source=source_of(kept) if kept else "the text stored with a version")
-    facts = TextFacts(name=language_name(language), source=source_of(target.eval_corpus or target.corpus))
-    learned: dict[str, Any] = {"held_out": not (target.eval_corpus or config.scores_stored_text)}
-    if not config.tokenizer:
-        stats = summary.get("languages", {}).get(language, summary)["corpus_stats"]
-        learned |= {"corpus": source_of(target.corpus), "weight": target.weight}
-        learned |= {"training_docs": stats["training_docs"], "training_words": stats["words"]}
-    return facts.model_copy(update=learned)
+def warnings_of(facts: RunFacts) -> list[str]:
+    """All that a report's `warnings` lists: the notes, and a sentence for each fact that a verdict words itself."""
+    stale = [remake_token_files([facts.displaced_version])] if facts.displaced_version else []
+    return [*stale, *facts.notes, *([DEMO_WARNING] if facts.is_demo else [])]
 
 
-def trained_facts(sources: Mapping[str, str], scores: Mapping[str, BpbResult]) -> RunFacts:
-    """The names, sources and sizes of the texts that a trained model was scored on, which `sources` has by key."""
-    texts = {key: TextFacts(name=language_name(key), source=source) for key, source in sources.items()}
-    texts[RETENTION] = TextFacts(name=retention_name(sources[RETENTION], list(sources)), source=sources[RETENTION])
-    return RunFacts(texts={key: each.model_copy(update=_scored(scores[key])) for key, each in texts.items()})
+def remake_token_files(numbers: list[int]) -> str:
+    """The warning that these versions' token files can't be used with the version in hand."""
+    return f"Token files must be made again: the ids differ from those of version {', '.join(map(str, numbers))}."
 
 
-def _scored(result: BpbResult) -> dict[str, int]:
-    return {"scored_docs": result.num_docs, "scored_bytes": result.num_bytes}
+def text_names(texts: EvalSet) -> dict[str, str]:
+    """What a reader calls each text, by its key."""
+    names = {key: language_name(text.language) for key, text in texts.texts.items()}
+    if RETENTION in texts.texts:
+        languages = [text.language for text in texts.texts.values()]
+        names[RETENTION] = retention_name(source_of(texts.texts[RETENTION].source), languages)
+    return names
 
 
-def retention_name(source: str, targets: list[str]) -> str:
+def retention_name(source: str, other_texts: list[str]) -> str:
     """What to call the text of a `retention_corpus`.
 
     No key states its language, so it is named after one only if its file or folder is, as `english/news.txt` is.
@@ -77,17 +83,19 @@ def retention_name(source: str, targets: list[str]) -> str:
     if is_sample(source) and source.endswith(RETENTION):
         return "English"
     words = set(re.findall("[a-z]+", "/".join(source.lower().split("/")[-2:])))
-    languages = (words & profiles().keys()) - set(targets)
+    languages = (words & profiles().keys()) - set(other_texts)
     if len(languages) == 1:
         return language_name(languages.pop())
     return f"the text of {source.rstrip('/').rpartition('/')[2]}"
 
 
-def source_of(corpus: CorpusConfig) -> str:
-    """A corpus's path or dataset, without credentials."""
-    if corpus.path:
-        return redact(corpus.path)
-    return "/".join(filter(None, [corpus.hf_dataset, corpus.hf_name or corpus.hf_config])) + f" ({corpus.hf_split})"
+def source_of(corpus: Mapping[str, Any]) -> str:
+    """The path or the dataset that a corpus block's keys name, without credentials."""
+    path = corpus.get("path")
+    if path:
+        return f"the text stored with {path}" if is_model_uri(path) else redact(path)
+    parts = [corpus["hf_dataset"], corpus.get("hf_name") or corpus.get("hf_config")]
+    return f"{'/'.join(filter(None, parts))} ({corpus.get('hf_split', 'train')})"
 
 
 def language_name(key: str) -> str:
@@ -98,3 +106,18 @@ def language_name(key: str) -> str:
 def is_sample(source: str) -> bool:
     """Whether a source is one of the bundled samples."""
     return source.startswith("sample:")
+
+
+def tokenizer_notes(summary: Mapping[str, Any]) -> list[str]:
+    """What a run's user should know about its tokenizer, although no gate judges it."""
+    stats = summary["corpus_stats"]
+    notes = [summary["pretokenizer"]["runtime_warning"], *summary.get("warnings", ())]
+    if stats.get("eval_docs_left_out"):
+        overlap = f"{stats['eval_docs_left_out']} of {stats['eval_docs']} evaluation documents"
+        notes.append(f"{overlap} are in `corpus`, and were left out of training.")
+    if stats.get("words_dropped_by_cap"):
+        notes.append(
+            f"`max_distinct_words` was hit and {stats['words_dropped_by_cap']:,} occurrences were dropped, so the "
+            "tokenizer depends on `count_shards` and on the order of the documents."
+        )
+    return [note for note in notes if note]

@@ -1,57 +1,64 @@
-"""All that a run measured, as metrics and as the checks of its gates."""
+"""All that a run or a registration measured, as its comparisons, its gates and its records for MLflow."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tokext.artifacts import RETENTION, TARGET, BpbReport, Check, FertilityReport, Role
+from tokext.artifacts import TARGET, Check, CheckReport, ExtendedTokenizer, Report
 from tokext.config.pipeline import PipelineConfig
-from tokext.decision.gates import (
-    compare_bpb,
-    compare_fertility,
-    is_too_little,
-    model_gates,
-    tokenizer_gates,
-    undecided_on,
-)
+from tokext.decision.compare import compare, flat_metrics, metric_name
+from tokext.decision.facts import run_facts
+from tokext.decision.gates import model_gates, short_texts, token_gates, undecided_on
+from tokext.formats.comparison import Comparison, Role
+from tokext.formats.facts import RunFacts
 from tokext.formats.summaries import ExtendSummary
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """One evaluation text and its measurements. Each is the base's report and the result's, or is empty."""
-
-    language: str
-    role: Role
-    documents: list[str]
-    fertility: Sequence[FertilityReport] = ()
-    bpb: Sequence[BpbReport] = ()
+from tokext.measurements import EvalSet, Measurement
 
 
 @dataclass(frozen=True)
 class Results:
-    """A tokenizer's summary, and the evaluations by name: `target`, `retention`, and any further texts."""
+    """A run's tokenizer, and the measurements of its base and of its result on its texts."""
 
-    summary: ExtendSummary
-    evaluations: Mapping[str, Evaluation]
+    config: PipelineConfig
+    tokenizer: ExtendedTokenizer
+    texts: EvalSet
+    base: Measurement
+    extended: Measurement
 
     @cached_property
-    def named(self) -> dict[str, Evaluation]:
-        """The evaluations under the names that gates and tables use. With several targets, each is its language."""
-        several = sum(each.role == "target" for each in self.evaluations.values()) > 1
-        return {each.language if several and name == TARGET else name: each for name, each in self.evaluations.items()}
+    def summary(self) -> ExtendSummary:
+        """The tokenizer's summary."""
+        return self.tokenizer.summary
 
-    @property
-    def roles(self) -> dict[str, Role]:
-        """The role of each text in `named`."""
-        return {name: each.role for name, each in self.named.items()}
+    @cached_property
+    def comparison(self) -> Comparison:
+        """The result against the base."""
+        comparison = compare(self.texts, self.base, self.extended)
+        return comparison.model_copy(update={"texts": self._by_reported_key(comparison.texts)})
+
+    @cached_property
+    def facts(self) -> RunFacts:
+        """What the figures rest on."""
+        facts = run_facts(self.config, self.summary, self.texts, self.extended)
+        return facts.model_copy(update={"texts": self._by_reported_key(facts.texts)})
+
+    @cached_property
+    def checks(self) -> list[Check]:
+        """The gates on tokens and, once the models have been scored, those on bits per byte."""
+        checks = token_gates(self.config.gates, self.summary, self.comparison)
+        if self.extended.scores:
+            checks += model_gates(self.config.gates, self.comparison)
+        if self.facts.is_demo:  # it claims nothing
+            return checks
+        short = short_texts(self.texts, self.config.eval_init.max_docs)
+        return undecided_on([self._reported_key(key) for key in short], checks)
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        """The figures that MLflow records. Those of the first target also stand without its name."""
+        """The figures that MLflow records."""
         summary = self.summary
-        metrics: dict[str, float] = {
+        return {
             "tokens_requested": summary["tokens_requested"],
             "tokens_spliced": summary["tokens_spliced"],
             "base_vocab_size": summary["base_vocab_size"],
@@ -59,38 +66,47 @@ class Results:
             "retention_lines": summary["retention"]["lines"],
             "retention_lines_changed": summary["retention"]["lines_changed"],
             "eval_docs_in_training": summary["corpus_stats"].get("eval_docs_in_training", 0),
+            **flat_metrics(self.comparison),
         }
-        for name, each in {**self.evaluations, **self.named}.items():
-            metrics |= compare_fertility(name, *each.fertility) if each.fertility else {}
-            metrics |= compare_bpb(name, *each.bpb) if each.bpb else {}
-        return metrics
 
     @property
     def reports(self) -> dict[str, Mapping[str, Any]]:
-        """The summary and each measurement as JSON, by the name of its file in MLflow."""
+        """The summary, and each measurement as its stage would report it, by the name of its file in MLflow."""
         reports: dict[str, Mapping[str, Any]] = {"summary": self.summary}
-        for name, each in self.evaluations.items():
-            fertility = "fertility" if name == TARGET else f"{name}_fertility"
-            for measure, pair in ((fertility, each.fertility), (f"{name}_bpb", each.bpb)):
-                reports |= dict(zip((f"base_{measure}", measure), (side.model_dump() for side in pair), strict=False))
+        for prefix, measurement in (("base_", self.base), ("", self.extended)):
+            for key, text in self.texts.texts.items():
+                reports[prefix + metric_name("fertility", key)] = measurement.fertility_report(key, text).model_dump()
+            for key, scores in measurement.scores.items():
+                reports[prefix + metric_name("bpb", key)] = scores.report.model_dump()
         return reports
 
-    def with_bpb(self, pairs: Mapping[str, Sequence[BpbReport]]) -> "Results":
-        """These results with each text's bits per byte added."""
-        return Results(self.summary, {name: replace(each, bpb=pairs[name]) for name, each in self.evaluations.items()})
+    def _reported_key(self, key: str) -> str:
+        """The key that a text has in gates and metrics. With several languages, the first goes by its name too."""
+        targets = [text.language for text in self.texts.texts.values() if text.role == "target"]
+        return targets[0] if key == TARGET and len(targets) > 1 else key
 
-    def checks(self, config: PipelineConfig) -> list[Check]:
-        """The gates on tokens and, once the models have been scored, those on bits per byte."""
-        checks = tokenizer_gates(config.gates, self.metrics, self.roles)
-        if self.evaluations[RETENTION].bpb:
-            checks += model_gates(config.gates, self.metrics, self.roles)
-        if config.learns_from_a_sample:  # the demo claims nothing
-            return checks
-        short = [name for name, each in self.named.items() if is_too_little(each.documents, _caps(config, each))]
-        return undecided_on(short, checks)
+    def _by_reported_key(self, by_key: Mapping[str, Any]) -> dict[str, Any]:
+        return {self._reported_key(key): value for key, value in by_key.items()}
 
 
-def _caps(config: PipelineConfig, evaluation: Evaluation) -> list[int]:
-    """The limits that the config sets on the documents of a text."""
-    corpus = config.scored_corpora.get(evaluation.language)
-    return [config.eval_init.max_docs, corpus.doc_cap() if corpus else config.holdout.max_docs]
+class TrainedReport(Report):
+    """What `tokext register` returns: the new version, and how it scores against its parent and the original base."""
+
+    model_uri: str
+    parent: str
+    alias: str | None
+    """None if it did not pass its gates."""
+    new_version: bool
+    bpb: dict[str, dict[str, float]]
+    """By text, the bits per byte of `base` (if it could be loaded), `parent` and `trained`."""
+    token_reduction: dict[str, float]
+    """By text, the share of the base's tokens that the extended tokenizer saves."""
+    warnings: list[str]
+    mlflow_run_id: str
+    report_uri: str
+    lineage: dict[str, str]
+    texts: dict[str, Role]
+    gates: CheckReport
+    facts: RunFacts
+    against_parent: Comparison
+    against_base: Comparison | None

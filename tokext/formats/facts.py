@@ -39,3 +39,11 @@ class RunFacts(BaseModel, frozen=True):
     """Whether `target_script_only` is off, and could be turned on."""
     given_tokenizer: bool = False
     """Whether the vocabulary came from the key `tokenizer`, so that nothing was learned."""
+    is_demo: bool = False
+    """Whether the tokens were learned from a bundled sample."""
+    guarded_version: str | None = None
+    """The URI of a version whose ids the result would change, if it failed `keep_ids`."""
+    displaced_version: int | None = None
+    """The number of a version with other ids, from which the result took `ready`."""
+    notes: list[str] = []
+    """Sentences for the reader on what no gate judges."""

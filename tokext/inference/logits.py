@@ -37,24 +37,25 @@ class SlicedLoss:
 
     # Not inference mode: a tensor that the model cached in it would break a later backward pass.
     @torch.no_grad()
-    def nats(self, inputs: Tensor, scored: Tensor, targets: Tensor) -> float:
-        """The summed negative log-likelihood of `targets`, at the positions where `scored` is true."""
+    def nats(self, inputs: Tensor, scored: Tensor, targets: Tensor) -> list[float]:
+        """Each row's summed negative log-likelihood of `targets`, at the positions where `scored` is true."""
         if self._project is None:
             rows = zip(inputs.split(1), scored.split(1), targets.split(1), strict=True)
-            return sum(self._sum(torch.nn.Identity(), self._split.logits(ids), *rest) for ids, *rest in rows)
-        states = self._split.states(inputs)
-        if self._tiled:
-            parts = zip(states[scored].split(_TILE), targets[scored].split(_TILE), strict=True)
-            return sum(_tiled_nats(self._head, part, expected) for part, expected in parts)
-        return self._sum(self._project, states, scored, targets)
+            parts = [self._losses(torch.nn.Identity(), self._split.logits(ids), *rest) for ids, *rest in rows]
+        elif self._tiled:
+            tiles = zip(self._split.states(inputs)[scored].split(_TILE), targets[scored].split(_TILE), strict=True)
+            parts = [_tiled_losses(self._head, states, expected) for states, expected in tiles]
+        else:
+            parts = [self._losses(self._project, self._split.states(inputs), scored, targets)]
+        return [float(row.sum()) for row in torch.cat(parts).split(scored.sum(1).tolist())]
 
-    def _sum(self, project: Callable[[Tensor], Tensor], states: Tensor, scored: Tensor, targets: Tensor) -> float:
+    def _losses(self, project: Callable[[Tensor], Tensor], states: Tensor, scored: Tensor, targets: Tensor) -> Tensor:
         states = states[scored.to(states.device)]
         losses = []
         for part, expected in zip(states.split(self._slice), targets[scored].split(self._slice), strict=True):
             logits = project(part[None])[0].float()
             losses.append(cross_entropy(logits, expected.to(logits.device), reduction="none"))
-        return float(torch.cat(losses).cpu().double().sum())
+        return torch.cat(losses).cpu().double()
 
 
 def _is_plain_cpu_linear(head: Any) -> bool:
@@ -64,7 +65,7 @@ def _is_plain_cpu_linear(head: Any) -> bool:
     return head.weight.device.type == "cpu" and (head.bias is None or bool(head.bias.isfinite().all()))
 
 
-def _tiled_nats(head: Any, states: Tensor, targets: Tensor) -> float:
+def _tiled_losses(head: Any, states: Tensor, targets: Tensor) -> Tensor:
     """Cross-entropy from tiles of the logits that stay in the CPU's cache. Whole rows would go to memory and back."""
     log_totals, picked = [], torch.empty(len(states))
     tiles, columns = targets // _TILE, targets % _TILE
@@ -75,4 +76,4 @@ def _tiled_nats(head: Any, states: Tensor, targets: Tensor) -> float:
         picked[rows] = logits[rows, columns[rows]]
         peaks = logits.amax(1, keepdim=True)
         log_totals.append(logits.sub_(peaks).exp_().sum(1).double().log_() + peaks[:, 0])
-    return float((torch.stack(log_totals).logsumexp(0) - picked).sum())
+    return torch.stack(log_totals).logsumexp(0) - picked

@@ -13,7 +13,7 @@ from typing import Literal
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
-from tokext.artifacts import Check, Checkpoint, Documents, ModelRef
+from tokext.artifacts import Check, Checkpoint
 from tokext.errors import TokextError
 from tokext.languages.scripts import script_name
 from tokext.registry.lineage import compatible, failing_loaders
@@ -22,7 +22,7 @@ from tokext.registry.versions import SCORE_TAG, fetch_tokenizer
 from tokext.storage.digests import json_digest
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.digest import read_bpe
-from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
+from tokext.tokenizer.usage import ChunkedDocuments
 
 # Two tokenizers that learned from nearly the same text differ by a fraction of this, either way.
 _MAX_LOSS = 0.01
@@ -50,7 +50,6 @@ class Contender:
 
     client: MlflowClient
     version: ModelVersion
-    trust_remote_code: bool
     measured_on: Mapping[str, EvaluationText] | None = None
     """The texts of the present run, which stand in for the stored ones."""
     folder: Path | None = None
@@ -68,14 +67,12 @@ class Contender:
 
     def tokens_on(self, documents: list[str]) -> int:
         """How many tokens its tokenizer makes of the documents."""
-        # A losing candidate comes back on every scheduled run, which shouldn't load transformers each time.
+        # A losing candidate comes back on every scheduled run, which shouldn't fetch the holder's files each time.
         key = json_digest(documents)
         scored_on, _, known = self.version.tags.get(SCORE_TAG, "").partition(":")
         if scored_on == key:
             return int(known)
-        from tokext.stages.evaluate import measure_fertility
-
-        tokens = measure_fertility(self._tokenizer, Documents(documents, {}), name="", label="").totals.tokens
+        tokens = int(ChunkedDocuments(documents).count(self._bpe).by_document.sum())
         if not self.folder:
             self.client.set_model_version_tag(self.version.name, self.number, SCORE_TAG, f"{key}:{tokens}")
         return tokens
@@ -99,7 +96,7 @@ class Contender:
             summary = Checkpoint(folder).summary
         if summary["language"] != text.language:
             return False
-        learned = _letters_by_script(self._tokenizer.hf.decode(list(range(*summary["new_rows"]))))
+        learned = _letters_by_script(self._bpe.backend.decode(list(range(*summary["new_rows"]))))
         main = _letters_by_script("".join(text.documents)[:_SAMPLE_CHARS]).most_common(1)
         return all(learned[script] > _MIN_SCRIPT_SHARE * learned.total() for script, _ in main)
 
@@ -107,11 +104,6 @@ class Contender:
     def _bpe(self) -> Bpe:
         with self._files() as folder:
             return read_bpe(folder)
-
-    @cached_property
-    def _tokenizer(self) -> LoadedTokenizer:
-        with self._files() as folder:
-            return load_tokenizer(ModelRef(str(folder), None, self.trust_remote_code))
 
     @contextmanager
     def _files(self) -> Iterator[Path]:

@@ -10,8 +10,8 @@ from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import RETENTION, TARGET
 from tokext.config.corpus import CorpusConfig
+from tokext.decision.compare import reduction_name
 from tokext.decision.facts import language_name, retention_name, source_of
-from tokext.decision.gates import metric_prefix
 from tokext.errors import TokextError
 from tokext.registry.standing import failed_gates
 from tokext.registry.store import all_pages
@@ -88,10 +88,10 @@ def _figures_by_text(run: RunData, languages: list[str]) -> dict[str, dict[str, 
             "base_bpb": metrics.get(f"base_{key}_bpb"),
         }
         if key in (TARGET, *languages):
-            own["token_reduction"] = metrics.get(f"{metric_prefix(key)}token_reduction")
+            own["token_reduction"] = metrics.get(reduction_name(key))
         if key == RETENTION:
             corpus = retention_corpora_of(run.params).get(RETENTION)
-            name = retention_name(source_of(corpus), languages) if corpus else "the text to keep"
+            name = retention_name(source_of(corpus.as_configured()), languages) if corpus else "the text to keep"
         elif key == TARGET:
             if any(metrics[f"{other}_bpb"] == own["bpb"] for other in keys - {TARGET}):
                 continue  # with several languages, or after training, it is also logged under its language

@@ -7,10 +7,10 @@ from typing import Any
 from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import Checkpoint
+from tokext.decision.facts import remake_token_files
 from tokext.formats import FORMAT_VERSION
 from tokext.registry.lineage import failing_loaders
 from tokext.registry.versions import HANDED_OFF_TAG, IDS_TAG, PARENT_TAG, SCORE_TAG, pinned_uri
-from tokext.report.versions import remake_token_files
 from tokext.tokenizer.digest import read_bpe, tokenizer_digest
 from tokext.tokenizer.portability import SUBCLASS_FILE
 

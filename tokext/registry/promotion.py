@@ -52,22 +52,25 @@ class Promotion:
             return None
         return None if self._challenger.keeps_ids_of(self._contender(self._holder).version) else int(self._holder)
 
-    def judge_ids(self, keep_ids: bool | Literal["auto"]) -> Check:
-        """The gate `keep_ids`. Under `auto` it guards the holder's ids as far as they have been trained on."""
+    def judge_ids(self, keep_ids: bool | Literal["auto"]) -> tuple[Check, str | None]:
+        """The gate `keep_ids`, and the URI of a version whose ids would change.
+
+        Under `auto` it guards the holder's ids as far as they have been trained on.
+        """
         if not keep_ids or not self._holder:
-            return Check(
-                name="keep_ids", status="skip", detail="no version holds `ready`" if keep_ids else "turned off"
-            )
+            detail = "no version holds `ready`" if keep_ids else "turned off"
+            return Check(name="keep_ids", status="skip", detail=detail), None
         holder = self._contender(self._holder)
         guarded = self._trained_ids_of(holder) if keep_ids == "auto" else [holder.version]
         if not guarded:
-            return Check(name="keep_ids", status="skip", detail=f"no id of version {self._holder} was trained")
+            return Check(name="keep_ids", status="skip", detail=f"no id of version {self._holder} was trained"), None
         for version in guarded:
             if not self._challenger.keeps_ids_of(version):
                 remedy = "extend that version or one trained from it, or set `gates.keep_ids=false`"
                 detail = f"the ids of {pinned_uri(version)} would change; {remedy}"
-                return Check(name="keep_ids", status="fail", detail=detail)
-        return Check(name="keep_ids", status="pass", detail=f"every id of {pinned_uri(guarded[0])} keeps its token")
+                return Check(name="keep_ids", status="fail", detail=detail), pinned_uri(version)
+        detail = f"every id of {pinned_uri(guarded[0])} keeps its token"
+        return Check(name="keep_ids", status="pass", detail=detail), None
 
     def complete(self) -> Ruling:
         """Give the version `ready`, unless an overlapping run's is better. Returns the final ruling."""
@@ -154,9 +157,7 @@ class Promotion:
     def _contender(self, number: str) -> Contender:
         if number == self._challenger.number:
             return self._challenger
-        return Contender(
-            self._client, self._client.get_model_version(self._name, number), self._challenger.trust_remote_code
-        )
+        return Contender(self._client, self._client.get_model_version(self._name, number))
 
 
 def set_alias(client: MlflowClient, name: str, alias: str, number: str) -> None:

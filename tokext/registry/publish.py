@@ -8,14 +8,12 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
-from tokext.artifacts import TARGET, CheckReport, ExtendedTokenizer, RunDetails, RunReport, TokenStudy
-from tokext.config.pipeline import PipelineConfig
+from tokext.artifacts import CheckReport, RunDetails, RunReport, TokenStudy
 from tokext.decision.cost import estimate_price
-from tokext.decision.facts import run_facts
-from tokext.decision.gates import verdict
+from tokext.decision.facts import warnings_of
+from tokext.decision.gates import gate_report
 from tokext.decision.results import Results
-from tokext.decision.verdict import run_verdict
-from tokext.decision.warnings import run_warnings
+from tokext.formats.facts import RunFacts
 from tokext.registry import runs
 from tokext.registry.comparison import Contender
 from tokext.registry.lineage import descent_tags
@@ -23,7 +21,7 @@ from tokext.registry.listing import languages_of
 from tokext.registry.promotion import Promotion, set_alias
 from tokext.registry.run_record import show_verdict
 from tokext.registry.standing import failure_tag, record_gates
-from tokext.registry.texts import TEXTS_TAG, EvaluationText, store_retention_texts, store_texts
+from tokext.registry.texts import TEXTS_TAG, language_texts, store_texts
 from tokext.registry.versions import (
     BASE_TAG,
     DIGEST_TAG,
@@ -38,33 +36,9 @@ from tokext.registry.versions import (
 )
 from tokext.report import REPORT
 from tokext.report.pages import run_page
-from tokext.report.versions import remake_token_files, run_description
+from tokext.report.verdict import run_verdict
+from tokext.report.versions import run_description
 from tokext.storage.urls import is_model_uri, redact
-
-
-@dataclass(frozen=True)
-class Extended:
-    """An extended tokenizer, and all that was measured on it and on its checkpoint."""
-
-    tokenizer: ExtendedTokenizer
-    study: TokenStudy
-    results: Results
-
-    @property
-    def texts(self) -> dict[str, EvaluationText]:
-        """The texts of its own languages and of those that it inherits, by name."""
-        return {
-            name: EvaluationText(
-                each.language, each.documents, each.fertility[1].totals.tokens, each.role == "inherited"
-            )
-            for name, each in self.results.evaluations.items()
-            if each.role != "retention"
-        }
-
-    @property
-    def retention_texts(self) -> dict[str, list[str]]:
-        """The documents of its other texts, by name."""
-        return {name: each.documents for name, each in self.results.evaluations.items() if each.role == "retention"}
 
 
 @dataclass(frozen=True)
@@ -82,62 +56,51 @@ class Candidate:
 
 
 def judge_tokens(
-    client: MlflowClient,
-    run_id: str,
-    config: PipelineConfig,
-    extended: Extended,
-    lineage: Mapping[str, str],
-    tokenizer_uri: str | None = None,
+    client: MlflowClient, run_id: str, results: Results, lineage: Mapping[str, str], tokenizer_uri: str | None = None
 ) -> RunReport:
-    """The report of the gates that need no weights. It closes the MLflow run if one fails, or if no model follows."""
-    lineage, blank = _with_descent(client, extended, lineage), ModelVersion(config.registered_name, "", 0)
-    challenger = Contender(client, blank, config.trust_remote_code, extended.texts, extended.tokenizer.path)
-    promotion = Promotion(challenger, config.gates.min_gain_over_ready)
-    checks = [
-        *extended.results.checks(config),
-        promotion.judge_ids(config.gates.keep_ids),
-        promotion.ruling.check,
-    ]
-    report = _report(client, run_id, config, extended, verdict(checks), lineage)
+    """The report of the gates that need no weights. It closes the MLflow run if one is unmet, or no model follows."""
+    config, lineage = results.config, _with_descent(client, results, lineage)
+    texts, blank = language_texts(results.texts, results.extended), ModelVersion(config.registered_name, "", 0)
+    promotion = Promotion(Contender(client, blank, texts, results.tokenizer.path), config.gates.min_gain_over_ready)
+    ids_check, guarded = promotion.judge_ids(config.gates.keep_ids)
+    gates = gate_report([*results.checks, ids_check, promotion.ruling.check])
+    facts = results.facts.model_copy(update={"guarded_version": guarded})
+    report = _report(client, run_id, results, gates, facts, lineage)
     report = report.model_copy(
         update={"metrics": report.metrics | promotion.ruling.metrics, "tokenizer_uri": tokenizer_uri}
     )
-    if config.tokenizer_only or not report.gates.passed:
-        _close(client, report, extended.results.reports, lineage)
+    if config.tokenizer_only or not gates.passed:
+        _close(client, report, results.reports, lineage)
     return report
 
 
 def publish(
-    client: MlflowClient,
-    run_id: str,
-    config: PipelineConfig,
-    extended: Extended,
-    candidate: Candidate,
-    lineage: Mapping[str, str],
+    client: MlflowClient, run_id: str, results: Results, candidate: Candidate, lineage: Mapping[str, str]
 ) -> RunReport:
     """Log a candidate to an open MLflow run, register it, move its aliases and close the run. Returns the report."""
-    name, results, texts = config.registered_name, extended.results, extended.texts
-    lineage = _with_descent(client, extended, lineage)
+    config, name = results.config, results.config.registered_name
+    lineage = _with_descent(client, results, lineage)
     lineage["tokext.pretokenizer"] = results.summary["pretokenizer"]["decision"]
     runs.log_results(client, run_id, results.metrics, {**lineage, DIGEST_TAG: candidate.digest})
-    checks = results.checks(config)
-    tags = {**lineage, **candidate.tags, **failure_tag(verdict(checks))}
+    tags = {**lineage, **candidate.tags, **failure_tag(gate_report(results.checks))}
     version, is_new = register(client, name, run_id, candidate.digest, candidate.fetch, tags)
-    store_texts(client, version, texts)
-    store_retention_texts(client, version, extended.retention_texts)
+    store_texts(client, version, results.texts, results.extended)
     set_alias(client, name, "candidate", version.version)
-    promotion = Promotion(Contender(client, version, config.trust_remote_code, texts), config.gates.min_gain_over_ready)
-    checks, ruling = [*checks, promotion.judge_ids(config.gates.keep_ids)], promotion.ruling
-    record_gates(client, version, verdict(checks))
-    if verdict([*checks, ruling.check]).passed:
-        ruling = promotion.complete()
 
-    model_uri, gates = pinned_uri(version), verdict([*checks, ruling.check])
+    contender = Contender(client, version, language_texts(results.texts, results.extended))
+    promotion = Promotion(contender, config.gates.min_gain_over_ready)
+    ids_check, guarded = promotion.judge_ids(config.gates.keep_ids)
+    checks, ruling = [*results.checks, ids_check], promotion.ruling
+    record_gates(client, version, gate_report(checks))
+    if gate_report([*checks, ruling.check]).passed:
+        ruling = promotion.complete()
+    gates = gate_report([*checks, ruling.check])
+
+    model_uri, displaced = pinned_uri(version), promotion.displaced if gates.passed else None
+    facts = results.facts.model_copy(update={"guarded_version": guarded, "displaced_version": displaced})
     shown = {**lineage, "mlflow_model_uri": model_uri}
-    report = _report(client, run_id, config, extended, gates, shown, candidate.verification)
-    notice = [remake_token_files([promotion.displaced])] if gates.passed and promotion.displaced else []
+    report = _report(client, run_id, results, gates, facts, shown, candidate.verification)
     registered = {
-        "warnings": [*notice, *report.warnings],
         "version": str(version.version),
         "new_version": is_new,
         "aliases": sorted(client.get_model_version(name, version.version).aliases),
@@ -150,27 +113,32 @@ def publish(
     return report
 
 
-def _with_descent(client: MlflowClient, extended: Extended, lineage: Mapping[str, str]) -> dict[str, str]:
+def _with_descent(client: MlflowClient, results: Results, lineage: Mapping[str, str]) -> dict[str, str]:
     """The lineage with the result's languages and, if its base is a registered version, that parent."""
-    languages, tags = [text.language for text in extended.texts.values()], dict(lineage)
-    if is_model_uri(base := lineage.get(BASE_TAG, "")):
+    languages = [text.language for text in language_texts(results.texts, results.extended).values()]
+    tags, base = dict(lineage), lineage.get(BASE_TAG, "")
+    if is_model_uri(base):
         parent = resolve(client, base)
-        languages, tags = [*languages_of(client, parent), *languages], tags | descent_tags(parent)
+        languages = [*languages_of(client, parent), *languages]
+        tags |= descent_tags(parent)
     return tags | {LANGUAGES_TAG: ",".join(dict.fromkeys(languages))}
 
 
 def _report(
     client: MlflowClient,
     run_id: str,
-    config: PipelineConfig,
-    extended: Extended,
+    results: Results,
     gates: CheckReport,
+    facts: RunFacts,
     lineage: Mapping[str, str],
     verification: CheckReport | None = None,
 ) -> RunReport:
     """A run's report as it stands before a version is registered."""
-    results, study = extended.results, extended.study
-    summary, reduction = results.summary, results.metrics["token_reduction"]
+    config, summary, comparison, parent = results.config, results.summary, results.comparison, lineage.get(PARENT_TAG)
+    if parent and TEXTS_TAG not in resolve(client, parent).tags:
+        note = f"{parent} has no stored evaluation text, so its language is gated only if `retention_corpora` has it."
+        facts = facts.model_copy(update={"notes": [*facts.notes, note]})
+    size, saved = results.base.model_size, comparison.first.token_reduction
     return RunReport(
         model_name=config.registered_name,
         version="",
@@ -179,31 +147,26 @@ def _report(
         checkpoint_uri="",
         tracking_uri=redact(client.tracking_uri),
         mlflow_run_id=run_id,
-        headline_metric=results.evaluations[TARGET].fertility[1].headline_metric,
+        headline_metric=comparison.headline_metric,
         metrics=results.metrics,
         gates=gates,
-        warnings=[*run_warnings(config, summary), *_ungated_parent(client, lineage)],
+        warnings=warnings_of(facts),
         report_uri=shown_uri(f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"),
-        texts=results.roles,
-        parent=lineage.get(PARENT_TAG),
+        texts=comparison.roles,
+        parent=parent,
+        comparison=comparison,
         details=RunDetails(
             model_id=redact(config.model_id),
-            language=", ".join(each.language for each in results.evaluations.values() if each.role == "target"),
+            language=", ".join(text.language for text in results.texts.texts.values() if text.role == "target"),
             method=summary["method"],
             engine=config.init_embeddings.method,
-            study=study,
-            price=estimate_price(study.model_size, summary["final_vocab_size"], reduction, config.init_embeddings),
+            study=TokenStudy(before=results.base.use, after=results.extended.use, model_size=size),
+            price=estimate_price(size, summary["final_vocab_size"], saved, config.init_embeddings),
             verification=verification,
             lineage={**lineage, "mlflow_run_id": run_id},
-            facts=run_facts(config, results),
+            facts=facts,
         ),
     )
-
-
-def _ungated_parent(client: MlflowClient, lineage: Mapping[str, str]) -> list[str]:
-    if not (parent := lineage.get(PARENT_TAG)) or TEXTS_TAG in resolve(client, parent).tags:
-        return []
-    return [f"{parent} has no stored evaluation text, so its language is gated only if `retention_corpora` has it."]
 
 
 def _close(

@@ -1,4 +1,4 @@
-"""What a pipeline's run shows in MLflow: its name, its parameters, its corpora and its verdict.
+"""What a pipeline's run or a sweep shows in MLflow: its name, its parameters, its corpora and its verdict.
 
 On SQLite, MLflow lists parameters, metrics and tags in the order of their logging, so what matters is logged first.
 """
@@ -11,20 +11,24 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Dataset, DatasetInput, InputTag
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT
+from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_PARENT_RUN_ID
 
+from tokext.artifacts import TARGET
 from tokext.config.engines import EngineOptions
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.sweep import SweepConfig
 from tokext.decision.facts import source_of
-from tokext.decision.verdict import Verdict
 from tokext.formats import flatten
 from tokext.registry import runs
 from tokext.report import REPORT
+from tokext.report.verdict import Verdict, sweep_verdict
 from tokext.storage.urls import is_model_uri, redact
+from tokext.sweep.artifacts import ArmResult, SweepReport
 
 _MAIN_OUTPUTS = ("extend_tokenizer.tokenizer", "init_embeddings.checkpoint")
 _MAX_NAME_CHARS = 250
+_ARM_COUNTS = {"training_docs", "tokens_spliced", "tokens", "retention_lines_changed"}
+_ARM_RATIOS = {"fertility", "chars_per_token", "unseen_share"}
 
 
 def run_name(config: PipelineConfig, started: datetime) -> str:
@@ -70,7 +74,7 @@ def log_corpora(
         return
     metrics, inputs, languages = _sizes(summary), [], summary.get("languages", {})
     for target, digest in zip(config.targets, digests, strict=True):
-        sizes, source = _sizes(languages.get(target.language, summary)), source_of(target.corpus)
+        sizes, source = _sizes(languages.get(target.language, summary)), source_of(target.corpus.as_configured())
         metrics |= {f"{target.language}_{key}": value for key, value in sizes.items() if len(languages) > 1}
         name = f"{_rounded(sizes['training_words'])} words of {_last_part(source)}"[:_MAX_NAME_CHARS]
         dataset = Dataset(name, digest[:8], "local", json.dumps({"uri": source}), profile=json.dumps(sizes))
@@ -89,6 +93,50 @@ def show_verdict(client: MlflowClient, run_id: str, verdict: Verdict, version: M
     links = [f"[Read the report]({runs.page_of(client, run_id, f'/artifacts/{REPORT}')})"]
     links += [f"[See version {version.version}]({runs.version_page(version.name, version.version)})"] if version else []
     runs.set_description(client, run_id, "\n\n".join(filter(None, paragraphs)), *links)
+
+
+def log_sweep(client: MlflowClient, run_id: str, report: SweepReport, files: Mapping[str, str]) -> None:
+    """Log a sweep's report to its run, with a nested run for each arm and engine. `files` maps names to texts."""
+    parent = client.get_run(run_id)
+    experiment_id = parent.info.experiment_id
+    link = {key: value for key, value in parent.data.tags.items() if key == runs.ZENML_URL_TAG}
+    # A retried step finds the runs that its first attempt made.
+    children = client.search_runs([experiment_id], f"tags.`{MLFLOW_PARENT_RUN_ID}` = '{run_id}'")
+    earlier = {child.info.run_name: child for child in children}
+
+    def log_child(name: str, keys: Mapping[str, Any], metrics: Mapping[str, float], tags: Mapping[str, str]) -> None:
+        child = earlier.get(name) or client.create_run(experiment_id, None, {MLFLOW_PARENT_RUN_ID: run_id}, name)
+        runs.log_parameters(client, child.info.run_id, keys)
+        recommended = {"tokext.recommended": str(name in (report.arm, report.engine)).lower()}
+        runs.log_results(client, child.info.run_id, metrics, {**tags, **recommended, **link})
+        runs.set_description(client, child.info.run_id, "")
+        client.set_terminated(child.info.run_id)
+
+    for arm in report.arms:
+        keys = {"extend": arm.arm.extend_keys, "corpus.samples": arm.arm.corpus_size}
+        log_child(arm.name, keys, _arm_metrics(arm), {"tokext.flag": arm.flag} if arm.flag else {})
+    metrics = _arm_metrics(report.chosen) | {
+        f"base_{key}": report.base[key] for key in ("fertility", "chars_per_token")
+    }
+    for engine in report.engines:
+        keys = {"extend": report.chosen.arm.extend_keys, "init_embeddings": engine.options}
+        log_child(engine.name, keys, engine.metrics | {"gates_passed": engine.gates.passed}, {})
+        metrics |= engine.metrics if engine.name == report.engine else {}
+    chosen = {"tokext.arm": report.arm} | ({"tokext.engine": report.engine} if report.engine else {})
+    runs.log_results(client, run_id, metrics | {"gates_passed": report.gates.passed}, report.lineage | chosen)
+    for name, text in files.items():
+        client.log_text(run_id, text, name)
+    show_verdict(client, run_id, sweep_verdict(report))
+
+
+def _arm_metrics(arm: ArmResult) -> dict[str, float]:
+    return {
+        **arm.model_dump(include=_ARM_COUNTS | _ARM_RATIOS),
+        "final_vocab_size": arm.vocab_size,
+        "token_reduction": -arm.against_base[TARGET].value,
+        **{f"token_change.{name}": each.value for name, each in arm.against_base.items() if name != TARGET},
+        **(arm.price.model_dump() if arm.price else {}),
+    }
 
 
 def _labelled(parts: Mapping[str, str]) -> list[tuple[str, str]]:

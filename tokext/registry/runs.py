@@ -21,7 +21,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
 from tokext.errors import TokextError
 from tokext.formats import flatten
-from tokext.registry.store import all_pages, artifact_location, unless_missing
+from tokext.registry.store import artifact_location, unless_missing
 from tokext.storage.urls import redact, redact_values
 
 ZENML_RUN_TAG = "zenml.run_id"
@@ -89,7 +89,7 @@ def run_beside(client: MlflowClient, version: ModelVersion, name: str, parameter
     experiment, status = "tokext", "FAILED"
     with unless_missing():
         experiment = client.get_experiment(client.get_run(str(version.run_id)).info.experiment_id).name
-    tags = {MODEL_NAME_TAG: version.name}
+    tags = {MODEL_NAME_TAG: version.name, PROCESS_TAG: this_process()}
     run_id = client.create_run(_experiment_id(client, experiment), run_name=name, tags=tags).info.run_id
     try:
         log_parameters(client, run_id, parameters)
@@ -109,13 +109,6 @@ def has_finished(client: MlflowClient, run_id: str, tag: str, value: str) -> boo
     """Whether a run with that tag has finished in the same experiment."""
     query = f"tags.`{tag}` = '{value}' and attributes.status = 'FINISHED'"
     return bool(client.search_runs([client.get_run(run_id).info.experiment_id], query, max_results=1))
-
-
-def unfinished_runs(client: MlflowClient) -> list[Run]:
-    """The runs of tokext, in any experiment, that are still open or that failed."""
-    experiments = [each.experiment_id for each in all_pages(client.search_experiments)]
-    query = f"tags.`{ZENML_RUN_TAG}` LIKE '%' and params.`registry.experiment` LIKE '%' and status != 'FINISHED'"
-    return list(all_pages(client.search_runs, experiments, query))
 
 
 def this_process() -> str:

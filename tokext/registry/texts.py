@@ -12,6 +12,7 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
 from tokext.errors import TokextError
+from tokext.measurements import EvalSet, Measurement
 from tokext.registry.store import unless_missing
 from tokext.storage.digests import json_digest
 
@@ -31,14 +32,22 @@ class EvaluationText:
     """Whether only an ancestor was extended for it, so that it has nothing to gain."""
 
 
-def store_texts(client: MlflowClient, version: ModelVersion, texts: Mapping[str, EvaluationText]) -> None:
-    """Keep the texts of a version's languages, unless it has whole ones already."""
-    _store(client, version, TEXTS_TAG, {name: asdict(text) for name, text in texts.items()})
+def language_texts(texts: EvalSet, measurement: Measurement) -> dict[str, EvaluationText]:
+    """The texts of a result's own languages and of those that it inherits, with the tokens that it spends on each."""
+    return {
+        key: EvaluationText(text.language, text.documents, sum(measurement.counts[key].tokens), text.role != "target")
+        for key, text in texts.texts.items()
+        if text.role in ("target", "inherited")
+    }
 
 
-def store_retention_texts(client: MlflowClient, version: ModelVersion, texts: Mapping[str, list[str]]) -> None:
-    """Keep the documents of a version's retention texts, unless it has whole ones already."""
-    _store(client, version, _RETENTION_TAG, texts)
+def store_texts(client: MlflowClient, version: ModelVersion, texts: EvalSet, measurement: Measurement) -> None:
+    """Keep the texts that a version was measured on, unless it has whole ones already."""
+    languages = {key: asdict(text) for key, text in language_texts(texts, measurement).items()}
+    if languages:
+        _store(client, version, TEXTS_TAG, languages)
+    retention = {key: text.documents for key, text in texts.texts.items() if text.role == "retention"}
+    _store(client, version, _RETENTION_TAG, retention)
 
 
 def stored_texts(client: MlflowClient, version: ModelVersion) -> dict[str, EvaluationText]:
@@ -49,11 +58,6 @@ def stored_texts(client: MlflowClient, version: ModelVersion) -> dict[str, Evalu
 def stored_retention_texts(client: MlflowClient, version: ModelVersion) -> dict[str, list[str]]:
     """The documents of a version's retention texts by name. Empty if it was registered without them."""
     return _load(client, version, _RETENTION_TAG)
-
-
-def evaluation_texts(client: MlflowClient, version: ModelVersion) -> dict[str, list[str]]:
-    """The documents of `stored_texts`, by language."""
-    return {text.language: text.documents for text in stored_texts(client, version).values()}
 
 
 def unreadable(cause: str) -> TokextError:

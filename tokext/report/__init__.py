@@ -1,4 +1,4 @@
-"""What people read: `report.html` for a run or a sweep, and a sweep's other files."""
+"""All that people read: verdicts, pages, tables for a terminal, and a sweep's files. Facts are worded only here."""
 
 REPORT = "report.html"
 RECOMMENDED = "recommended.yaml"

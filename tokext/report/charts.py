@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from tokext.report.wording import METRIC_NAMES
+from tokext.decision.compare import METRICS
 from tokext.sweep.artifacts import ArmResult, SweepReport
 
 # `add` and `replace` nearly coincide, so the lines differ in more than colour.
@@ -81,7 +81,7 @@ def _points(arms: Sequence[ArmResult], x: str, y: str) -> tuple[list[float], lis
 
 
 def _label(axes: Axes, x: str, metric: str, title: str) -> None:
-    axes.set(xlabel=x, ylabel=METRIC_NAMES[metric], title=title)
+    axes.set(xlabel=x, ylabel=METRICS[metric].label, title=title)
     axes.margins(0.08)
     axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 1.5, 2, 5, 10]))
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

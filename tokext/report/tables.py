@@ -2,30 +2,59 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from tokext.artifacts import RETENTION, TARGET, Check, RunReport, Token
-from tokext.decision import evidence
-from tokext.decision.command import overrides
-from tokext.decision.findings import data_size, sentence, shown_source
+from tokext.decision.compare import METRICS
 from tokext.decision.gates import gate_text
-from tokext.decision.remedies import Remedy
-from tokext.decision.terms import ENGINES, GATES, METHODS
+from tokext.decision.results import TrainedReport
 from tokext.formats import flatten
+from tokext.formats.comparison import Change, Comparison
 from tokext.formats.facts import RunFacts
-from tokext.report.wording import METRIC_NAMES, figure_names, megabytes, price_facts
-from tokext.sweep.artifacts import Change, SweepReport
+from tokext.report.remedies import Remedy, overrides
+from tokext.report.wording import (
+    ENGINES,
+    GATES,
+    METHODS,
+    NO_CHANGE,
+    capitalized,
+    counted,
+    data_size,
+    megabytes,
+    sentence,
+    shown_source,
+)
+from tokext.sweep.artifacts import SweepReport
 
 Rows = list[dict[str, str]]
 
 
-def figure_rows(report: RunReport, names: Mapping[str, str]) -> list[tuple[str, str, str, str, str]]:
-    """Each figure of a run: its label, the base's value, the result's, the change, and whether that is better."""
+class FigureRow(NamedTuple):
+    """One metric on one text, as a table shows it."""
+
+    label: str
+    before: str
+    after: str
+    change: str
+    judgement: str
+
+
+def figure_rows(comparison: Comparison) -> list[FigureRow]:
+    """A row for each figure of a comparison, the headline metric first. A kept text's tokens show if they moved."""
     rows = []
-    for key, label in figure_names(names, report.metrics, report.headline_metric).items():
-        old, new = report.metrics[f"base_{key}"], report.metrics[key]
-        is_better = (new > old) == key.endswith("chars_per_token")
-        judgement = "same" if abs(new / old - 1) < 0.0005 else "better" if is_better else "worse"
-        rows.append((label, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}", judgement))
+    for name in sorted(METRICS, key=lambda name: name != comparison.headline_metric):
+        for text in comparison.texts.values():
+            if name not in text.figures:
+                continue
+            figure, metric = text.figures[name], METRICS[name]
+            change = figure.change.value
+            judgement = "better" if (change < 0) == metric.lower_is_better else "worse"
+            if abs(change) < NO_CHANGE:
+                if metric.of_counts and text.role != "target":
+                    continue
+                judgement = "same"
+            values = f"{figure.before:.3f}", f"{figure.after:.3f}", f"{change:+.1%}"
+            rows.append(FigureRow(f"{metric.label}, {text.name}", *values, judgement))
     return rows
 
 
@@ -40,15 +69,20 @@ def built(report: RunReport) -> dict[str, str]:
         facts["Registered as"] = f"`models:/{report.model_name}/{report.version}`"
     if report.parent:
         facts["Extended from"] = f"`{report.parent}`"
-    first = details.facts and next(iter(details.facts.texts.values())).name
-    return facts | (price_facts(details.price, first or "the new language") if details.price else {})
+    price = details.price
+    if price and report.comparison:
+        facts["Added parameters"] = f"{price.added_parameters:,} ({price.parameter_growth:+.1%})"
+        facts["Added memory"] = megabytes(price.added_bytes)
+        own = f"{price.estimated_speedup:.2f}× on {report.comparison.first.name}"
+        facts["Decoding speed"] = f"an estimated {own}, and {price.estimated_other_speedup:.2f}× on other text"
+    return facts
 
 
 def source_rows(facts: RunFacts) -> Rows:
     """For each text, what tokens were learned from and what was tested."""
     rows = [
         {
-            "Text": sentence(each.name).removesuffix("."),
+            "Text": capitalized(each.name),
             "Learned from": each.corpus
             and f"{shown_source(each.corpus)}\n{_amount(each.training_docs, f'{each.training_words:,} words')}",
             "Tested on": ("a held-out part of " if each.held_out else "") + shown_source(each.source),
@@ -62,7 +96,7 @@ def source_rows(facts: RunFacts) -> Rows:
 
 def gate_meaning(check: Check, names: Mapping[str, str]) -> str:
     """What a gate asks for, as a sentence."""
-    text = gate_text(check) or ""
+    text = gate_text(check)
     return sentence(GATES.get(check.name.partition(".")[0], check.name).format(name=names.get(text, text)))
 
 
@@ -77,15 +111,14 @@ def sentence_text(tokens: Sequence[Token]) -> str:
 
 
 def options(report: SweepReport) -> dict[str, str]:
-    """What each method and engine of a sweep does and, where pretraining has shown it, buys and costs."""
-    meanings = {each.arm.method: f"It {METHODS[each.arm.method]}." for each in report.arms}.items()
-    found: dict[str, str] = dict(meanings)
+    """What each method and engine of a sweep does."""
+    found: dict[str, str] = {each.arm.method: f"It {METHODS[each.arm.method]}." for each in report.arms}
     if any(each.arm.multiword_fraction for each in report.arms):
-        found["multiword"] = f"A share of the new tokens may cross spaces. {evidence.MULTIWORD}"
+        found["multiword"] = "A share of the new tokens may cross spaces. They save more, and are harder to learn."
     for method in (each.options.get("method", "subword") for each in report.engines):
         found[method] = f"It {ENGINES[method]}."
     if "calibrated" in found:
-        found["calibrated"] += f" That takes text, and time on a GPU. {evidence.CATCHING_UP}"
+        found["calibrated"] += " That takes text, and time on a GPU."
     return found
 
 
@@ -94,13 +127,16 @@ def arm_rows(report: SweepReport) -> Rows:
     metric, plainest = report.headline_metric, report.arms[0].arm.family
     rows = []
     for each in report.arms:
-        unranked = each.flag and (each.arm.family != plainest or each.arm.corpus_size)
-        against = _difference(each.against_plainest) if each.against_plainest else "not ranked" if unranked else ""
+        against = ""
+        if each.against_plainest:
+            against = _difference(each.against_plainest)
+        elif each.flag and (each.arm.family != plainest or each.arm.corpus_size):
+            against = "not ranked"
         rows.append(
             {
-                "Arm": each.name + " ⚑" * bool(each.flag) + "\nrecommended" * (each.name == report.arm),
+                "Arm": _marked(f"{each.name} ⚑" if each.flag else each.name, each.name == report.arm),
                 "New tokens": f"{each.tokens_spliced:,}",
-                METRIC_NAMES[metric]: f"{getattr(each, metric):.3f}",
+                METRICS[metric].label: f"{getattr(each, metric):.3f}",
                 "Tokens, against the base": f"{each.against_base[TARGET].value:+.1%}",
                 f"Tokens, against {plainest}": against,
                 "Unseen tokens": f"{each.unseen_share:.0%}",
@@ -122,34 +158,40 @@ def other_text_rows(report: SweepReport, names: Mapping[str, str]) -> Rows:
     ]
 
 
-def engine_rows(report: SweepReport, names: Mapping[str, str]) -> Rows:
-    """The base's bits per byte, and each engine's."""
-    first = report.engines[0].metrics
-    columns = figure_names(names, first)
-    base = {label: f"{first[f'base_{key}']:.3f}" for key, label in columns.items()}
-    return [{"Engine": "The base", **base, "Against the lowest": "", "Gates": ""}] + [
-        {
-            "Engine": each.name + "\nrecommended" * (each.name == report.engine),
-            **{label: f"{each.metrics[key]:.3f}" for key, label in columns.items()},
-            "Against the lowest": _difference(each.against_best) if each.against_best else "lowest",
-            "Gates": "pass" if each.gates.passed else "fail",
-        }
-        for each in report.engines
-    ]
+def engine_rows(report: SweepReport) -> Rows:
+    """The base's scores, and each engine's."""
+    labels = tuple(metric.label for metric in METRICS.values() if metric.of_scores)
+    base, rows = {}, []
+    for each in report.engines:
+        assert each.comparison
+        scores = [row for row in figure_rows(each.comparison) if row.label.startswith(labels)]
+        base = {row.label: row.before for row in scores}
+        rows.append(
+            {
+                "Engine": _marked(each.name, each.name == report.engine),
+                **{row.label: row.after for row in scores},
+                "Against the lowest": _difference(each.against_best) if each.against_best else "lowest",
+                "Gates": "pass" if each.gates.passed else "fail",
+            }
+        )
+    return [{"Engine": "The base", **base, "Against the lowest": "", "Gates": ""}, *rows]
 
 
-def trained_rows(bpb: Mapping[str, Mapping[str, float]], saved: Mapping[str, float], names: Mapping[str, str]) -> Rows:
+def trained_rows(report: TrainedReport) -> Rows:
     """For each text, each model's bits per byte, the trained one's change against the others, and the tokens saved."""
-    rows = [
-        {
-            "Text": sentence(names[key]).removesuffix("."),
-            **{f"Bits per byte, {model}": f"{value:.3f}" for model, value in scores.items()},
-            **{f"Against the {model}": f"{scores['trained'] / scores[model] - 1:+.1%}" for model in list(scores)[:-1]},
-            "Tokens saved": f"{saved[key]:.1%}" if key in saved else "",
-        }
-        for key, scores in bpb.items()
-    ]
-    return _without_empty_columns(rows)
+    rows = []
+    for key, scores in report.bpb.items():
+        row = {"Text": capitalized(report.against_parent.names[key])}
+        row |= {f"BPB, {model}": f"{value:.3f}" for model, value in scores.items()}
+        row |= {f"Against the {model}": f"{scores['trained'] / scores[model] - 1:+.1%}" for model in list(scores)[:-1]}
+        if key in report.token_reduction:
+            row["Tokens saved"] = f"{report.token_reduction[key]:.1%}"
+        rows.append(row)
+    return rows
+
+
+def _marked(name: str, is_recommended: bool) -> str:
+    return f"{name}\nrecommended" if is_recommended else name
 
 
 def _difference(change: Change) -> str:
@@ -159,7 +201,7 @@ def _difference(change: Change) -> str:
 
 
 def _amount(docs: int, size: str) -> str:
-    return ", ".join(filter(None, [f"{docs:,} document{'s' * (docs != 1)}" if docs else "", size]))
+    return ", ".join(filter(None, [counted(docs, "document") if docs else "", size]))
 
 
 def _without_empty_columns(rows: Rows) -> Rows:

@@ -3,19 +3,18 @@
 import textwrap
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tabulate import tabulate
 
 from tokext.artifacts import TARGET, BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
-from tokext.decision.texts import text_names
-from tokext.decision.verdict import Verdict, run_verdict
+from tokext.decision.compare import METRICS
+from tokext.decision.results import TrainedReport
 from tokext.languages import profiles
 from tokext.report import RECOMMENDED, REPORT
-from tokext.report.wording import METRIC_NAMES, figure_names
-
-if TYPE_CHECKING:
-    from tokext.sweep.artifacts import SweepReport
+from tokext.report.tables import figure_rows, trained_rows
+from tokext.report.verdict import Verdict, run_verdict, sweep_verdict, trained_verdict
+from tokext.sweep.artifacts import SweepReport
 
 WIDTH = 110
 
@@ -26,17 +25,14 @@ def describe_facts(facts: Mapping[str, Any]) -> str:
     return tabulate(rows, tablefmt="plain", disable_numparse=True)
 
 
-def _compression_metrics(headline: str) -> list[str]:
-    return sorted(METRIC_NAMES, key=lambda metric: metric != headline)
-
-
 def describe_fertility(report: FertilityReport) -> str:
     """The result of `evaluate` as a table."""
-    metrics = report.metrics.model_dump()
+    metrics = report.metrics.model_dump(include={"fertility", "chars_per_token"})
+    names = sorted(metrics, key=lambda name: name != report.headline_metric)
     return describe_facts(
         {
             "Tokenizer": report.label,
-            **{METRIC_NAMES[key]: f"{metrics[key]:.4f}" for key in _compression_metrics(report.headline_metric)},
+            **{METRICS[name].label: f"{metrics[name]:.4f}" for name in names},
             "Vocabulary used": f"{report.metrics.unique_tokens_used:,} of {report.vocab_size:,}",
             **{name.capitalize(): total for name, total in report.totals.model_dump().items()},
         }
@@ -77,9 +73,8 @@ def describe_languages() -> str:
 
 def describe_run(report: RunReport, pages: Mapping[str, str]) -> str:
     """The end of a run: its figures, where to find the result, and the verdict. `pages` are dashboards' addresses."""
-    names = figure_names(text_names(report), report.metrics, report.headline_metric)
-    pairs = {name: (report.metrics[f"base_{key}"], report.metrics[key]) for key, name in names.items()}
-    rows = [(name, f"{old:.3f}", f"{new:.3f}", f"{new / old - 1:+.1%}") for name, (old, new) in pairs.items()]
+    assert report.comparison
+    rows = [(row.label, row.before, row.after, row.change) for row in figure_rows(report.comparison)]
     age = "new" if report.new_version else "already registered"
     version = f"{report.model_name} {report.version} ({age}); aliases: {', '.join(report.aliases)}"
     unbuilt = (
@@ -103,6 +98,18 @@ def describe_run(report: RunReport, pages: Mapping[str, str]) -> str:
     return "\n" + "\n\n".join(sections)
 
 
+def describe_trained(report: TrainedReport) -> str:
+    """The result of `register`. Its last line is the version's URI."""
+    age = "Registered" if report.new_version else "Already registered"
+    alias = f"the alias {report.alias}" if report.alias else "no alias"
+    sections = [tabulate(trained_rows(report), "keys", disable_numparse=True)]
+    if not report.gates.passed:
+        sections.append(describe_checks(report.gates, "Gate"))
+    sections.append(describe_verdict(trained_verdict(report)))
+    sections.append(f"Report: {report.report_uri}\n{age}, with {alias} and the parent {report.parent}:")
+    return "\n\n".join(sections) + f"\n{report.model_uri}"
+
+
 def describe_verdict(verdict: Verdict) -> str:
     """A verdict as labelled paragraphs. Its command is the last line, unwrapped so that it can be copied."""
     *findings, advice = verdict.parts.items()
@@ -115,10 +122,8 @@ def describe_verdict(verdict: Verdict) -> str:
     return "\n".join([*lines, *([" " * margin + verdict.command] if verdict.command else [])])
 
 
-def describe_sweep(report: "SweepReport", folder: Path, pages: Mapping[str, str]) -> str:
+def describe_sweep(report: SweepReport, folder: Path, pages: Mapping[str, str]) -> str:
     """The end of a sweep: its arms, the reasons for its choice, where to find the result, and the verdict."""
-    from tokext.sweep.verdict import sweep_verdict
-
     metric, chosen = report.headline_metric, report.chosen
     rows = [("base", "", f"{report.base[metric]:.3f}", "", "")] + [
         (
@@ -130,7 +135,7 @@ def describe_sweep(report: "SweepReport", folder: Path, pages: Mapping[str, str]
         )
         for each in report.arms
     ]
-    headers = ("Arm", "New tokens", METRIC_NAMES[metric], "Tokens", "")
+    headers = ("Arm", "New tokens", METRICS[metric].label, "Tokens", "")
     reasons = {topic.capitalize(): textwrap.fill(reason, WIDTH - 20) for topic, reason in report.reasons.items()}
     facts = {**reasons, "Config": str(folder / RECOMMENDED), "Report": str(folder / REPORT), **pages}
     table = tabulate(rows, headers, disable_numparse=True, colalign=["left", *["right"] * 3, "left"])

@@ -1,4 +1,4 @@
-"""What is said of registered versions: a trained one's report, their list, and their descriptions in MLflow."""
+"""What is said of registered versions: their list, and their descriptions in MLflow."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -6,66 +6,11 @@ from typing import Any
 
 from tabulate import tabulate
 
-from tokext.artifacts import CheckReport, Report, Role, RunReport
-from tokext.decision.texts import text_names
-from tokext.decision.warnings import REMAKE_TOKEN_FILES
-from tokext.formats.facts import RunFacts
-from tokext.report.terminal import describe_checks, describe_verdict
-from tokext.report.trained import trained_verdict
-from tokext.report.wording import figure_names
+from tokext.artifacts import CheckReport, RunReport
+from tokext.decision.results import TrainedReport
+from tokext.report.tables import figure_rows, trained_rows
 
 _MAX_DESCRIPTION_CHARS = 5000
-
-
-class TrainedReport(Report):
-    """What `tokext register` returns: the new version, and how it scores against its parent and the original base."""
-
-    model_uri: str
-    parent: str
-    alias: str | None
-    """None if it did not pass its gates."""
-    new_version: bool
-    bpb: dict[str, dict[str, float]]
-    """By text, the bits per byte of `base` (if it could be loaded), `parent` and `trained`."""
-    token_reduction: dict[str, float]
-    """By text, the share of the base's tokens that the extended tokenizer saves."""
-    warnings: list[str]
-    mlflow_run_id: str
-    report_uri: str
-    lineage: dict[str, str]
-    texts: dict[str, Role]
-    """The role of each text in `bpb`."""
-    gates: CheckReport
-    facts: RunFacts | None = None
-
-    @property
-    def rows(self) -> list[dict[str, str]]:
-        """The figures as a table with a row for each text."""
-        rows = []
-        for text, bpb in self.bpb.items():
-            row = {"Text": text} | {f"BPB, {model}": f"{value:.3f}" for model, value in bpb.items()}
-            row |= {f"Against the {model}": f"{bpb['trained'] / bpb[model] - 1:+.1%}" for model in list(bpb)[:-1]}
-            saved = self.token_reduction.get(text)
-            rows.append(row if saved is None else row | {"Tokens saved": f"{saved:.1%}"})
-        return rows
-
-
-def remake_token_files(numbers: Iterable[int]) -> str:
-    """The warning that these versions' token files can't be used with the version in hand."""
-    listed = ", ".join(map(str, numbers))
-    return f"{REMAKE_TOKEN_FILES}: the ids differ from those of version {listed}."
-
-
-def describe_trained(report: TrainedReport) -> str:
-    """The result of `register` for a terminal. Its last line is the version's URI."""
-    age = "Registered" if report.new_version else "Already registered"
-    alias = f"the alias {report.alias}" if report.alias else "no alias"
-    sections = [tabulate(report.rows, "keys", disable_numparse=True)]
-    if not report.gates.passed:
-        sections.append(describe_checks(report.gates, "Gate"))
-    sections.append(describe_verdict(trained_verdict(report)))
-    sections.append(f"Report: {report.report_uri}\n{age}, with {alias} and the parent {report.parent}:")
-    return "\n\n".join(sections) + f"\n{report.model_uri}"
 
 
 def describe_versions(versions: Sequence[Mapping[str, Any]]) -> str:
@@ -74,13 +19,16 @@ def describe_versions(versions: Sequence[Mapping[str, Any]]) -> str:
         return "tokext has registered no version."
     rows = []
     for each in versions:
-        kind = each["kind"] + " (failed)" * bool(each["failed_gates"]) + " (cleaned)" * each["cleaned"]
+        states = {"(failed)": each["failed_gates"], "(cleaned)": each["cleaned"]}
+        kind = " ".join([each["kind"], *(state for state, holds in states.items() if holds)])
         ancestry = [each["model_uri"], " ".join(each["aliases"]), each["parent"], kind, " ".join(each["languages"])]
         rows.append([*ancestry, _formatted(each["vocab_size"], ",")])
     table = tabulate(rows, ("Version", "Aliases", "Parent", "Kind", "Languages", "Ids"), disable_numparse=True)
     groups = _comparable_groups(versions)
-    note = ["The tables of figures differ in their text or their base, so compare only within one."] * (len(groups) > 1)
-    return "\n\n".join([table, *map(_figures_table, groups), *note])
+    sections = [table, *map(_figures_table, groups)]
+    if len(groups) > 1:
+        sections.append("The tables of figures differ in their text or their base, so compare only within one.")
+    return "\n\n".join(sections)
 
 
 def _comparable_groups(versions: Sequence[Mapping[str, Any]]) -> list[list[Mapping[str, Any]]]:
@@ -133,10 +81,9 @@ def model_description(name: str) -> str:
 def run_description(report: RunReport) -> str:
     """Markdown that describes a pipeline run and the version that it registered."""
     metrics, details = report.metrics, report.details
-    assert details
+    assert details and report.comparison
     what = f"{details.model_id} with {metrics['tokens_spliced']:,.0f} new tokens for {details.language}."
-    names = figure_names(text_names(report), metrics, report.headline_metric)
-    figures = [f"{name}: {metrics[f'base_{key}']:.3f} → {metrics[key]:.3f}" for key, name in names.items()]
+    figures = [f"{row.label}: {row.before} → {row.after}" for row in figure_rows(report.comparison)]
     faults = _unmet(report.gates)
     if not report.version:
         end = "built no model" if report.tokenizer_uri else "stopped at a gate"
@@ -148,7 +95,7 @@ def run_description(report: RunReport) -> str:
 
 def trained_description(report: TrainedReport) -> str:
     """Markdown that describes a trained version and the run that scored it."""
-    figures = ["; ".join(f"{key}: {value}" for key, value in row.items()) for row in report.rows]
+    figures = ["; ".join(f"{key}: {value}" for key, value in row.items()) for row in trained_rows(report)]
     facts = [*_unmet(report.gates), *figures, *report.warnings]
     model_uri = report.model_uri if report.gates.passed else None
     return _markdown(f"{report.parent} after continued pretraining.", facts, model_uri)

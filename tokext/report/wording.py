@@ -1,33 +1,86 @@
-"""Phrases that the terminal and the page share."""
+"""The words and phrases that the terminal, the pages and the dashboards share."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Iterable
 
-from tokext.artifacts import Price
-from tokext.decision.gates import metric_prefix
+from tokext.decision.facts import is_sample
 
-METRIC_NAMES = {"fertility": "Tokens per word", "chars_per_token": "Characters per token"}
+METHODS = {
+    "add": "keeps every old token, and appends the new ones",
+    "replace": "swaps the script's old tokens for new ones, which renumbers the ids",
+    "expand": "appends the new tokens as literal strings, without merge rules",
+}
+ENGINES = {
+    "baseline": "starts all new tokens from an average of the old ones",
+    "subword": "starts each new token from the average of its pieces",
+    "focus": "starts each new token from old tokens of similar meaning",
+    "calibrated": "fits the new tokens to the frozen model",
+}
+GATES = {
+    "budget_delivered": "All the new tokens that were asked for must be there",
+    "min_token_reduction": "{name} must take enough fewer tokens",
+    "max_target_bpb_ratio": "{name} must start close enough to the base",
+    "max_retention_bpb_ratio": "{name} must be predicted about as well as before",
+    "max_trained_target_bpb_ratio": "{name} must be predicted as well as by the original model",
+    "max_trained_retention_bpb_ratio": "{name} must not be forgotten",
+    "keep_ids": "Ids that have been trained on must keep their meaning",
+    "min_gain_over_ready": "It must improve on the version that was `ready` before",
+}
+NO_CHANGE = 0.0005
+"""A relative change below this rounds to nothing."""
+_MOST_NAMED = 5
 
 
-def figure_names(called: Mapping[str, str], metrics: Container[str], headline: str = "fertility") -> dict[str, str]:
-    """The label of each metric that a run has, in the order of its table. `called` has each text's name by its key."""
-    names: dict[str, str] = {}
-    for metric in sorted(METRIC_NAMES, key=lambda metric: metric != headline):
-        names |= {metric_prefix(text) + metric: f"{METRIC_NAMES[metric]}, {name}" for text, name in called.items()}
-    names |= {f"{text}_bpb": f"Bits per byte, {name}" for text, name in called.items()}
-    names |= {f"{text}_probe_bpb": f"After the probe, {name}" for text, name in called.items()}
-    return {key: name for key, name in names.items() if key in metrics}
+def direction(change: float, up: str, down: str, level: str) -> str:
+    """A relative change in words, such as `58% worse`. One that rounds to nothing is `level`."""
+    if abs(change) < NO_CHANGE:
+        return level
+    would_round_to_all = -1 < change < -0.99
+    decimals = 1 if abs(change) < 0.1 or would_round_to_all else 0
+    return f"{abs(change):,.{decimals}%} {up if change > 0 else down}"
 
 
-def price_facts(price: Price, language: str = "the new language") -> dict[str, str]:
-    """A vocabulary's cost as labelled phrases."""
-    return {
-        "Added parameters": f"{price.added_parameters:,} ({price.parameter_growth:+.1%})",
-        "Added memory": megabytes(price.added_bytes),
-        "Decoding speed": f"an estimated {price.estimated_speedup:.2f}× on {language}, "
-        f"and {price.estimated_other_speedup:.2f}× on other text",
-    }
+def listed(phrases: Iterable[str]) -> str:
+    """Phrases joined as `a, b and c`. Of many, the rest are only counted."""
+    items = list(phrases)
+    if len(items) > _MOST_NAMED:
+        items[_MOST_NAMED - 1 :] = [f"{len(items) - _MOST_NAMED + 1} more as the report lists"]
+    if len(items) < 2:
+        return "".join(items)
+    return f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def capitalized(text: str) -> str:
+    """Text with a capital first letter, and the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
+def sentence(text: str) -> str:
+    """Text with a capital and a full stop."""
+    return f"{capitalized(text)}."
+
+
+def counted(number: int, noun: str) -> str:
+    """A number with its noun, such as `1 file` or `1,200 files`."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def millions(count: int) -> str:
+    """A count as text, in millions if it is large."""
+    return f"{count / 1e6:,.1f} M" if abs(count) >= 1e6 else f"{count:,}"
+
+
+def data_size(size: int) -> str:
+    """A number of bytes of text, in kB or MB."""
+    if size >= 1e6:
+        return f"{size / 1e6:,.1f} MB"
+    return f"{size / 1e3:.0f} kB" if size >= 1e4 else f"{size / 1e3:.1f} kB"
 
 
 def megabytes(size: int) -> str:
-    """A number of bytes as text in MB."""
-    return f"{size / 1e6:,.{2 if abs(size) < 1e7 else 0}f} MB"
+    """A number of bytes of weights, in MB."""
+    return f"{size / 1e6:,.2f} MB" if abs(size) < 1e7 else f"{size / 1e6:,.0f} MB"
+
+
+def shown_source(source: str) -> str:
+    """A corpus's source within a sentence."""
+    return f"the bundled {source.partition(':')[2].title()} sample" if is_sample(source) else source

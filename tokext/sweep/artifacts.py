@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Self
 
 from pydantic import Field
 
 from tokext.artifacts import RETENTION, TARGET, CheckReport, ModelSize, Price, Record, Report, Role, TokenUse
 from tokext.config.sweep import Arm
+from tokext.formats.comparison import Change, Comparison, Headline
 from tokext.formats.facts import RunFacts
+from tokext.measurements import Measurement
 
 
 @dataclass(frozen=True)
@@ -18,65 +20,30 @@ class ArmFolders:
     path: Path
 
 
-class Measurement(Record):
-    """One tokenizer's token counts on the evaluation texts, with examples for the report."""
-
-    tokens: dict[str, list[int]]
-    """For each text, the tokens of each document."""
-    use: TokenUse
-
-
-class BaseMeasurement(Report):
-    """The base's token counts, and the size of the target text and of the model."""
-
-    measurement: Measurement
-    words: int
-    chars: int
-    headline_metric: Literal["fertility", "chars_per_token"]
-    model_size: ModelSize | None
-    roles: dict[str, Role] = Field({TARGET: "target", RETENTION: "retention"})
-    """Of the texts that are gated."""
-
-
-class ArmMeasurement(Record):
-    """An arm's `summary.json` and token counts."""
+class BuiltArm(Record):
+    """An arm's `summary.json`, and its tokenizer's measurement."""
 
     arm: Arm
     summary: dict[str, Any]
     measurement: Measurement
 
 
-class ArmMeasurements(Report):
-    """The measurements of the arms that one step built."""
+class BuiltArms(Report):
+    """The arms that one step built."""
 
-    arms: list[ArmMeasurement]
-    refused: dict[str, str] = Field({})
+    arms: list[BuiltArm]
+    refused: dict[str, str]
     """By name, the arms whose budget is too small, each with the cause and the remedy."""
 
+    @classmethod
+    def joined(cls, groups: list[Self]) -> Self:
+        """The arms of several steps together."""
+        refused = {name: why for group in groups for name, why in group.refused.items()}
+        return cls(arms=[arm for group in groups for arm in group.arms], refused=refused)
 
-class BlockScores(Report):
-    """A model's loss on blocks of documents, which a bootstrap can draw from."""
-
-    bits: dict[str, list[float]]
-    """By text; and after a probe's last step, by the text's name with `_probe`."""
-    num_bytes: dict[str, list[int]]
-
-    def bpb(self, text: str) -> float:
-        """Bits per byte over all blocks of the named text."""
-        return sum(self.bits[text]) / sum(self.num_bytes[text])
-
-
-class Change(Record):
-    """A relative difference, and its 95% interval."""
-
-    value: float
-    low: float
-    high: float
-
-    @property
-    def is_tie(self) -> bool:
-        """Whether the interval includes zero."""
-        return self.low <= 0 <= self.high
+    def named(self, name: str) -> BuiltArm:
+        """The arm of that name."""
+        return next(each for each in self.arms if each.arm.name == name)
 
 
 class ArmResult(Record):
@@ -109,6 +76,7 @@ class EngineResult(Record):
     against_best: Change | None
     gates: CheckReport
     verification: CheckReport
+    comparison: Comparison | None = None
 
 
 class Choice(Report):
@@ -124,7 +92,7 @@ class SweepReport(Choice):
 
     model_id: str
     language: str
-    headline_metric: Literal["fertility", "chars_per_token"]
+    headline_metric: Headline
     base: dict[str, float]
     engines: list[EngineResult]
     engine: str | None
@@ -139,8 +107,52 @@ class SweepReport(Choice):
     texts: dict[str, Role] = Field({TARGET: "target", RETENTION: "retention"})
     """The role of each gated text, by the name that its metrics have."""
     facts: RunFacts | None = None
+    comparison: Comparison | None = None
+    """The recommendation against the base. Reports of 0.1.0 lack it."""
 
     @property
     def chosen(self) -> ArmResult:
         """The recommended arm's result."""
         return next(result for result in self.arms if result.name == self.arm)
+
+
+class _TokenCounts(Record):
+    """One tokenizer's token counts on the evaluation texts, as 0.1.0 stored them."""
+
+    tokens: dict[str, list[int]]
+    """For each text, the tokens of each document."""
+    use: TokenUse
+
+
+class BaseMeasurement(Report):
+    """The base's token counts, and the size of the text and of the model, as 0.1.0 stored them."""
+
+    measurement: _TokenCounts
+    words: int
+    chars: int
+    headline_metric: Headline
+    model_size: ModelSize | None
+    roles: dict[str, Role] = Field({TARGET: "target", RETENTION: "retention"})
+    """Of the texts that are gated."""
+
+
+class _ArmMeasurement(Record):
+    """An arm's `summary.json` and token counts."""
+
+    arm: Arm
+    summary: dict[str, Any]
+    measurement: _TokenCounts
+
+
+class ArmMeasurements(Report):
+    """The measurements of the arms that one step built, as 0.1.0 stored them."""
+
+    arms: list[_ArmMeasurement]
+
+
+class BlockScores(Report):
+    """A model's loss on blocks of documents, as 0.1.0 stored it."""
+
+    bits: dict[str, list[float]]
+    """By text; and after a probe's last step, by the text's name with `_probe`."""
+    num_bytes: dict[str, list[int]]

@@ -1,35 +1,33 @@
 """Choosing a budget, and then a method at that budget. The cheaper option stands unless another clearly beats it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from tokext.artifacts import RETENTION
 from tokext.config.sweep import SweepConfig
-from tokext.decision import evidence
 from tokext.decision.facts import language_name
 from tokext.errors import TokextError
-from tokext.sweep.artifacts import ArmMeasurement, ArmResult, BaseMeasurement, Change, Choice
-from tokext.sweep.bootstrap import change
-from tokext.sweep.results import arm_results, weighted_tokens
+from tokext.formats.comparison import Change
+from tokext.measurements import EvalSet, Measurement
+from tokext.sweep.arms import arm_result, token_change
+from tokext.sweep.artifacts import ArmResult, BuiltArms, Choice
 
 Compare = Callable[[ArmResult, ArmResult], Change]
 _BUDGET_STEP = 10_000
 
 
-def choose_arm(
-    config: SweepConfig, base: BaseMeasurement, arms: Sequence[ArmMeasurement], refused: Mapping[str, str] = {}
-) -> Choice:
-    """The arm to recommend: the budget at the knee of the plainest curve, then the best method at that budget.
-
-    `refused` says, by name, why the other arms were not built.
-    """
-    left_out = " ".join(f"{name}: {why}" for name, why in refused.items())
-    if all(each.arm.corpus_size for each in arms):
+def choose_arm(config: SweepConfig, texts: EvalSet, base: Measurement, built: BuiltArms) -> Choice:
+    """The arm to recommend: the budget at the knee of the plainest curve, then the best method at that budget."""
+    left_out = " ".join(f"{name}: {why}" for name, why in built.refused.items())
+    if all(each.arm.corpus_size for each in built.arms):
         raise TokextError("budget_too_small", f"no arm could be built. {left_out}", "Raise `extension_sizes`.")
-    measured = {each.arm.name: each for each in arms}
-    results = arm_results(config, base, [measured[arm.name] for arm in config.arms if arm.name not in refused])
+    arms = [built.named(arm.name) for arm in config.arms if arm.name not in built.refused]  # the plainest first
+    results = []
+    for own in arms:
+        plainest = next(other for other in arms if other.arm.extension_size == own.arm.extension_size)
+        results.append(arm_result(config, texts, base, own, plainest))
 
     def compare(first: ArmResult, second: ArmResult) -> Change:
-        return change(*(weighted_tokens(config, base, measured[each.name]) for each in (first, second)))
+        return token_change(config, base, built.named(first.name), built.named(second.name))
 
     whole = [each for each in results if not each.arm.corpus_size]
     curve = [each for each in whole if each.arm.family == whole[0].arm.family]
@@ -37,9 +35,10 @@ def choose_arm(
     peers = [each for each in results if each.arm.extension_size == knee.arm.extension_size]
     winner, why_method = _method([each for each in peers if each in whole], compare, config.min_method_gain)
     reasons = {"budget": why_budget, "method": why_method}
-    if smaller := [each for each in peers if each.arm.corpus_size]:
+    smaller = [each for each in peers if each.arm.corpus_size]
+    if smaller:
         reasons["corpus"] = _saturation(smaller[-1], knee, compare)
-    if refused:
+    if built.refused:
         reasons["left out"] = left_out
     return Choice(arms=results, arm=winner.name, reasons=reasons)
 
@@ -89,8 +88,9 @@ def _method(peers: Sequence[ArmResult], compare: Compare, min_gain: float) -> tu
         wins, outcome = _challenge(holder, other, compare(holder, other), min_gain)
         sentences.append(f"{other.arm.family} {outcome}.")
         holder = other if wins else holder
-    if holder.arm.multiword_fraction == 0 and (most := max(each.arm.multiword_fraction for each in peers)):
-        sentences.append(f"{evidence.MULTIWORD} If speed matters more, set `extend.multiword_fraction={most}`.")
+    most = max(each.arm.multiword_fraction for each in peers)
+    if most and not holder.arm.multiword_fraction:
+        sentences.append(f"If speed matters most, set `extend.multiword_fraction={most}`.")
     return holder, " ".join(sentences) or "Only one method was tried."
 
 
@@ -103,7 +103,7 @@ def _challenge(holder: ArmResult, other: ArmResult, difference: Change, min_gain
     if -difference.value < min_gain:
         return False, f"{saving}, short of the {min_gain:.1%} asked"
     if other.arm.multiword_fraction and not holder.arm.multiword_fraction:  # token counts can't show what they cost
-        return False, f"{saving}, but is likely to make a worse model"
+        return False, f"{saving}, but its tokens are harder to learn"
     for name, cost in other.against_base.items():
         if cost.low > 0 and cost.value > max(min_gain, holder.against_base[name].value):
             text = "the text to keep" if name == RETENTION else language_name(name)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from tokext.artifacts import BpbReport, BpbResult, Documents, ModelRef, ProbePoint
 from tokext.checkpoint.pretrained import kernel_downloads
@@ -15,9 +16,10 @@ from tokext.errors import TokextError
 from tokext.inference.loading import CheckedModel, check_model
 from tokext.inference.logits import SlicedLoss
 from tokext.inference.placement import Placement, choose_placement
+from tokext.measurements import Scores
 from tokext.stages.eval_init.memory import check_probe_fits
 from tokext.stages.eval_init.probe import sample_probe_text, train_probe
-from tokext.stages.eval_init.scoring import score_text
+from tokext.stages.eval_init.scoring import bpb_result, document_bits
 from tokext.stages.eval_init.windows import EncodedText, encode_text
 from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_report_path, write_report
@@ -29,6 +31,14 @@ from tokext.tokenizer.load import LoadedTokenizer
 logger = logging.getLogger(__name__)
 
 REFERENCE_LABEL = "base_model (reference)"
+
+
+class _Scored(NamedTuple):
+    """A model's result on a text, and its bits in each document before and after any probe."""
+
+    result: BpbResult
+    bits: list[float]
+    probe_bits: list[float]
 
 
 def eval_init(config: EvalInitConfig) -> BpbReport:
@@ -52,7 +62,7 @@ def eval_init(config: EvalInitConfig) -> BpbReport:
     encoded = _encode_all(models, texts, config, corpus.label)
     options = _fit_window(config, models.values())
     results = {
-        label: _score(model, label, [encoded[label]], options, placement, probe_text)[0]
+        label: _score(model, label, [encoded[label]], options, placement, probe_text)[0].result
         for label, model in models.items()
     }
     report = _reporter(options, placement, probe_text)(
@@ -69,8 +79,8 @@ def score_model(
     texts: Mapping[str, Documents],
     options: ScoringOptions,
     probe_text: Documents | None = None,
-) -> dict[str, BpbReport]:
-    """A report of one model's bits per byte on each named text. A probe needs `probe_text`."""
+) -> dict[str, Scores]:
+    """One model's scores on each named text. A probe needs `probe_text`."""
     placement = choose_placement(options.device, options.model_dtype)
     if probe_text:
         check_probe_fits(source, placement)
@@ -81,12 +91,12 @@ def score_model(
     encoded = [
         _encode(model, docs.texts[:cap], options, ALL, path) for docs, path in zip(texts.values(), sources, strict=True)
     ]
-    results = _score(model, label, encoded, options, placement, probe_text)
-    report = _reporter(options, placement, probe_text)
-    return {
-        name: report(data_file=path, max_tokens=ALL, corpus_stats={}, results={label: result})
-        for name, path, result in zip(texts, sources, results, strict=True)
-    }
+    scored = _score(model, label, encoded, options, placement, probe_text)
+    reporter, scores = _reporter(options, placement, probe_text), {}
+    for name, path, text, own in zip(texts, sources, encoded, scored, strict=True):
+        report = reporter(data_file=path, max_tokens=ALL, corpus_stats={}, results={label: own.result})
+        scores[name] = Scores(report=report, bits=own.bits, num_bytes=text.document_bytes, probe_bits=own.probe_bits)
+    return scores
 
 
 def unique_labels(model_ids: Sequence[str]) -> list[str]:
@@ -158,7 +168,7 @@ def _score(
     options: ScoringOptions,
     placement: Placement,
     probe_text: Documents | None,
-) -> list[BpbResult]:
+) -> list[_Scored]:
     """A result for each text, with its curve if there is a probe. The model is loaded once, and then dropped."""
     download_kernels = options.download_kernels and not probe_text
     with kernel_downloads(download_kernels):  # a quantized layer may ask for one only when it first runs
@@ -168,20 +178,30 @@ def _score(
             name = "oom_during_probe" if probe_text and error.name == "offload_refused" else error.name
             raise TokextError(name, error.cause, error.remedy) from None
         loss = SlicedLoss(loaded)
-        results = [score_text(loss, text, options, label) for text in texts]
+        first = [document_bits(loss, text, options, label) for text in texts]
+        later = {}
         if probe_text:
-            curves = [[ProbePoint(step=0, trained_bytes=0, bpb=result.bpb)] for result in results]
             for step in train_probe(loaded, model, probe_text.texts, options, label):
-                trained_bytes = len("".join(probe_text.texts[: step * options.probe_batch_size]).encode())
-                for curve, text in zip(curves, texts, strict=True):
-                    bpb = score_text(loss, text, options, label).bpb
-                    curve.append(ProbePoint(step=step, trained_bytes=trained_bytes, bpb=bpb))
-            for index, curve in enumerate(curves):
-                logger.info("%s, BPB by step of the probe: %s", label, {p.step: round(p.bpb, 4) for p in curve})
-                results[index] = results[index].model_copy(update={"probe_curve": curve})
+                later[step] = [document_bits(loss, text, options, label) for text in texts]
     del loaded, loss
     placement.release()
-    return results
+    scored = []
+    for index, text in enumerate(texts):
+        result, probe_bits = bpb_result(text, first[index]), []
+        if probe_text:
+            by_step = {0: first[index]} | {step: bits[index] for step, bits in later.items()}
+            curve = [
+                _probe_point(step, sum(bits) / text.num_bytes, probe_text, options) for step, bits in by_step.items()
+            ]
+            logger.info("%s, BPB by step of the probe: %s", label, {p.step: round(p.bpb, 4) for p in curve})
+            result, probe_bits = result.model_copy(update={"probe_curve": curve}), by_step[curve[-1].step]
+        scored.append(_Scored(result, first[index], probe_bits))
+    return scored
+
+
+def _probe_point(step: int, bpb: float, probe_text: Documents, options: ScoringOptions) -> ProbePoint:
+    trained_on = probe_text.texts[: step * options.probe_batch_size]
+    return ProbePoint(step=step, trained_bytes=len("".join(trained_on).encode()), bpb=bpb)
 
 
 def _reporter(options: ScoringOptions, placement: Placement, probe_text: Documents | None) -> partial[BpbReport]:

@@ -1,6 +1,7 @@
 """From documents to the windows that a model reads."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,8 @@ class Window:
 
     ids: NDArray[np.int32]
     scored: int
+    document: int = 0
+    """The position of its document among those of the text."""
 
     @property
     def length(self) -> int:
@@ -34,9 +37,20 @@ class EncodedText:
 
     passages: list[NDArray[np.int32]]
     """Each starts with the token that its first token is predicted from."""
+    documents: list[int]
+    """The position of each passage's document."""
+    document_bytes: list[int]
     num_tokens: int
-    num_bytes: int
-    num_docs: int
+
+    @property
+    def num_bytes(self) -> int:
+        """The UTF-8 bytes that the tokens stand for."""
+        return sum(self.document_bytes)
+
+    @property
+    def num_docs(self) -> int:
+        """How many documents have any text."""
+        return len(self.document_bytes)
 
     def windows(self, length: int, stride: int) -> list[Window]:
         """Windows that score each token once, longest first. With `length` 4 and `stride` 2, and `^` for BOS:
@@ -46,11 +60,11 @@ class EncodedText:
         c d e f  scores g, the last token, with a full window
         """
         windows = []
-        for ids in self.passages:
+        for ids, document in zip(self.passages, self.documents, strict=True):
             done, total = 0, len(ids) - 1
             while done < total:
                 end = min(done + min(stride, length) if done else length, total)
-                windows.append(Window(ids[max(end - length, 0) : end + 1], end - done))
+                windows.append(Window(ids[max(end - length, 0) : end + 1], end - done, document))
                 done = end
         # So a batch needs little padding, and memory that will run out does so at once.
         return sorted(windows, key=lambda window: -window.length)
@@ -85,20 +99,20 @@ def encode_text(
 ) -> EncodedText:
     """Encode `texts`, up to `max_tokens` if that is positive, and count the bytes that those tokens stand for."""
     cut = [(index, passage) for index, text in enumerate(texts) for passage in split_document(text, passage_bytes)]
-    passages, documents = [], set()
-    num_tokens = num_bytes = 0
+    passages, documents, num_tokens = [], [], 0
+    document_bytes = Counter[int]()
     for (index, text), ids in zip(cut, _encoded(tokenizer, [text for _, text in cut]), strict=True):
         is_last = 0 < max_tokens <= num_tokens + len(ids)
         if is_last and num_tokens + len(ids) > max_tokens:
             text, ids = _opening(tokenizer, text, max_tokens - num_tokens)
         if text:
-            documents.add(index)
             passages.append(np.array([start_id, *ids], dtype=np.int32))
+            document_bytes[index] += len(text.encode())
+            documents.append(len(document_bytes) - 1)
             num_tokens += len(ids)
-            num_bytes += len(text.encode())
         if is_last:
             break
-    return EncodedText(passages, num_tokens, num_bytes, len(documents))
+    return EncodedText(passages, documents, list(document_bytes.values()), num_tokens)
 
 
 def _encoded(tokenizer: LoadedTokenizer, texts: Sequence[str]) -> Iterator[list[int]]:

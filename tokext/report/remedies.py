@@ -1,22 +1,23 @@
-"""What each failed gate means, and which key to change."""
+"""What each failed gate means, which key to change, and the command that runs it again with that change."""
 
+import json
 import re
-from collections.abc import Mapping, Sequence
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tokext.artifacts import RETENTION, TARGET, Check
 from tokext.config.corpus import ENGLISH_SAMPLE
 from tokext.config.engines import CalibratedOptions
-from tokext.decision.command import run_command
-from tokext.decision.findings import listed, sentence
+from tokext.config.reader import apply_overrides
 from tokext.decision.gates import gate_text
 from tokext.formats.facts import RunFacts
+from tokext.report.wording import listed, sentence
 
 Changes = Mapping[str, Any]
 _CALIBRATED = "init_embeddings.calibrated"
 _PLACEHOLDERS = {
-    "YOUR_CONFIG": "this run's config file",
     "YOUR_TEXT": "text like that to keep, but not the text that is tested",
     "YOUR_TEST_TEXT": "a few pages or more of such text",
     "YOUR_TOKENIZER": "its folder",
@@ -34,10 +35,9 @@ class Remedy:
 
 @dataclass(frozen=True)
 class Setup:
-    """What the advice depends on: a run's figures, the names of its texts, and how it was configured."""
+    """What the advice depends on: a run's figures, and how it was configured."""
 
     metrics: Mapping[str, float]
-    names: Mapping[str, str]
     method: str | None
     engine: str | None
     facts: RunFacts
@@ -53,15 +53,16 @@ def why(failed: Sequence[Check]) -> str:
     """Which gates failed, with the first one's figure and limit."""
     first, *others = failed
     more = f" It failed {len(others)} more, which the report lists under its gates." if others else ""
-    found = first.detail.replace("the base's", "the original").replace("; allows", ", where it allows")
     outcome = "It left undecided" if first.status == "undecided" else "It failed"
-    return f"{outcome} `{first.name}`. A gate is a limit that a run must meet, and this one found: {found}.{more}"
+    return (
+        f"{outcome} `{first.name}`. A gate is a limit that a run must meet, and this one found: {first.detail}.{more}"
+    )
 
 
 def remedy(check: Check, setup: Setup) -> Remedy:
     """The remedy for a failed gate."""
     gate, text = check.name.partition(".")[0], gate_text(check) or TARGET
-    name = setup.names.get(text, text)
+    name = setup.facts.texts[text].name if text in setup.facts.texts else text
     if check.status == "undecided":
         return Remedy(f"there is too little of {name} to judge it on", *_test_on_more(text, name, setup))
     match gate:
@@ -74,7 +75,7 @@ def remedy(check: Check, setup: Setup) -> Remedy:
         case "max_retention_bpb_ratio":
             return Remedy(f"it got worse at {name}, which should not change", *_keep(text, name, setup))
         case "keep_ids":
-            return Remedy("it would change ids that are in use", *_keep_ids(check, setup))
+            return Remedy("it would change ids that are in use", *_keep_ids(setup))
     holder = setup.metrics.get("ready_version")
     ready = f"version {holder:.0f}" if holder else "the version that holds `ready`"
     advice = f"Keep using {ready}, or learn from more text. To keep both models, give this one a name of its own"
@@ -84,9 +85,10 @@ def remedy(check: Check, setup: Setup) -> Remedy:
 def next_step(failed: Sequence[Check], setup: Setup, config_file: str | None = None) -> tuple[str, str]:
     """The last part of a failed run's verdict, and the command that runs it again with the first gate's remedy."""
     chosen, keys = remedy(failed[0], setup), setup.facts.keys
-    command = run_command(keys, chosen.changes, config_file or (None if keys else "YOUR_CONFIG"))
+    command = run_command(keys, chosen.changes, config_file)
     own = listed(f"{word} is {meaning}" for word, meaning in _PLACEHOLDERS.items() if word in command)
-    return f"{sentence(chosen.advice)} Run it again with that change{f', where {own}' if own else ''}:", command
+    again = f"Run it again with that change, where {own}:" if own else "Run it again with that change:"
+    return f"{sentence(chosen.advice)} {again}", command
 
 
 def _test_on_more(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
@@ -154,15 +156,48 @@ def _calibrate(setup: Setup) -> Changes:
     return changes
 
 
-def _keep_ids(check: Check, setup: Setup) -> tuple[str, Changes]:
-    guarded = re.search(r"models:/\S+", check.detail)
+def _keep_ids(setup: Setup) -> tuple[str, Changes]:
+    guarded = setup.facts.guarded_version
     if not guarded or setup.facts.given_tokenizer:
         return "Give this model a name of its own", _own_name(setup)
     advice = "Add to the version whose ids are in use, so that its token files stay valid"
     appending = {"extend.method": "add"} if setup.method == "replace" else {}
     unpinned = {"revision": None} if setup.facts.keys.get("revision") else {}
-    return advice, {"model_id": guarded[0], **appending, **unpinned}
+    return advice, {"model_id": guarded, **appending, **unpinned}
 
 
 def _own_name(setup: Setup) -> Changes:
     return {"registry.name": f"{setup.model_name}-b"}
+
+
+def run_command(keys: Mapping[str, Any], changes: Mapping[str, Any], config_file: str | None = None) -> str:
+    """The command for `keys` with the dotted `changes`, which come first. `config_file`, if any, holds `keys`."""
+    if config_file:
+        return shlex.join(["tokext", "run", "-c", config_file, *overrides(changes)])
+    changed = tuple(f"{key}{joint}" for key in changes for joint in ".=")
+    words = _words(apply_overrides(dict(keys), overrides(changes)))
+    return shlex.join(["tokext", "run", *sorted(words, key=lambda word: not word.startswith(changed))])
+
+
+def overrides(changes: Mapping[str, Any]) -> list[str]:
+    """Dotted keys as `key=value`. A block replaces the whole of the one that was there, and None unsets a key."""
+    return [f"{key}={_spelled(value)}" for key, value in changes.items()]
+
+
+def _spelled(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _words(block: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in block.items():
+        if isinstance(value, Mapping) and all(_can_stand_alone(*entry) for entry in value.items()):
+            yield from _words(value, f"{prefix}{key}.")
+        elif value is not None:
+            yield f"{prefix}{key}={_spelled(value)}"
+
+
+def _can_stand_alone(key: str, value: Any) -> bool:
+    """False for text that an override would read as something else, such as a column that is named `null`."""
+    if not re.fullmatch(r"[\w-]+", key):
+        return False
+    return not isinstance(value, str) or (value[:1] not in "[{" and apply_overrides({}, [f"k={value}"]) == {"k": value})

@@ -1,0 +1,44 @@
+"""Whether two models differ on a text by more than the choice of its documents explains."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tokext.formats.comparison import Change, Figure, Fraction
+
+_DRAWS = 1000
+
+
+def change(before: Sequence[float], after: Sequence[float]) -> Change:
+    """The relative change between two totals over the same documents."""
+    ones = [1.0] * len(before)
+    return paired_figure((before, ones), (after, ones)).change
+
+
+def paired_figure(before: Fraction, after: Fraction) -> Figure:
+    """Both values, and their change with a 95% interval from a paired bootstrap over the documents."""
+    terms = np.array([*before, *after], np.float64)
+    sums = terms @ _resamples(terms.shape[1]).T
+    with np.errstate(invalid="ignore", divide="ignore"):  # a draw may hold only documents without words
+        low, high = np.nanquantile(_relative_change(sums), [0.025, 0.975])
+    totals = terms.sum(axis=1)
+    return Figure(
+        before=totals[0] / totals[1],
+        after=totals[2] / totals[3],
+        change=Change(value=float(_relative_change(totals)), low=low, high=high),
+    )
+
+
+@lru_cache(maxsize=8)
+def _resamples(documents: int) -> NDArray[np.uint8]:
+    """How often each document occurs in each draw of the bootstrap. The shape is (draws, documents)."""
+    generator = np.random.default_rng(0)
+    draws = (generator.integers(documents, size=documents) for _ in range(_DRAWS))
+    return np.array([np.bincount(draw, minlength=documents) for draw in draws], np.uint8)
+
+
+def _relative_change(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    old_numerator, old_denominator, new_numerator, new_denominator = sums
+    return np.asarray((new_numerator / new_denominator) / (old_numerator / old_denominator) - 1)

@@ -1,0 +1,79 @@
+"""Making a `Measurement`: first a tokenizer's counts, which are cheap, and then its model's scores."""
+
+import time
+
+import numpy as np
+
+from tokext.artifacts import Documents, ModelRef
+from tokext.config.eval_init import PASSAGE_BYTES, ScoringOptions
+from tokext.errors import TokextError
+from tokext.measurements import EvalSet, Measurement, TokenCounts
+from tokext.stages.evaluate import headline_metric
+from tokext.tokenizer.as_written import load_as_written
+from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.usage import ChunkedDocuments, describe_use
+
+
+class TokenMeter:
+    """Counts the tokens of any number of tokenizers on the same texts, which it cuts into chunks only once."""
+
+    def __init__(self, texts: EvalSet) -> None:
+        self._chunked = {key: ChunkedDocuments(text.documents) for key, text in texts.texts.items()}
+        self._words = {key: [len(each.split()) for each in text.documents] for key, text in texts.texts.items()}
+        self._first = next(iter(texts.texts))
+        for key, words in self._words.items():
+            if not any(words):
+                raise TokextError("empty_corpus", f"the {key} text holds no words", "Check the corpus and its filters.")
+
+    def measure(
+        self, bpe: Bpe, label: str, model_id: str, *, new_tokens: int = 0, fix_mistral_regex: bool = False
+    ) -> Measurement:
+        """The measurement of a tokenizer whose last `new_tokens` ids are new."""
+        counts, uses = {}, {}
+        for key, chunked in self._chunked.items():
+            started = time.perf_counter()
+            counted = chunked.count(bpe)
+            uses[key] = counted.by_id
+            counts[key] = TokenCounts(
+                tokens=counted.by_document.tolist(),
+                words=self._words[key],
+                chars=[len(document) for document in chunked.texts],
+                distinct_tokens=int(np.count_nonzero(counted.by_id)),
+                seconds=round(time.perf_counter() - started, 3),
+            )
+        documents = self._chunked[self._first].texts
+        return Measurement(
+            label=label,
+            model_id=model_id,
+            vocab_size=len(bpe),
+            fix_mistral_regex=fix_mistral_regex,
+            headline_metric=headline_metric(documents),
+            counts=counts,
+            use=describe_use(bpe, documents, uses[self._first] if new_tokens else None, new_tokens),
+        )
+
+
+def count_tokens(model: ModelRef, label: str, texts: EvalSet, new_tokens: int = 0) -> Measurement:
+    """The measurement of a model's tokenizer, whose last `new_tokens` ids are new."""
+    loaded = load_as_written(model)
+    return TokenMeter(texts).measure(
+        loaded.bpe, label, model.model_id, new_tokens=new_tokens, fix_mistral_regex=loaded.fix_mistral_regex
+    )
+
+
+def with_scores(
+    counted: Measurement, model: ModelRef, texts: EvalSet, options: ScoringOptions, probe_text: Documents | None = None
+) -> Measurement:
+    """`counted` with the model's loss on each text. The model is loaded once."""
+    from tokext.stages.eval_init import score_model  # imports torch, which counting needn't
+
+    scores = score_model(model, counted.label, texts.scored, at_equal_context(options), probe_text)
+    return counted.model_copy(update={"scores": scores})
+
+
+def at_equal_context(options: ScoringOptions) -> ScoringOptions:
+    """The options with passages, which give two tokenizers the same context, unless the user has set their size."""
+    if options.passage_bytes is not None:
+        return options
+    # A token holds at least a byte, so such a passage fits in one window.
+    return options.model_copy(update={"passage_bytes": min(PASSAGE_BYTES, options.max_length)})
