@@ -37,6 +37,7 @@ def build_arms(
     An arm whose budget is too small is left out, since that says nothing of the others.
     """
     chunked, results, refused = _chunked(texts), [], {}
+    folder.mkdir(parents=True, exist_ok=True)
     for arm in arms:
         logger.info("Building %s.", arm.name)
         try:

@@ -28,7 +28,8 @@ class _Sample:
     def __init__(self, base: Bpe, language: Language, text: TrainingText, scale: int, multiword: bool) -> None:
         self.language, self._scale = language, scale
         texts = _some_documents(text.running_text) if multiword else sample_words(text.words.counts, _SAMPLED_WORDS)
-        self._share = sum(len(each.split()) * count for each, count in texts.items()) / text.words.stats["words"]
+        words = sum(len(each.split()) * count for each, count in texts.items())
+        self._share = words / int(text.words.stats["words"])
         # What English words save must not hide what the language's own lose.
         self._texts = {each: count for each, count in texts.items() if language.owns(each.encode())}
         self._base_tokens = self._count_tokens(base)
