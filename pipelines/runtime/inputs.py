@@ -34,14 +34,11 @@ def corpora(config: PipelineConfig) -> dict[str, CorpusConfig]:
     """Each distinct corpus that the run reads, by the first key that names it."""
     named: dict[str, CorpusConfig | None] = {}
     for target in [] if config.scores_stored_text else config.targets:
-        prefix = f"languages.{target.language}." if config.languages else ""
-        named |= {f"{prefix}corpus": target.corpus, f"{prefix}eval_corpus": target.eval_corpus}
-    named["retention_corpus"] = config.retention_corpus
-    named |= {f"retention_corpora.{name}": block for name, block in config.retention_corpora.items()}
+        named[f"languages.{target.language}.corpus" if config.languages else "corpus"] = target.corpus
+    named |= {each.key: each.corpus for each in config.evaluation_corpora}
     named["eval_init.probe_corpus"] = config.eval_init.probe_corpus_in_use
     engines = [("init_embeddings", config.init_embeddings)]
     if isinstance(config, SweepConfig):
-        named |= {f"other_corpora.{name}": block for name, block in config.other_corpora.items()}
         engines += [(f"engines.{index}", engine) for index, engine in enumerate(config.engines)]
     for prefix, engine in engines:
         named |= {f"{prefix}.{engine.method}.{key}": block for key, block in engine.engine_options.corpora.items()}
