@@ -85,7 +85,7 @@ def results(request, tmp_path_factory):
         return dict([*matrix(root, lambda kind: write_miniature(root / kind / "files", kind)), *corner_cases(root)])
     real_base, corpora = (request.getfixturevalue(name) for name in ("real_base", "corpora"))
     options = ("add", "replace-multiword", "expand")
-    return dict(matrix(root, real_base, options, corpus=corpora / "hindi/news.txt", extension_size=1000))
+    return dict(matrix(root, real_base, options, corpus=corpora / "hindi/news.txt", extension_size=3000))
 
 
 def faults(cases, outcomes):

@@ -217,6 +217,6 @@ def test_dtype_converts_the_weights_but_not_what_the_base_keeps_in_another(model
 
 def test_a_language_code_keeps_the_tokenizers_script_override(tmp_path, model, init):
     base = model()
-    tokenizer = extend_base(base, "add", tmp_path / "extended", remove_script="tamil")
+    tokenizer = extend_base(base, "add", tmp_path / "extended", remove_script="tamil", allow_text=["other_script"])
     assert init(base, tokenizer, language="hi").summary["target_rows"] == 0
     assert init(base, tokenizer, language="marathi").summary["target_rows"] > 0

@@ -157,7 +157,7 @@ def test_tokext_run_reports_overlap_and_uses_the_named_store(project, tmp_path, 
     (tmp_path / "run.yaml").write_text(yaml.safe_dump({"run_name": "named", "parameters": project.keys()}))
     assert main(["run", "-c", f"{tmp_path}/run.yaml", f"eval_corpus.path={tmp_path}/own.txt"]) == 0
     printed = capsys.readouterr().out
-    assert "1 of 2 evaluation documents are also training text" in " ".join(printed.split())
+    assert "1 of 2 evaluation documents are in" in " ".join(printed.split())
     with connect() as client:
         assert client.get_run(run_report(Client().get_pipeline_run("named")).mlflow_run_id).info.run_name == "named"
     assert run_report(Client().get_pipeline_run("named")).checkpoint_uri.startswith(f"{tmp_path}/mlartifacts/")

@@ -25,7 +25,7 @@ from tokext.storage.urls import is_model_uri, redact
 
 _DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400
-_RETENTION_SAMPLE = CorpusConfig(path="sample:english")
+_RETENTION_SAMPLE = CorpusConfig(path="sample:retention")
 
 
 def _number_or_off(is_possible: Callable[[float], bool], wanted: str) -> BeforeValidator:

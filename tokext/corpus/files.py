@@ -129,11 +129,11 @@ def list_corpus(path: str, glob: str | None = None, split: str = "train") -> Lis
 
 
 def _sample(name: str) -> DataFile:
-    known = sorted(path.stem for path in SAMPLES.glob("*.txt"))
+    known = {path.stem: path for path in sorted(SAMPLES.iterdir()) if path.suffix in (".txt", ".jsonl")}
     if name not in known:
         remedy = f"{did_you_mean(name, known)}Samples: {', '.join(known)}."
         raise TokextError("missing_data_file", f"there is no sample `{name}`", remedy)
-    return DataFile(LocalFileSystem(), str(SAMPLES / f"{name}.txt"))
+    return DataFile(LocalFileSystem(), str(known[name]))
 
 
 def _split_pattern(fs: Any, location: str) -> tuple[str, str]:
