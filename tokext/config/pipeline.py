@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, model_validator
 
-from tokext.artifacts import RETENTION, TARGET, ModelRef
+from tokext.artifacts import RETENTION, TARGET, ModelRef, Role
 from tokext.config.base import Config, LoadsModel
 from tokext.config.cluster import ClusterConfig
 from tokext.config.corpus import CorpusConfig
@@ -25,7 +25,7 @@ from tokext.storage.urls import is_model_uri, redact
 
 _DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400
-_RETENTION_SAMPLE = CorpusConfig(path="sample:english")
+_RETENTION_SAMPLE = CorpusConfig(path="sample:retention")
 
 
 def _number_or_off(is_possible: Callable[[float], bool], wanted: str) -> BeforeValidator:
@@ -90,6 +90,17 @@ class RegistryConfig(Config):
     full_record: bool = Field(
         True, description="Turn it off to log no defaults of unused engines, and no ids of ZenML's minor artifacts."
     )
+
+
+class EvaluationCorpus(NamedTuple):
+    """A corpus that a run is measured on."""
+
+    name: str
+    """The text's name, which for a target is its language."""
+    role: Role
+    key: str
+    """The dotted key of its block."""
+    corpus: CorpusConfig
 
 
 class PipelineConfig(NamesTargets, LoadsModel):
@@ -185,11 +196,26 @@ class PipelineConfig(NamesTargets, LoadsModel):
         return combine([self.extend.target_language(target.language) for target in self.targets])
 
     @property
-    def scored_corpora(self) -> dict[str, CorpusConfig]:
-        """The corpus of each evaluation text that is given, and not held out, by its language or its key."""
-        given = {self.extend.target_language(each.language).name: each.eval_corpus for each in self.targets}
-        corpora = {name: corpus for name, corpus in given.items() if corpus}
-        return corpora | {RETENTION: self.retention_corpus, **self.retention_corpora}
+    def target_names(self) -> list[str]:
+        """The name of each target language's profile."""
+        return [self.extend.target_language(target.language).name for target in self.targets]
+
+    @property
+    def evaluation_corpora(self) -> list[EvaluationCorpus]:
+        """Each corpus that is given to measure on. A further kind of evaluation text is one more entry here."""
+        corpora = []
+        for target, name in zip(self.targets, self.target_names, strict=True):
+            if target.eval_corpus:
+                key = f"languages.{name}.eval_corpus" if self.languages else "eval_corpus"
+                corpora.append(EvaluationCorpus(name, "target", key, target.eval_corpus))
+        corpora.append(EvaluationCorpus(RETENTION, "retention", "retention_corpus", self.retention_corpus))
+        for name, corpus in self.retention_corpora.items():
+            corpora.append(EvaluationCorpus(name, "retention", f"retention_corpora.{name}", corpus))
+        return corpora
+
+    def step_keys(self) -> dict[str, Any]:
+        """The keys as configured that steps see. Where they run and where a sweep is saved bear on no result."""
+        return {key: value for key, value in self.as_configured().items() if key not in ("cluster", "output_dir")}
 
     @property
     def scores_stored_text(self) -> bool:

@@ -9,7 +9,7 @@ from tokext.config.base import Config
 from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.extend import Budget, ExtendOptions
 from tokext.config.init_embeddings import InitOptions
-from tokext.config.pipeline import PipelineConfig, calibrating_on, check_text_names, runs_the_demo
+from tokext.config.pipeline import EvaluationCorpus, PipelineConfig, calibrating_on, check_text_names, runs_the_demo
 from tokext.errors import TokextError
 from tokext.formats import flatten
 from tokext.storage.urls import redact
@@ -105,6 +105,13 @@ class SweepConfig(PipelineConfig):
         if len({engine.model_dump_json() for engine in self.engines}) < len(self.engines):
             raise TokextError("invalid_value", "two of `engines` are the same", "Remove one.")
         return self
+
+    @property
+    def evaluation_corpora(self) -> list[EvaluationCorpus]:
+        """Those of a run, and the corpora whose tokens are only counted."""
+        others = self.other_corpora.items()
+        counted = [EvaluationCorpus(name, "counted", f"other_corpora.{name}", corpus) for name, corpus in others]
+        return [*super().evaluation_corpora, *counted]
 
     @property
     def reads_weights(self) -> bool:
