@@ -34,7 +34,7 @@ AWKWARD = [
 def count_tokens(tokenizer, texts, batch_size, max_chunks, by_chunks=None):
     reduction = stage.Reduction(by_chunks or stage.takes_chunks(tokenizer), batch_size, max_chunks)
     with using_workers(1):
-        totals = stage.count_tokens(tokenizer, reduction.of_texts(texts), "")
+        totals = stage.count_tokens(tokenizer, reduction.merge(reduction.cut(texts)), "")
     return totals.words, totals.tokens, totals.used_ids
 
 

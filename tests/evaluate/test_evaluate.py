@@ -6,8 +6,8 @@ from transformers import AutoTokenizer, ByT5Tokenizer, PreTrainedTokenizerFast
 
 from tests.tiny_tokenizers import TRAINING_TEXT, write_tokenizer
 from tokext import EvaluateConfig, TokextError, evaluate
-from tokext.artifacts import Documents, ModelRef
-from tokext.stages.evaluate import measure_fertility
+from tokext.artifacts import ModelRef
+from tokext.stages.evaluate import stage
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 
 TEXTS = [*TRAINING_TEXT[:6], "  two  spaces,\ta tab\nand a line "]
@@ -62,15 +62,28 @@ def test_report(folder, corpus, tmp_path, capsys):
     assert capsys.readouterr().out == ""
 
 
-def test_stored_truncation_padding_and_dropout_are_ignored_and_left_alone(folder):
+@pytest.fixture
+def measure(tmp_path, monkeypatch):
+    """`evaluate` with a tokenizer that is already loaded."""
+
+    def measure(tokenizer, texts=TEXTS, **keys):
+        monkeypatch.setattr(stage, "load_as_written", lambda _: tokenizer)
+        path = tmp_path / "texts.jsonl"
+        path.write_text("".join(json.dumps({"text": text}) + "\n" for text in texts))
+        return run(tokenizer="name", label="label", corpus={"path": path, **keys})
+
+    return measure
+
+
+def test_stored_truncation_padding_and_dropout_are_ignored_and_left_alone(folder, measure):
     tokenizer = load_tokenizer(ModelRef(str(folder)))
     backend = tokenizer.hf.backend_tokenizer
     backend.enable_truncation(2)
     backend.enable_padding(length=500)
     backend.model.dropout = 0.5
-    report = measure_fertility(tokenizer, Documents(TEXTS, {"path": "x"}), name="name", label="label")
+    report = measure(tokenizer)
     assert report.totals.tokens == sum(map(len, encode(folder)))
-    assert (report.tokenizer, report.label, report.eval_corpus) == ("name", "label", {"path": "x"})
+    assert (report.tokenizer, report.label) == ("name", "label")
     assert backend.truncation["max_length"] == 2
 
 
@@ -89,22 +102,19 @@ def test_tokenizers_that_are_not_bpe(kind, corpus, tmp_path):
     assert run(tokenizer=tmp_path / kind, corpus=corpus).totals.tokens == sum(map(len, encode(tmp_path / kind)))
 
 
-def test_a_tokenizer_written_in_python():
-    report = measure_fertility(LoadedTokenizer(ByT5Tokenizer(), False), Documents(TEXTS, {}), name="byt5", label="")
+def test_a_tokenizer_written_in_python(measure):
+    report = measure(LoadedTokenizer(ByT5Tokenizer(), False))
     assert report.totals.tokens == len("".join(TEXTS).encode())
 
 
-def test_text_without_spaces_leads_with_characters_per_token(folder):
-    thai = Documents(["แม่น้ำไหลผ่านเมืองเล็ก"], {})
-    assert (
-        measure_fertility(load_tokenizer(ModelRef(str(folder))), thai, name="", label="").headline_metric
-        == "chars_per_token"
-    )
+def test_text_without_spaces_leads_with_characters_per_token(folder, measure):
+    report = measure(load_tokenizer(ModelRef(str(folder))), ["แม่น้ำไหลผ่านเมืองเล็ก"])
+    assert report.headline_metric == "chars_per_token"
 
 
-def test_no_words(folder):
-    with pytest.raises(TokextError, match=r"^empty_corpus"):
-        measure_fertility(load_tokenizer(ModelRef(str(folder))), Documents([" \n"], {}), name="", label="")
+def test_no_words(folder, measure):
+    with pytest.raises(TokextError, match=r"^empty_corpus.*holds no words"):
+        measure(load_tokenizer(ModelRef(str(folder))), [" \nriver"], max_doc_chars=2)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,8 @@ def read_csv(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Iter
 
 def _cells(numbered: Iterator[tuple[int, str]], name: str, config: CorpusConfig, tally: records.Tally) -> Iterator[str]:
     for start, first in numbered:  # noqa: B007
-        if (first := first.removeprefix(BOM)).strip():
+        first = first.removeprefix(BOM)
+        if first.strip():
             break
         tally["blank"] += 1
     else:
@@ -59,7 +60,7 @@ def _cells(numbered: Iterator[tuple[int, str]], name: str, config: CorpusConfig,
     line = first_row = start + header.index + 1
     try:
         for row in rows:
-            if len(row) != len(names) and (width := len(_trimmed(row))) and not width <= len(names) <= len(row):
+            if len(row) != len(names) and not _is_blank_or_padded(row, len(names)):
                 raise records.malformed(
                     f"{name}, line {line}",
                     f"the row's width is {len(row)} and the header's is {len(names)}",
@@ -76,6 +77,12 @@ def _cells(numbered: Iterator[tuple[int, str]], name: str, config: CorpusConfig,
             raise records.too_large(f"{name}, line {line}") from None
         problem = "a quote is never closed" if "end of data" in str(error) else "a quoted cell has a stray quote"
         raise records.malformed(f"{name}, line {line}", problem, _QUOTING_REMEDY) from None
+
+
+def _is_blank_or_padded(row: list[str], width: int) -> bool:
+    """Whether the row has no text, or has `width` cells and then only empty ones."""
+    used = len(_trimmed(row))
+    return used == 0 or used <= width <= len(row)
 
 
 def _find_header(top: list[str], field: str, name: str) -> _Header:

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import PurePosixPath
 from typing import Any, TextIO
 
@@ -116,13 +117,14 @@ class TextFile:
 
     def lines(self, piece_chars: int = 0) -> Iterator[tuple[int, str]]:
         """Numbered lines with their ends. With `piece_chars`, a longer line comes in pieces under one number."""
-        number, readline, limit = 1, self.stream.readline, records.MAX_DOCUMENT_SIZE
+        number, limit = 1, records.MAX_DOCUMENT_SIZE
         try:
-            while line := readline(piece_chars or limit + 1):
+            for line in iter(partial(self.stream.readline, piece_chars or limit + 1), ""):
                 if len(line) > limit:
                     raise records.too_large(f"{self.name}, line {number}")
                 yield number, line
-                number += not piece_chars or line[-1] == "\n"
+                if not piece_chars or line[-1] == "\n":
+                    number += 1
         except UnicodeDecodeError as error:
             number += error.object[: error.start].decode(self.stream.encoding, "replace").count("\n")  # it reads ahead
             problem = f"the bytes are not valid {error.encoding.upper()}"
@@ -139,7 +141,8 @@ def open_text(file: DataFile, encoding: str | None, newline: str | None = None) 
         text = io.TextIOWrapper(data, identify_sig_or_bom(start)[0] or encoding or "utf-8", newline=newline)
         head = start.decode(text.encoding, "replace").removeprefix(BOM)
         # UTF-16 with no mark is often valid UTF-8 as well.
-        if not encoding and (position := head.find("\0", 0, 4096)) >= 0:
+        position = head.find("\0", 0, 4096)
+        if not encoding and position >= 0:
             line = head.count("\n", 0, position) + 1
             raise _not_text(f"{file.name}, line {line}", "a NUL byte, as in UTF-16 or a binary file")
         yield TextFile(file.name, head, text)

@@ -110,7 +110,8 @@ class HfDataset:
         """The files of each split that `hf_split` mentions, as `train[:10%]+test` does two."""
         split, by_split = self.config.hf_split, builder.config.data_files
         names = list(by_split) if split == "all" else re.findall(r"[\w.]+", split)
-        if files := {str(name): list(by_split[name]) for name in names if name in by_split}:
+        files = {str(name): list(by_split[name]) for name in names if name in by_split}
+        if files:
             return files
         raise ValueError(f"no split `{split}` among {', '.join(map(str, by_split))}")
 

@@ -10,7 +10,7 @@ wrong. That spares counting and evaluating the extra pass that `plan` takes.
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from itertools import islice
@@ -68,6 +68,15 @@ class ParallelCorpus(Corpus):
     _drawn_of: dict[Slice, NDArray[np.int64]] | None = None
     """The numbers of each slice's documents that are in the sample, once `spread_sample` has drawn one."""
 
+    def rewind(self) -> None:
+        super().rewind()
+        self._spans: dict[int, list[DataFile]] = {}
+        self._span_tallies: dict[int, dict[int, Tally]] = defaultdict(dict)
+        self._taken = Counter[int]()
+        self._sizes: dict[Slice, int] = {}
+        # Of each shard that hasn't run out: the span to go on with, and how many documents that has given.
+        self._cursors = dict.fromkeys(range(len(self._shards)), (0, 0))
+
     def scan(self, work: Work[Result], workers: int) -> Iterator[Result]:
         """The results of `work` on each slice of the selection. After them, `stats` is that of one reader.
 
@@ -99,8 +108,8 @@ class ParallelCorpus(Corpus):
     def plan(self, workers: int) -> list[Slice]:
         """The slices of the selection in the order of the files, for `read_slice`. A cap costs a scan to find them."""
         if not self._is_partial:
-            self._start()
-            return [Slice(shard, span) for shard in self._cursors for span in range(len(self._spans_of(shard)))]
+            self.rewind()
+            return [Slice(shard, span) for shard in self._cursors for span in range(self._span_count(shard))]
         list(self.scan(_count_documents, workers))
         planned: dict[tuple[int, int], Slice] = {}
         for piece, size in self._sizes.items():
@@ -136,9 +145,7 @@ class ParallelCorpus(Corpus):
     def locate(self, piece: Slice) -> tuple[str, tuple[int, int] | None]:
         """The stored name of the format of a slice's file, and the range of the file that its span covers."""
         read, _ = self._files[piece.shard]
-        file = self._spans_of(piece.shard)[piece.span]
-        assert file is not None
-        return STORED_NAMES[read], file.span
+        return STORED_NAMES[read], self._spans_of(piece.shard)[piece.span].span
 
     def report(self, tallies: Iterable[dict[str, int]]) -> None:
         """Warn of what reading the planned slices dropped, and refuse an empty corpus, as one reader does."""
@@ -154,30 +161,22 @@ class ParallelCorpus(Corpus):
     def _stopped_short(self) -> bool:
         return bool(self._cap and self.config.diversify and self.stats["default_cap_reached"])
 
-    def _start(self) -> None:
-        super()._start()
-        self._spans: dict[int, Sequence[DataFile | None]] = {}
-        self._span_tallies: dict[int, dict[int, Tally]] = defaultdict(dict)
-        self._taken = Counter[int]()
-        self._sizes: dict[Slice, int] = {}
-        # Of each shard that hasn't run out: the span to go on with, and how many documents that has given.
-        self._cursors = dict.fromkeys(range(len(self._shards)), (0, 0))
-
     def _finish(self) -> None:
         if not self._stopped_short:  # or the next scan has the figures to report
             super()._finish()
 
-    def _spans_of(self, shard: int) -> Sequence[DataFile | None]:
-        """A shard's spans. The shard of an `hf_dataset` is no file, and has one span."""
-        if not self._files:
-            return [None]
+    def _span_count(self, shard: int) -> int:
+        """The shard of an `hf_dataset` is no file, and is never cut."""
+        return len(self._spans_of(shard)) if self._files else 1
+
+    def _spans_of(self, shard: int) -> list[DataFile]:
         if shard not in self._spans:
             read, file = self._files[shard]
             self._spans[shard] = cut_file(file, read, self.config) if len(self._files) < _MANY_FILES else [file]
         return self._spans[shard]
 
     def _scan(self, work: Work[Result], workers: int) -> Iterator[Result]:
-        self._start()
+        self.rewind()
         yield from self._take(work, workers, self.config.skip_docs, skipped=True)
         yield from self._take(work, workers, self._cap or None)
 
@@ -222,7 +221,7 @@ class ParallelCorpus(Corpus):
         for shard in owed:
             first_span, start = self._cursors[shard]
             slices.append((0, Slice(shard, first_span, start)))
-            for span in range(first_span + 1, len(self._spans_of(shard))):
+            for span in range(first_span + 1, self._span_count(shard)):
                 slices.append((span - first_span, Slice(shard, span)))
         if None not in owed.values():  # a file's next span comes as late as it can, so that few are read in vain
             slices.sort(key=lambda entry: entry[0])
@@ -252,7 +251,7 @@ class ParallelCorpus(Corpus):
         self._taken[shard] += end.size
         if end.size == owed:
             self._cursors[shard] = (piece.span, piece.start + end.size)
-        elif piece.span + 1 < len(self._spans_of(shard)):
+        elif piece.span + 1 < self._span_count(shard):
             self._cursors[shard] = (piece.span + 1, 0)
         else:
             del self._cursors[shard]

@@ -22,7 +22,7 @@ class SplitCorpus(ParallelCorpus):
     def __init__(self, config: CorpusConfig, default_cap: int, parts: int) -> None:
         super().__init__(config, default_cap)
         self._parts = parts
-        self._start()
+        self.rewind()
         self._by_shard = len(self._shards) >= parts and not config.skip_docs and (config.diversify or not self._cap)
         self._certain = dict(next_shares(dict.fromkeys(self._cursors, 0), self._cap or None)) if self._by_shard else {}
 

@@ -17,8 +17,9 @@ def cut_passages(text: str, max_bytes: int) -> Iterator[str]:
     start = 0
     while start < len(text):
         passage = text[start : start + max_bytes].encode()[:max_bytes].decode(errors="ignore")
-        if start + len(passage) < len(text) and (gap := max(map(passage.rfind, " \n"))) > len(passage) // 2:
+        gap = max(passage.rfind(" "), passage.rfind("\n"))
+        if start + len(passage) < len(text) and gap > len(passage) // 2:
             passage = passage[:gap]
         start += len(passage)
-        if passage := passage.strip():
-            yield passage
+        if passage.strip():
+            yield passage.strip()

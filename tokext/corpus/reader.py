@@ -80,15 +80,22 @@ class Corpus:
             for turn, text in enumerate(self._documents(self._shard_tallies, index)):
                 yield turn if self.config.diversify else 0, index, text
 
-        self._start()
+        self.rewind()
         selection = select(ranked, len(self._shards), self.config.skip_docs, self._cap, self.config.diversify)
         in_order = sorted(selection, key=lambda entry: entry[:2] if entry else ())
         texts = list(self._accept((entry[2] if entry else None for entry in in_order), self._tally))
         self._finish()
         return texts
 
+    def rewind(self) -> None:
+        """Get ready to read from the start. The first call finds the shards of an `hf_dataset`."""
+        if self._dataset and not self._shards:
+            self._shards = self._dataset.shards()
+        self._tally = Tally()
+        self._shard_tallies = {}
+
     def _selection(self, cap: int) -> Iterator[str | None]:
-        self._start()
+        self.rewind()
         open_shard = partial(self._documents, self._shard_tallies)
         return select(open_shard, len(self._shards), self.config.skip_docs, cap, self.config.diversify)
 
@@ -99,12 +106,6 @@ class Corpus:
         if total <= self._default_cap:
             return selection
         return chain(islice(selection, self.config.skip_docs), only(selection, draw(total, self._default_cap)))
-
-    def _start(self) -> None:
-        if self._dataset and not self._shards:
-            self._shards = self._dataset.shards()
-        self._tally = Tally()
-        self._shard_tallies = {}
 
     def _accept(self, selection: Iterator[str | None], tally: Tally) -> Iterator[str]:
         limit = self.config.max_doc_chars
@@ -143,7 +144,7 @@ class Corpus:
             else:
                 empty = False
                 yield text
-        tally["empty_files"] += empty
+        tally["empty_files"] += int(empty)
 
     def _drops(self) -> str:
         stats = self.stats
@@ -153,6 +154,7 @@ class Corpus:
         return drops
 
     def _warn(self) -> None:
-        if not self._warned and (drops := self._drops()):
+        drops = self._drops()
+        if drops and not self._warned:
             self._warned = True
             logger.warning("%s: documents read: %s; %s", self.label, f"{self._tally['docs']:,}", drops)

@@ -54,7 +54,8 @@ def wrong_field(where: str, field: str, columns: Iterable[str]) -> TokextError:
 
 def columns_for(field: str, columns: list[str], where: str) -> list[str]:
     """The columns of a table that `field` names or leads into. The others needn't be decoded."""
-    if used := [column for column in columns if f"{field}.".startswith(f"{column}.")]:
+    used = [column for column in columns if f"{field}.".startswith(f"{column}.")]
+    if used:
         return used
     raise wrong_field(where, field, columns)
 
@@ -103,7 +104,8 @@ def _lookup(record: Any, field: str) -> Any:
     if not isinstance(inner, list):
         return _lookup(inner, rest)
     # A chat's turns, of which some, such as tool calls, may have no text.
-    found = [value for item in inner if (value := _lookup(item, rest)) is not _ABSENT]
+    values = [_lookup(item, rest) for item in inner]
+    found = [value for value in values if value is not _ABSENT]
     if inner and not found:
         return _ABSENT
     texts = [value for value in found if value is not None]

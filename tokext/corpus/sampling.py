@@ -73,5 +73,8 @@ def next_shares(taken: dict[int, int], count: int | None) -> list[tuple[int, int
         return [(index, None) for index in taken]
     each, extra = divmod(count, len(taken))
     # Shards that are a document behind have the next turns.
-    next_turns = set(sorted(taken, key=taken.__getitem__)[:extra])
-    return [(index, share) for index in taken if (share := each + (index in next_turns))]
+    next_turns = sorted(taken, key=taken.__getitem__)[:extra]
+    shares = dict.fromkeys(taken, each)
+    for index in next_turns:
+        shares[index] += 1
+    return [(index, share) for index, share in shares.items() if share]

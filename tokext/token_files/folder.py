@@ -82,7 +82,9 @@ class TokenFolder:
         stored = self.read_json(TOKENS_JSON)
         if isinstance(stored, dict) and {"format_version", "tokenizer_digest"} <= stored.keys():
             check_format(stored, self.label)
-        elif others := [name for name in names if not _SHARD_ENTRY.fullmatch(name)]:
+            return
+        others = [name for name in names if not _SHARD_ENTRY.fullmatch(name)]
+        if others:
             cause = f"{self.label} holds files that are not token files from tokext, such as {min(others)}"
             raise TokextError("output_dir_not_empty", cause, "Move them away, or choose another `output_dir`.")
 
@@ -138,7 +140,7 @@ class TokenFolder:
         """The SHA-256 of a file's bytes."""
         digest = hashlib.sha256()
         with self._store() as (fs, root), fs.open(f"{root}/{name}", "rb") as file:
-            while block := file.read(_BLOCK_BYTES):
+            for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
                 digest.update(block)
         return digest.hexdigest()
 
@@ -146,7 +148,8 @@ class TokenFolder:
     def staged(self, name: str) -> Iterator[Path]:
         """Yield an empty local folder, whose files move here if the block succeeds."""
         with self._store() as (fs, root):
-            if is_local := isinstance(fs, LocalFileSystem):
+            is_local = isinstance(fs, LocalFileSystem)
+            if is_local:
                 fs.makedirs(root, exist_ok=True)
         if is_local:
             with staging_beside(Path(root, name)) as staging:
@@ -190,7 +193,8 @@ class TokenFolder:
     def remove_shards(self, is_unwanted: Callable[[str], bool]) -> None:
         """Delete the shards whose names pass the test, with what Megatron has cached beside them."""
         for name in self.sizes():
-            if (match := _SHARD_ENTRY.fullmatch(name)) and is_unwanted(match[1]):
+            match = _SHARD_ENTRY.fullmatch(name)
+            if match and is_unwanted(match[1]):
                 with self._store() as (fs, root):
                     fs.rm(f"{root}/{name}", recursive=True)
 

@@ -12,11 +12,11 @@ from typing import Any, Literal
 
 from tqdm import tqdm
 
-from tokext.artifacts import Documents, FertilityMetrics, FertilityReport, FertilityTotals
+from tokext.artifacts import FertilityMetrics, FertilityReport, FertilityTotals
 from tokext.compute.cores import using_workers, worker_count
 from tokext.compute.memory import paused_gc
 from tokext.compute.workers import in_background, parallel_map
-from tokext.config.evaluate import BATCH_SIZE, MAX_DISTINCT_CHUNKS, EvaluateConfig
+from tokext.config.evaluate import EvaluateConfig
 from tokext.corpus.chunk_table import WORKER_CHARS, ChunkTable, load_compiled_code
 from tokext.corpus.chunks import Batch, Chunks, batches
 from tokext.corpus.parallel import ParallelCorpus
@@ -64,20 +64,16 @@ class Reduction:
     """Reduces documents to batches of weighted texts, with about `max_chunks` distinct chunks in memory at most."""
 
     by_chunks: bool
-    batch_size: int = BATCH_SIZE
-    max_chunks: int = MAX_DISTINCT_CHUNKS
+    batch_size: int
+    max_chunks: int
 
     def of_corpus(self, corpus: ParallelCorpus) -> Iterator[Batch | Totals]:
         """The batches to encode for a corpus, among the totals of reading it."""
         load_compiled_code()
-        yield from self._merge(corpus.scan(self._cut, worker_count()))
+        yield from self.merge(corpus.scan(self.cut, worker_count()))
         yield Totals(corpus_stats=corpus.stats)
 
-    def of_texts(self, texts: Iterable[str]) -> Iterator[Batch | Totals]:
-        """`of_corpus` for text in memory."""
-        return self._merge(self._cut(texts))
-
-    def _cut(self, texts: Iterable[str]) -> Iterator[Chunks | Batch | Totals]:
+    def cut(self, texts: Iterable[str]) -> Iterator[Chunks | Batch | Totals]:
         """One slice as counted chunks, and as batches of the documents that must be encoded whole."""
         table, read = ChunkTable(), Totals()
         for batch in batches(texts, self.batch_size):
@@ -97,7 +93,7 @@ class Reduction:
         yield table.drain()
         yield read
 
-    def _merge(self, results: Iterable[Chunks | Batch | Totals]) -> Iterator[Batch | Totals]:
+    def merge(self, results: Iterable[Chunks | Batch | Totals]) -> Iterator[Batch | Totals]:
         """The results, with the chunks of all slices added up and joined into batches."""
         table = ChunkTable()
         for result in results:
@@ -132,17 +128,10 @@ def evaluate(config: EvaluateConfig) -> FertilityReport:
                 totals = count_tokens(tokenizer, chunks, label)
         if not by_chunks:
             totals = count_tokens(tokenizer, reduced(by_chunks=False), label)
-    report = _report(tokenizer, totals, config.corpus.as_configured(), config.tokenizer, label, started)
+    report = _report(config, label, tokenizer, totals, started)
     if config.output:
         write_report(config.output, report.model_dump(mode="json"))
     return report
-
-
-def measure_fertility(tokenizer: LoadedTokenizer, documents: Documents, *, name: str, label: str) -> FertilityReport:
-    """Measure a loaded tokenizer on text in memory. `name` becomes the report's `tokenizer`."""
-    started = time.perf_counter()
-    totals = count_tokens(tokenizer, Reduction(takes_chunks(tokenizer)).of_texts(documents.texts), label)
-    return _report(tokenizer, totals, documents.source, name, label, started)
 
 
 def headline_metric(texts: Sequence[str]) -> Literal["fertility", "chars_per_token"]:
@@ -190,19 +179,20 @@ def _count_batch(encode: Callable[[list[str]], list[list[int]]], batch: Batch) -
 
 
 def _report(
-    tokenizer: LoadedTokenizer, totals: Totals, source: dict[str, Any], name: str, label: str, started: float
+    config: EvaluateConfig, label: str, tokenizer: LoadedTokenizer, totals: Totals, started: float
 ) -> FertilityReport:
-    if not totals.words:
+    if not totals.words:  # `max_doc_chars` can leave only white space
         raise TokextError("empty_corpus", "the text to measure on holds no words", "Check the corpus and its filters.")
     if not totals.tokens:
-        raise TokextError("no_tokens", f"{name} makes no tokens of the text", "Check that it is the right tokenizer.")
+        cause = f"{config.tokenizer} makes no tokens of the text"
+        raise TokextError("no_tokens", cause, "Check that it is the right tokenizer.")
     vocab_size = len(tokenizer.hf)
     return FertilityReport(
         label=label,
-        tokenizer=name,
+        tokenizer=config.tokenizer,
         vocab_size=vocab_size,
         fix_mistral_regex=tokenizer.fix_mistral_regex,
-        eval_corpus=source,
+        eval_corpus=config.corpus.as_configured(),
         headline_metric=headline_metric(totals.openings),
         totals=FertilityTotals(docs=totals.docs, words=totals.words, tokens=totals.tokens, chars=totals.chars),
         metrics=FertilityMetrics(

@@ -2,10 +2,12 @@
 
 import hashlib
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from tokext.compute.memory import paused_gc
-from tokext.compute.workers import meanwhile
+from tokext.compute.workers import in_background
 from tokext.config.tokenize import TokenizeConfig
 from tokext.corpus.chunk_table import load_compiled_code
 from tokext.stages.tokenize.special_tokens import end_id, start_id, with_specials_as_text
@@ -18,7 +20,7 @@ from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.digest import tokenizer_digest
 from tokext.tokenizer.encoder import DocumentEncoder
 from tokext.tokenizer.load import LoadedTokenizer
-from tokext.tokenizer.merges import MergeModel, merge_model
+from tokext.tokenizer.merges import merge_model
 
 logger = logging.getLogger(__name__)
 
@@ -52,18 +54,21 @@ def load_for_job(config: TokenizeConfig) -> JobTokenizer:
         other_eos_token = loaded.hf.convert_ids_to_tokens(eos_id)
         logger.info("Each document ends with %s, and not with the tokenizer's EOS.", other_eos_token)
     backend = raw_backend(loaded.hf.backend_tokenizer)
-    with meanwhile(lambda: _read_vocabulary(loaded)) as vocabulary:
+    with in_background(lambda: _read_vocabulary(loaded)) as vocabulary:
         load_compiled_code()
         settings = hashlib.sha256(backend.to_str().encode()).hexdigest()
-        digest, vocab_size, model = vocabulary()
-    backend.encode_special_tokens = False
-    if not config.parse_special_tokens:
-        backend = with_specials_as_text(backend)
-    encoder = DocumentEncoder(backend, model, bos_id, eos_id)
-    encoder.encode([])  # loads its compiled code once, and not in each worker
+        model = next(vocabulary)
+        backend.encode_special_tokens = False
+        if not config.parse_special_tokens:
+            backend = with_specials_as_text(backend)
+        encoder = DocumentEncoder(backend, model, bos_id, eos_id)
+        encoder.encode([])  # loads its compiled code once, and not in each worker
+        digest, vocab_size = next(vocabulary)
     encoding_digest = json_digest([RULES_VERSION, settings, config.parse_special_tokens, bos_id, eos_id])
     return JobTokenizer(name, digest, vocab_size, bos_id, eos_id, other_eos_token, encoding_digest, encoder)
 
 
-def _read_vocabulary(loaded: LoadedTokenizer) -> tuple[str, int, MergeModel | None]:
-    return tokenizer_digest(loaded.bpe), len(loaded.bpe), merge_model(loaded.bpe)
+def _read_vocabulary(loaded: LoadedTokenizer) -> Iterator[Any]:
+    """First the merge model, which the encoder is waiting for, and then the vocabulary's digest and size."""
+    yield merge_model(loaded.bpe)
+    yield tokenizer_digest(loaded.bpe), len(loaded.bpe)

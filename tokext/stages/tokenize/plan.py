@@ -5,7 +5,7 @@ from contextlib import closing
 from itertools import pairwise
 from typing import Any
 
-from tokext.compute.cores import worker_count
+from tokext.compute.cores import using_workers, worker_count
 from tokext.compute.workers import parallel_map
 from tokext.corpus.fingerprint import CorpusFingerprint
 from tokext.corpus.holdout import ScoredText
@@ -22,19 +22,24 @@ _FEWEST_CHARS = 2**21
 class ShardPlan:
     """A corpus's slices in runs, one for each shard of token files. The `scored` documents are left out."""
 
-    def __init__(self, source: CorpusFingerprint, scored: ScoredText, max_shards: int) -> None:
+    def __init__(self, source: CorpusFingerprint, scored: ScoredText) -> None:
         self.corpus = ParallelCorpus(source.pinned)
         self._source = source
         self._scored = scored
         if source.pinned.path and self.corpus.stats["files"] != len(source.checksums):
             raise self.corpus_changed()
+        self.corpus.rewind()
+
+    def shards(self, max_shards: int) -> list[list[Slice]]:
+        """The slices of each shard, in the order of the corpus's files."""
         slices = self.corpus.plan(worker_count())
         count = min(max_shards, len(slices))
         cuts = [len(slices) * index // max(count, 1) for index in range(count + 1)]
-        self.shards = [slices[start:end] for start, end in pairwise(cuts)]
-        """The slices of each shard, in the order of the corpus's files."""
-        if len(self.shards) > 1:
-            self.shards = self._merge_small(self.shards)
+        runs = [slices[start:end] for start, end in pairwise(cuts)]
+        if len(runs) < 2:
+            return runs
+        with using_workers(max(worker_count() - 1, 1)):  # the tokenizer is loading on the other core
+            return self._merge_small(runs)
 
     def corpus_changed(self) -> TokextError:
         """The error for a corpus that no longer has its fingerprint."""

@@ -10,8 +10,9 @@ from tokext.compute.cores import using_workers, worker_count
 from tokext.compute.workers import meanwhile, parallel_stream
 from tokext.config.tokenize import TokenizeConfig
 from tokext.corpus.chunks import batches
-from tokext.corpus.fingerprint import fingerprint, remember_checksums
+from tokext.corpus.fingerprint import CorpusFingerprint, fingerprint, remember_checksums
 from tokext.corpus.holdout import ScoredText
+from tokext.corpus.parallel import Slice
 from tokext.corpus.reader import Corpus
 from tokext.corpus.records import Tally
 from tokext.errors import TokextError
@@ -60,18 +61,22 @@ class TokenizeJob:
         if not own_folder:
             self._folder.check_is_ours()
         Corpus(config.corpus)  # refuses a mistyped path at once
-        trusted = dict(enumerate(checksums))
-        with using_workers(self._workers):
-            with meanwhile(lambda: fingerprint(config.corpus, trusted)) as source:
-                self._tokenizer = load_for_job(config)
-                self._source = source()
-            remember_checksums(self._source.stamps)
-            self._plan = ShardPlan(self._source, ScoredText(scored, config.corpus.max_doc_chars), config.max_shards)
+        excluded = ScoredText(scored, config.corpus.max_doc_chars)
+
+        def survey() -> tuple[CorpusFingerprint, list[list[Slice]]]:
+            source = fingerprint(config.corpus, dict(enumerate(checksums)))
+            return source, ShardPlan(source, excluded).shards(config.max_shards)
+
+        with using_workers(self._workers), meanwhile(survey) as surveyed:
+            self._tokenizer = load_for_job(config)
+            self._source, self._slices = surveyed()
+        remember_checksums(self._source.stamps)
+        self._plan = ShardPlan(self._source, excluded)
         self._dtype = token_dtype(self._tokenizer.vocab_size)
         left_out = json_digest([[each.texts, each.source.get("max_doc_chars")] for each in scored])
         digests = [
             json_digest([self._tokenizer.encoding_digest, left_out, self._plan.digest(slices)])
-            for slices in self._plan.shards
+            for slices in self._slices
         ]
         self._names = [shard_name(index, digest) for index, digest in enumerate(digests)]
         self._validation_name = validation_name(json_digest([self._tokenizer.encoding_digest, list(validation)]))
@@ -134,7 +139,7 @@ class TokenizeJob:
             yield receipt
             return
         yield 0
-        texts = self._plan.read(self._plan.shards[index], tally)
+        texts = self._plan.read(self._slices[index], tally)
         yield from write_shard(
             self._folder, name, batches(texts, _BATCH_DOCS), tally, self._tokenizer.encoder, self._dtype
         )
@@ -169,7 +174,7 @@ class TokenizeJob:
 
     def _check_corpus_unchanged(self, written: set[int]) -> None:
         """A shard's name vouches for its text, so the shards must go if that may have changed while it was read."""
-        read = {piece.shard for index in written for piece in self._plan.shards[index]}
+        read = {piece.shard for index in written for piece in self._slices[index]}
         unread = {index: checksum for index, checksum in enumerate(self._source.checksums) if index not in read}
         if fingerprint(self._source.pinned, unread).digest != self._source.digest:
             self._folder.remove_shards({self._names[index] for index in written}.__contains__)
