@@ -20,6 +20,8 @@ from tests.init_embeddings.helpers import (
     tensors_of,
 )
 from tests.tiny_models import edit_json
+from tokext import InitEmbeddingsConfig, TokextError, init_embeddings
+from tokext.artifacts import IdRemap
 from tokext.formats import write_json
 
 
@@ -220,3 +222,16 @@ def test_a_language_code_keeps_the_tokenizers_script_override(tmp_path, model, i
     tokenizer = extend_base(base, "add", tmp_path / "extended", remove_script="tamil")
     assert init(base, tokenizer, language="hi").summary["target_rows"] == 0
     assert init(base, tokenizer, language="marathi").summary["target_rows"] > 0
+
+
+def test_a_given_id_remap_takes_the_place_of_the_folders(model, init, tokenizers, tmp_path):
+    base, folder = model(), tokenizers("replace")
+    new_ids = {int(old): new for old, new in read_json(folder / "id_remap.json").items()}
+    config = InitEmbeddingsConfig.parse(
+        {"base_model": base, "extended_tokenizer": folder, "output_dir": tmp_path / "o"}
+    )
+    given = tensors_of(init_embeddings(config, id_remap=IdRemap(new_ids)).path)
+    read = tensors_of(init(base, "replace").path)
+    assert same_bits(given[EMBED], read[EMBED])
+    with pytest.raises(TokextError, match="row_count_mismatch"):
+        init_embeddings(config, id_remap=IdRemap(new_ids | {0: 1, 1: 0}))

@@ -18,7 +18,7 @@ from tests.init_embeddings.oracle import Oracle
 from tests.tiny_models import edit_json
 from tests.tiny_tokenizers import SPECIALS
 from tokext.corpus.files import SAMPLES
-from tokext.stages.init_embeddings import fasttext_vectors, focus
+from tokext.stages.init_embeddings import focus
 
 HINDI = (SAMPLES / "hindi.txt").read_text("utf-8").splitlines()
 
@@ -39,7 +39,7 @@ def server(vector_file, tmp_path_factory, monkeypatch):
     with serving(gzip.compress(vector_file.read_bytes())) as server:
         server.cache = tmp_path_factory.mktemp("cache")
         monkeypatch.setenv("FASTTEXT_CACHE_DIR", str(server.cache))
-        monkeypatch.setattr(fasttext_vectors, "PUBLISHED_URL", server.url + "/cc.{code}.300.bin.gz")
+        monkeypatch.setattr(focus, "PUBLISHED_URL", server.url + "/cc.{code}.300.bin.gz")
         yield server
 
 

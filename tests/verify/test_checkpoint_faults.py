@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.tiny_models import edit_json
 from tests.verify.helpers import HEAD, INPUT, editing, editing_weights, expect
-from tokext.stages.verify import values
+from tokext.stages.verify import model_pair
 
 MLP = "model.layers.1.mlp.down_proj.weight"
 
@@ -160,7 +160,7 @@ def test_another_tensor_that_token_ids_index(builds, copy, base, fault):
 
 @pytest.mark.parametrize(("name", "dtype"), [(INPUT, "auto"), (HEAD, "bfloat16"), (MLP, "auto"), (MLP, "bfloat16")])
 def test_one_changed_bit(builds, copy, base, monkeypatch, name, dtype):
-    monkeypatch.setattr(values, "_BLOCK_VALUES", 500)  # so that the bit is not in the first block
+    monkeypatch.setattr(model_pair, "_BLOCK_VALUES", 500)  # so that the bit is not in the first block
     folder = copy(builds.checkpoint(base, dtype=dtype))
     with editing_weights(folder) as tensors:
         tensors[name].view(torch.uint8)[30, 0] ^= 1

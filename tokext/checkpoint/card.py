@@ -51,13 +51,12 @@ def write_card(folder: Path, base_model: str, languages: Sequence[str], *, train
     earlier: dict[str, Any] = {}
     with suppress(OSError, ValueError, yaml.YAMLError):  # a base needs no card, and a card no valid metadata
         earlier = metadata_load(folder / CARD) or {}
-    if _TAG in _listed(earlier.get("tags")):
+    if _TAG in _listed(earlier.get("tags")):  # the card is one of ours, and names the original model
         base_model = str(earlier.get("base_model"))
     else:
+        base_model = _public_name(base_model)
         if (folder / CARD).exists():
             (folder / CARD).replace(folder / BASE_CARD)
-        if is_url(base_model) or expand_home(base_model).is_dir():  # where it lay means nothing to a reader
-            base_model = Path(redact(base_model)).name if is_url(base_model) else expand_home(base_model).resolve().name
     codes = [code for name in languages if name in profiles() for code in profiles()[name].codes[:1]]
     metadata: dict[str, Any] = {
         "base_model": base_model,
@@ -81,10 +80,17 @@ def write_card(folder: Path, base_model: str, languages: Sequence[str], *, train
     (folder / CARD).write_text(text.rstrip() + "\n", encoding="utf-8")
 
 
+def _public_name(base_model: str) -> str:
+    """A Hub id as it is, and of a folder or URL only the last part: its location means nothing to a reader."""
+    if is_url(base_model):
+        return Path(redact(base_model)).name
+    if expand_home(base_model).is_dir():
+        return expand_home(base_model).resolve().name
+    return base_model
+
+
 def _listed(value: Any) -> list[str]:
     """A metadata field that may be one value or a list. YAML reads Norwegian's code, `no`, as False."""
-    return [
-        "no" if each is False else str(each)
-        for each in (value if isinstance(value, list) else [value])
-        if each is not None
-    ]
+    if not isinstance(value, list):
+        value = [value]
+    return ["no" if each is False else str(each) for each in value if each is not None]

@@ -44,7 +44,7 @@ class Companions:
 
     @property
     def loaded_with_model(self) -> list[str]:
-        """Those without which the model computes something else: sentence-transformers' files and side weights."""
+        """The side files that affect the model's output: sentence-transformers' files and side weights."""
         weights = [name for name in self.names if is_weight_file(name)]
         folders = {*module_folders(self.folder), *map(folder_of_file, weights)} - {"."}
         configs = [name for name in self.names if folder_of_file(name) in folders and name.endswith(".json")]
@@ -56,10 +56,12 @@ class Companions:
             if _PER_TOKEN_MODULE.search(str(module.get("type"))):
                 yield MODULES, f"names the module {module['type']}, which works token by token"
         for name in self.names:
-            if reason := self._dependence(name, sizes):
+            reason = self._dependence(name, sizes)
+            if reason:
                 yield name, reason
 
     def _dependence(self, name: str, sizes: Collection[int]) -> str | None:
+        """How one file depends on the vocabulary, or None if it doesn't."""
         path = self.folder / name
         shapes = _shapes_in(path)
         if shapes is None:
@@ -94,7 +96,8 @@ def fetch_companions(model: ModelRef) -> Companions:
     whole = _whole_models(model, folder, names)
     copies = set(map(folder_of_file, whole))
     names = [name for name in names if name not in whole and copies.isdisjoint(folders_of(name))]
-    if left_out := [name for name in listed if is_export(name) and name not in (*names, *own_weights)]:
+    left_out = [name for name in listed if is_export(name) and name not in (*names, *own_weights)]
+    if left_out:
         logger.info("%d files, such as %s, are other copies of the base's weights.", len(left_out), left_out[0])
     return Companions(folder, names)
 
@@ -116,8 +119,9 @@ def module_folders(folder: Path) -> list[str]:
 
 
 def _modules(folder: Path) -> list[Json]:
-    listed = read_json(folder / MODULES) if (folder / MODULES).exists() else []
-    return [module for module in listed if isinstance(module, dict)]
+    if not (folder / MODULES).exists():
+        return []
+    return [module for module in read_json(folder / MODULES) if isinstance(module, dict)]
 
 
 def _copies(folder: Path, names: list[str]) -> set[str]:
@@ -134,6 +138,7 @@ def _copies(folder: Path, names: list[str]) -> set[str]:
 
 
 def _shape(config: Path) -> dict[Any, Any]:
+    """The architecture, width and depth that a config states."""
     return {path: value for path, value in entries(read_if_config(config) or {}) if path[-1] in _SHAPE_KEYS}
 
 
@@ -142,7 +147,9 @@ def _shapes_in(path: Path) -> dict[str, tuple[int, ...]] | None:
     try:
         if path.suffix == ".npy":
             return {"an array": np.load(path, mmap_mode="r").shape}
-        return {tensor.name: tensor.shape for tensor in list_tensors(path)} if is_weight_file(path.name) else {}
+        if is_weight_file(path.name):
+            return {tensor.name: tensor.shape for tensor in list_tensors(path)}
+        return {}
     except (TokextError, ValueError, EOFError):
         return None
 

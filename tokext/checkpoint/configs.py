@@ -71,10 +71,14 @@ def in_other_modality(path: KeyPath) -> bool:
 
 
 def with_defaults(config: Json, defaults: Json) -> Json:
-    """`config` and the keys that it leaves to its class. No nested config is added: that would change how it loads."""
-    merged = {key: value for key, value in defaults.items() if not isinstance(value, dict)} | config
-    nested = [key for key, value in config.items() if isinstance(value, dict) and isinstance(defaults.get(key), dict)]
-    return merged | {key: with_defaults(config[key], defaults[key]) for key in nested}
+    """`config` with its class's defaults filled in. No nested config is added: that would change how it loads."""
+    merged = {key: value for key, value in defaults.items() if not isinstance(value, dict)}
+    for key, value in config.items():
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict):
+            merged[key] = with_defaults(value, defaults[key])
+        else:
+            merged[key] = value
+    return merged
 
 
 def edited(config: Json, changes: Mapping[KeyPath, Any]) -> Json:
@@ -98,7 +102,8 @@ def size_changes(config: Json, base_rows: int, plan: RowPlan) -> dict[KeyPath, i
     """The new value of each key that counts the base's rows or tokens."""
     changes = {}
     for path, value in size_keys(config).items():
-        if _TRUE_SIZE_KEY.fullmatch(path[-1]) or value == plan.base_vocab_size != base_rows:
+        counts_only_tokens = value == plan.base_vocab_size and value != base_rows
+        if _TRUE_SIZE_KEY.fullmatch(path[-1]) or counts_only_tokens:
             changes[path] = plan.vocab_size
         elif value == base_rows:
             changes[path] = plan.padded_vocab_size
@@ -154,7 +159,8 @@ def text_changes(config: Json, file: str, base_rows: int, respeller: Respeller) 
             changes[path] = respelled(path[-1], value, file, respeller) or None  # `generate` refuses an empty list
         elif path[-1] == "eos_token_id":
             ids = [key.id for key in keys if key.path == path]
-            if stops := respeller.new_stops(ids):
+            stops = respeller.new_stops(ids)
+            if stops:
                 changes[path] = [*(respeller.survivors.get(id_, id_) for id_ in ids), *stops]
     return {path: value for path, value in changes.items() if value != _value_at(config, path)}
 
@@ -168,4 +174,7 @@ def _integers(value: Any, position: tuple[int, ...] = ()) -> Iterator[tuple[tupl
 
 
 def _value_at(config: Any, path: KeyPath) -> Any:
-    return _value_at(config[path[0]], path[1:]) if path else config
+    value = config
+    for key in path:
+        value = value[key]
+    return value

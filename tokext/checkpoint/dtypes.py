@@ -9,4 +9,7 @@ DTYPE_KEYS = ("dtype", "torch_dtype")
 
 def stated_bytes_per_value(config: Mapping[str, Any], default: int) -> int:
     """The bytes per weight of the dtype that a `config.json` states, or `default` if it states none."""
-    return BYTES_PER_VALUE.get(next((str(config[key]) for key in DTYPE_KEYS if config.get(key)), ""), default)
+    for key in DTYPE_KEYS:
+        if config.get(key):
+            return BYTES_PER_VALUE.get(str(config[key]), default)
+    return default

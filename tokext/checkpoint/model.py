@@ -1,4 +1,7 @@
-"""A checkpoint folder, opened without loading its weights."""
+"""A checkpoint folder, opened without loading its weights, and the checks of whether it can be resized.
+
+A quantized body is accepted, since it is copied as it is. A quantized embedding or head is not.
+"""
 
 import re
 from dataclasses import dataclass
@@ -9,6 +12,7 @@ from tokext.checkpoint.companions import module_folders
 from tokext.checkpoint.configs import (
     CONFIG,
     CONFIG_FILES,
+    OTHER_MODALITY,
     Json,
     KeyPath,
     entries,
@@ -16,11 +20,10 @@ from tokext.checkpoint.configs import (
     read_if_config,
     with_defaults,
 )
-from tokext.checkpoint.layout import Layout, find_layout, reserved_ids
-from tokext.checkpoint.quantization import check_packed_tensors, check_plain, stated_quantization
+from tokext.checkpoint.layout import Layout, find_layout, is_input, is_output, reserved_ids
+from tokext.checkpoint.pretrained import Skeleton, build_skeleton
 from tokext.checkpoint.row_plan import row_count_mismatch
-from tokext.checkpoint.skeleton import Skeleton, build_skeleton
-from tokext.checkpoint.weights import Weights
+from tokext.checkpoint.weights import StoredTensor, Weights
 from tokext.errors import TokextError
 from tokext.formats import read_json
 from tokext.tokenizer.bpe import Bpe
@@ -28,6 +31,11 @@ from tokext.tokenizer.load import TOKENIZER_CONFIG
 
 # Keys by which a model computes with the numeric value of an id.
 _ID_RANGE_KEY = re.compile(r"vocab_offset|vocabulary_map|additional_vocab_size|e?ngram_vocab_size\w*")
+
+_QUANTIZATION_KEYS = frozenset(("quantization_config", "compression_config", "quantization"))
+_QUANTIZATION_FILES = ("hf_quant_config.json", "quantize_config.json", "quant_config.json")
+_PACKED_NAME = re.compile(r".*\.(qweight|qzeros|weight_packed|weight_scale\w*|SCB|absmax)")
+_PACKED_OR_SCALE = re.compile(r"qweight|packed|blocks|scale|zero|SCB|absmax")
 
 
 @dataclass(frozen=True)
@@ -57,8 +65,12 @@ def open_model(folder: Path, trust_remote_code: bool = False) -> StoredModel:
     configs = _read_configs(folder)
     stated = configs[CONFIG]
     _check_config(stated)
-    weights, quantization = Weights(folder), stated_quantization(folder, stated)
-    check_packed_tensors(weights, bool(quantization))
+    weights = Weights(folder)
+    quantization = _stated_quantization(folder, stated)
+    if quantization:
+        _check_only_body_is_packed(weights)
+    else:
+        _check_nothing_is_packed(weights)
     for tensor in weights.tensors.values():
         if ".lora_A." in tensor.name:
             raise TokextError("adapter_model", f"{tensor.name} belongs to an adapter", "Merge it into its base first.")
@@ -66,7 +78,8 @@ def open_model(folder: Path, trust_remote_code: bool = False) -> StoredModel:
     config = with_defaults(stated, skeleton.model.config.to_dict()) if skeleton else stated
     layout = find_layout(weights, stated, config, skeleton)
     if quantization:
-        check_plain(weights.tensors[name] for name in layout.tensors)
+        for name in layout.tensors:
+            _check_plain(weights.tensors[name])
     return StoredModel(folder, configs, config, weights, skeleton, layout, quantization)
 
 
@@ -97,11 +110,14 @@ def check_resizable(model: StoredModel, vocab_size: int) -> None:
 
 
 def _read_configs(folder: Path) -> dict[str, Json]:
-    """Besides transformers' own, other programs' configs and those of modules can hold ids, as a reranker's does."""
+    """The JSON configs by relative path: transformers' own, and others that can hold ids, as a reranker's does."""
     configs = {name: _read_config(folder / name) for name in CONFIG_FILES if (folder / name).exists()}
     others = [path.name for path in sorted(folder.glob("[!.]*config*.json")) if path.name != TOKENIZER_CONFIG]
     for name in [*others, *(f"{module}/{CONFIG}" for module in module_folders(folder))]:
-        if name not in configs and (config := read_if_config(folder / name)):
+        if name in configs:
+            continue
+        config = read_if_config(folder / name)
+        if config:
             configs[name] = config
     return configs
 
@@ -120,3 +136,59 @@ def _check_config(config: Json) -> None:
         raise TokextError(
             "unsupported_model", f"{CONFIG} names a weights file of its own", "Load the model and save it again."
         )
+
+
+def in_quantization(path: KeyPath) -> bool:
+    """Whether a key of a config belongs to its description of the quantization."""
+    return not _QUANTIZATION_KEYS.isdisjoint(path)
+
+
+def _stated_quantization(folder: Path, config: Json) -> dict[KeyPath, Any]:
+    """Each setting of the checkpoint's quantization, by file and key. It is empty for a plain model."""
+    files = {
+        name: {"quantization": read_json(folder / name)} for name in _QUANTIZATION_FILES if (folder / name).exists()
+    }
+    return {
+        path: value
+        for path, value in entries({CONFIG: config, **files})
+        if in_quantization(path) and value and not isinstance(value, dict)
+    }
+
+
+def _check_nothing_is_packed(weights: Weights) -> None:
+    """Refuse quantized tensors in a model whose config describes no quantization."""
+    for name, tensor in weights.tensors.items():
+        is_float8 = tensor.dtype.is_floating_point and tensor.dtype.itemsize == 1
+        if is_float8 or _PACKED_NAME.fullmatch(name):
+            raise TokextError(
+                "quantized_model",
+                f"the model holds the quantized tensor {name}, but {CONFIG} describes no quantization",
+                "Restore its `quantization_config`.",
+            )
+
+
+def _check_only_body_is_packed(weights: Weights) -> None:
+    """Refuse quantized tensors in a module that is named like the text's embedding or head."""
+    for name, tensor in weights.tensors.items():
+        module, _, part = name.rpartition(".")
+        weight = f"{module}.weight"
+        if OTHER_MODALITY.search(name) or not (is_input(weight) or is_output(weight)):
+            continue
+        if _PACKED_OR_SCALE.search(part):
+            raise _quantized_rows(name)
+        if part == "weight":
+            _check_plain(tensor)
+
+
+def _check_plain(tensor: StoredTensor) -> None:
+    """Refuse a quantized model's vocabulary tensor unless it holds ordinary floating-point values."""
+    if not tensor.dtype.is_floating_point or tensor.dtype.itemsize == 1:
+        raise _quantized_rows(tensor.name)
+
+
+def _quantized_rows(name: str) -> TokextError:
+    return TokextError(
+        "quantized_model",
+        f"the model's embedding or head is quantized: it holds {name}",
+        "Extend the unquantized model, or dequantize this one, and quantize afterwards.",
+    )

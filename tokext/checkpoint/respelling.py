@@ -76,6 +76,7 @@ class Respeller:
         return sorted({new for id_ in ordinary for new, _, _ in self._places.get(id_, ())})
 
     def _runs(self, entry: Ids, at_start: bool) -> Iterator[Ids]:
+        """The runs of extended ids whose pieces hold `entry`; with `at_start`, only those that start with it."""
         if not entry:
             yield ()
             return
@@ -115,7 +116,7 @@ def respelled(key: str, value: list[Any], file: str, respeller: Respeller) -> li
 
 
 def _exists(entry: list[int], respeller: Respeller) -> bool:
-    """An entry with an id that named no token never matched text, and must not start to match a new token."""
+    """Whether each id names a token of the base. An entry that matched no text must not start to match a new token."""
     return bool(entry) and all(0 <= id_ < len(respeller.base) for id_ in entry)
 
 
@@ -134,7 +135,7 @@ def _banned(entries: list[list[int]], respeller: Respeller) -> list[list[int]]:
 
 
 def _biased(entries: list[Any], respeller: Respeller) -> list[Any]:
-    """A token that holds several entries gets the sum of their biases, as its pieces did."""
+    """The new `sequence_bias`. A token that holds several entries gets the sum of their biases, as its pieces did."""
     biases: dict[Ids, float] = defaultdict(float)
     for entry, bias in {tuple(entry): bias for entry, bias in entries}.items():
         if _exists(list(entry), respeller):

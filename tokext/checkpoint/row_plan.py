@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from tokext.artifacts import ID_REMAP, SUMMARY
+from tokext.artifacts import ID_REMAP, SUMMARY, IdRemap
 from tokext.errors import TokextError
 from tokext.formats import check_format, read_json
 from tokext.tokenizer.bpe import Bpe
@@ -50,7 +50,9 @@ class RowPlan:
 
 def read_summary(folder: Path) -> dict[str, Any]:
     """A tokenizer folder's `summary.json`; empty if the tool that made the folder wrote none."""
-    summary = read_json(folder / SUMMARY) if (folder / SUMMARY).exists() else {}
+    if not (folder / SUMMARY).exists():
+        return {}
+    summary = read_json(folder / SUMMARY)
     if not isinstance(summary, dict):
         raise TokextError("unreadable_file", f"{folder / SUMMARY} is not a JSON object", "Restore or remove the file.")
     check_format(summary, folder / SUMMARY)
@@ -60,19 +62,30 @@ def read_summary(folder: Path) -> dict[str, Any]:
 def choose_numbering(folder: Path, asked: Numbering | None) -> Numbering:
     """How the tokenizer in `folder` numbers the base's tokens. An `arm` that says otherwise is refused."""
     has_remap = (folder / ID_REMAP).exists()
-    found: Numbering = "replace" if has_remap or read_summary(folder).get("method") == "replace" else "add"
-    if asked == "add" and found == "replace":
+    is_replace = has_remap or read_summary(folder).get("method") == "replace"
+    needs_remap = f"the `replace` arm needs {folder / ID_REMAP}"
+    if not is_replace:
+        if asked == "replace":
+            raise TokextError(
+                "missing_id_remap", needs_remap, "For `add` or `expand`, set `arm=add` or leave it unset."
+            )
+        return "add"
+    if asked == "add":
         raise TokextError(
             "replace_tokenizer_rejected",
             f"{folder} was made by `replace`, which renumbers tokens, but `arm` is `add`",
             "Set `arm=replace`, or leave it unset.",
         )
-    if "replace" in (asked, found) and not has_remap:
-        remedy = (
-            "Restore the file." if found == "replace" else "For `add` or `expand`, set `arm=add` or leave it unset."
-        )
-        raise TokextError("missing_id_remap", f"the `replace` arm needs {folder / ID_REMAP}", remedy)
-    return found
+    if not has_remap:
+        raise TokextError("missing_id_remap", needs_remap, "Restore the file.")
+    return "replace"
+
+
+def surviving_ids(base: Bpe, remap: IdRemap | None) -> dict[int, int]:
+    """The new id of each of the base's tokens that survives. With no `remap`, all keep their ids."""
+    if remap:
+        return remap.new_ids
+    return {id_: id_ for id_ in range(len(base))}
 
 
 def plan_rows(base: Bpe, extended: Bpe, new_ids: Mapping[int, int], pad_to_multiple_of: int = 1) -> RowPlan:
@@ -83,15 +96,18 @@ def plan_rows(base: Bpe, extended: Bpe, new_ids: Mapping[int, int], pad_to_multi
     for old, new in new_ids.items():
         if not 0 <= old < len(base):
             raise row_count_mismatch(f"{ID_REMAP} moves id {old}, but the model's tokenizer has {len(base):,} tokens")
-        if not 0 <= new < len(extended) or extended.tokens[new] != base.tokens[old]:
-            found = repr(extended.tokens[new]) if 0 <= new < len(extended) else "nothing"
+        in_range = 0 <= new < len(extended)
+        if not in_range or extended.tokens[new] != base.tokens[old]:
+            found = repr(extended.tokens[new]) if in_range else "nothing"
             raise row_count_mismatch(
                 f"the model's token {old} is {base.tokens[old]!r}, but the extended tokenizer has {found} at {new}"
             )
         sources[new] = old
-    if lost := [base.tokens[id_] for id_ in base.added if base.is_special(id_) and id_ not in new_ids]:
+    lost = [base.tokens[id_] for id_ in base.added if base.is_special(id_) and id_ not in new_ids]
+    if lost:
         raise row_count_mismatch(f"{ID_REMAP} has no place for the model's special token {lost[0]!r}")
-    if twice := [token for id_, token in enumerate(extended.tokens) if extended.ids[token] != id_]:
+    twice = [token for id_, token in enumerate(extended.tokens) if extended.ids[token] != id_]
+    if twice:
         raise row_count_mismatch(f"the model's special token {twice[0]!r} has another id in the extended tokenizer")
     return RowPlan(sources, len(base), padded(len(extended), pad_to_multiple_of))
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tokext.artifacts import ModelRef, ModelSize
 from tokext.checkpoint.configs import CONFIG, OTHER_MODALITY, Json, entries
 from tokext.checkpoint.dtypes import stated_bytes_per_value
-from tokext.checkpoint.skeleton import build_skeleton
+from tokext.checkpoint.pretrained import build_skeleton
 from tokext.formats import write_json
 from tokext.storage.hub import local_folder, read_model_config
 
@@ -17,7 +17,8 @@ _EXPERT_COUNT_KEYS = ("n_routed_experts", "num_local_experts", "num_experts")
 
 def model_size(model: ModelRef) -> ModelSize | None:
     """The model's parameter counts; None for a bare tokenizer, or an architecture that can't be built here."""
-    if (config := read_model_config(model)) is None:
+    config = read_model_config(model)
+    if config is None:
         return None
     with tempfile.TemporaryDirectory() as scratch:
         write_json(Path(scratch) / CONFIG, config)
@@ -28,11 +29,12 @@ def model_size(model: ModelRef) -> ModelSize | None:
     parameters = dict(skeleton.model.named_parameters())  # a tied matrix is listed once
     tables = {name for name, tensor in parameters.items() if tensor.shape[:1] == (rows,)}
     active = _share_of_experts(config)
-    body = sum(
-        tensor.numel() * (active if _ROUTED_EXPERT.search(name) else 1)
-        for name, tensor in parameters.items()
-        if name not in tables and not OTHER_MODALITY.search(name)
-    )
+    body = 0.0
+    for name, tensor in parameters.items():
+        if name in tables or OTHER_MODALITY.search(name):
+            continue
+        share = active if _ROUTED_EXPERT.search(name) else 1
+        body += tensor.numel() * share
     return ModelSize(
         parameters=sum(tensor.numel() for tensor in parameters.values()),
         rows=rows,
@@ -45,6 +47,9 @@ def model_size(model: ModelRef) -> ModelSize | None:
 
 
 def _share_of_experts(config: Json) -> float:
+    """The share of the routed experts that each token passes through; 1 for a dense model."""
     numbers = {path[-1]: value for path, value in entries(config) if isinstance(value, int) and value > 0}
-    total = next((numbers[key] for key in _EXPERT_COUNT_KEYS if key in numbers), None)
-    return numbers.get("num_experts_per_tok", total) / total if total else 1
+    for key in _EXPERT_COUNT_KEYS:
+        if key in numbers:
+            return numbers.get("num_experts_per_tok", numbers[key]) / numbers[key]
+    return 1

@@ -51,11 +51,14 @@ class Weights:
         if not names:
             raise missing_weights(folder)
         self.index_metadata: dict[str, Any] = index.get("metadata") or {}
-        for file in (folder / name for name in names):
+        for name in names:
+            file = folder / name
             for tensor in _list(file, self._pickle):
-                if self.tensors.setdefault(tensor.name, tensor) is not tensor:
+                if tensor.name in self.tensors:
                     raise unreadable_weights(file, f"{tensor.name} is also in {self.tensors[tensor.name].file.name}")
-        if missing := sorted(index.get("weight_map", {}).keys() - self.tensors.keys()):
+                self.tensors[tensor.name] = tensor
+        missing = sorted(index.get("weight_map", {}).keys() - self.tensors.keys())
+        if missing:
             raise unreadable_weights(folder, f"the index lists {missing[0]}, which no shard holds")
 
     def read(self, name: str) -> torch.Tensor:
@@ -99,7 +102,9 @@ def list_tensors(file: Path) -> list[StoredTensor]:
 
 def _list(file: Path, pickles: "_PickleReader") -> list[StoredTensor]:
     try:
-        return _list_safetensors(file) if file.suffix == ".safetensors" else pickles.list(file)
+        if file.suffix == ".safetensors":
+            return _list_safetensors(file)
+        return pickles.list(file)
     except Exception as error:  # a damaged pickle can raise anything
         raise unreadable_weights(file, f"{first_line(error)}; it may be cut short, or a Git LFS pointer") from None
 
@@ -129,7 +134,7 @@ def _list_safetensors(file: Path) -> list[StoredTensor]:
 
 
 class _PickleReader:
-    """Holds one file at a time, and maps it afresh now and then, since pages that were read stay resident."""
+    """Reads `pytorch_model.bin` files, one at a time. It maps a file afresh now and then, to free the pages read."""
 
     def __init__(self) -> None:
         self._file: Path | None = None

@@ -1,22 +1,100 @@
-"""Writing safetensors files without holding them in memory, which the safetensors library can't do."""
+"""Writing safetensors files without holding them in memory, which the safetensors library can't do.
+
+The headers are written first. A background thread then copies the untouched tensors while the new rows are computed.
+"""
 
 import json
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Event
 
 import torch
 from safetensors import TensorSpec
 
-from tokext.checkpoint.copier import Copier, Copy
 from tokext.checkpoint.weights import StoredTensor, Weights, dtype_name, raw_bytes
 from tokext.errors import TokextError
 from tokext.formats import write_json
 from tokext.storage.weight_files import INDEX_SUFFIX, SAFETENSORS
 
+# Each step ends in a wait for the GIL, which the tokenizers library holds for up to a second.
+_KERNEL_STEP_BYTES = 512 << 20
+_BUFFER_BYTES = 32 << 20
+
 _BLOCK_VALUES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Copy:
+    """`count` bytes to copy from `start` in `source` to `offset` in `target`."""
+
+    source: Path
+    start: int
+    target: Path
+    offset: int
+    count: int
+
+    def follows(self, other: "Copy") -> bool:
+        """Whether this range starts where `other` ends, in both files."""
+        same_files = self.source == other.source and self.target == other.target
+        return same_files and self.start == other.start + other.count and self.offset == other.offset + other.count
+
+
+class Copier:
+    """Copies byte ranges on one background thread, inside the kernel where it can."""
+
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._started: list[Future[None]] = []
+        self._stopped = Event()
+
+    def start(self, copies: Iterable[Copy]) -> None:
+        for copy in _joined(copies):
+            self._started.append(self._thread.submit(self._run, copy))
+
+    def wait(self) -> None:
+        for future in self._started:
+            future.result()
+
+    def stop(self) -> None:
+        """Drop what is left to do. Nothing is written once this returns."""
+        self._stopped.set()
+        self._thread.shutdown(cancel_futures=True)
+
+    def _run(self, copy: Copy) -> None:
+        in_kernel = hasattr(os, "copy_file_range")
+        start, offset, count = copy.start, copy.offset, copy.count
+        with copy.source.open("rb", buffering=0) as reader, copy.target.open("r+b", buffering=0) as writer:
+            source, target = reader.fileno(), writer.fileno()
+            while count and not self._stopped.is_set():
+                done = 0
+                if in_kernel:
+                    # It fails between some file systems. A real fault, such as a full disk, recurs below.
+                    with suppress(OSError):
+                        done = os.copy_file_range(source, target, min(count, _KERNEL_STEP_BYTES), start, offset)
+                if not done:
+                    in_kernel = False
+                    done = os.pwrite(target, os.pread(source, min(count, _BUFFER_BYTES), start), offset)
+                if not done:
+                    raise TokextError("unreadable_weights", f"{copy.source} shrank while it was read", "Run again.")
+                start += done
+                offset += done
+                count -= done
+
+
+def _joined(copies: Iterable[Copy]) -> list[Copy]:
+    """`copies`, with each run of adjacent ranges as one."""
+    joined: list[Copy] = []
+    for copy in copies:
+        if joined and copy.follows(joined[-1]):
+            joined[-1] = replace(joined[-1], count=joined[-1].count + copy.count)
+        else:
+            joined.append(copy)
+    return joined
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ class MemoryNeed:
 
     def __str__(self) -> str:
         least, fastest = gib(self.least), gib(self.fastest)
-        return f"about {least}" if least == fastest else f"at least {least}, and {fastest} at full speed"
+        if least == fastest:
+            return f"about {least}"
+        return f"at least {least}, and {fastest} at full speed"
 
 
 @dataclass(frozen=True)
@@ -59,19 +61,25 @@ def auto_class_of(config: Any) -> Any:
     is_causal = type(config) in AutoModelForCausalLM._model_mapping
     reads_images = type(config) in AutoModelForImageTextToText._model_mapping and not config.is_encoder_decoder
     has_own_code = AutoModelForCausalLM.__name__ in (getattr(config, "auto_map", None) or {})
-    return AutoModelForImageTextToText if reads_images and not (is_causal or has_own_code) else AutoModelForCausalLM
+    if reads_images and not is_causal and not has_own_code:
+        return AutoModelForImageTextToText
+    return AutoModelForCausalLM
 
 
 def context_of(config: Any) -> int | None:
     """The most tokens that the model reads at once, if its config says."""
-    sizes = (getattr(config.get_text_config(), key, None) for key in _CONTEXT_KEYS)
-    return max(next((size for size in sizes if isinstance(size, int)), 0), 0) or None
+    for key in _CONTEXT_KEYS:
+        size = getattr(config.get_text_config(), key, None)
+        if isinstance(size, int):
+            return size if size > 0 else None
+    return None
 
 
 def weight_bytes(model: Any) -> int:
     """The size of an `empty_model` once it is loaded; 0 for a quantized one, where only loading can tell."""
-    is_quantized = getattr(model.config, "quantization_config", None)
-    return 0 if is_quantized else sum(parameter.nbytes for parameter in model.parameters())
+    if getattr(model.config, "quantization_config", None):
+        return 0
+    return sum(parameter.nbytes for parameter in model.parameters())
 
 
 def empty_model(source: ModelRef, dtype: str) -> Any:
@@ -96,13 +104,14 @@ def layers_of(model: Any) -> list[Any]:
 def trace_activations(model: Any, window: int, frozen: bool = True) -> Activations | None:
     """What autograd saves in a pass of an `empty_model` over tensors without values. None if the pass needs values."""
     saved: dict[int, Tensor] = {}
-    marks: list[int] = []
+    marks: list[int] = []  # the bytes saved by the end of each layer
 
     def total() -> int:
         return sum(tensor.untyped_storage().nbytes() for tensor in saved.values())
 
     def note(tensor: Tensor) -> None:
-        if (storage := tensor.untyped_storage()._cdata) not in weights:
+        storage = tensor.untyped_storage()._cdata
+        if storage not in weights:
             saved[storage] = tensor
 
     for layer in layers_of(model):

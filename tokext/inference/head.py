@@ -62,14 +62,15 @@ class SplitModel:
         except RuntimeError:  # the model reshapes the logits to match its input
             return None
         tolerance = 8 * torch.finfo(states.dtype).eps * float(logits.nan_to_num(0, 0, 0).abs().max())
-        if replayed.shape != (1, states.shape[1], logits.shape[-1]) or not torch.allclose(
-            replayed.view_as(logits), logits, rtol=0, atol=tolerance, equal_nan=True
-        ):
+        if replayed.shape != (1, states.shape[1], logits.shape[-1]):
+            return None
+        if not torch.allclose(replayed.view_as(logits), logits, rtol=0, atol=tolerance, equal_nan=True):
             return None
         # A soft cap barely moves small logits, so the test is on large ones.
         loud = states * 64
         bare = self.head(loud).float().to(logits.device)
-        return self.head if torch.equal(bare, self._through_model(loud).float()) else self._through_model
+        head_is_last = torch.equal(bare, self._through_model(loud).float())
+        return self.head if head_is_last else self._through_model
 
     def _through_model(self, states: Tensor) -> Tensor:
         """Logits with whatever the model does after its head, at the cost of a forward pass over one token."""

@@ -61,13 +61,15 @@ class CheckedModel:
         if "disk" in getattr(model, "hf_device_map", {}).values():
             raise _offload_refused(self.model_id)
         # transformers fills both kinds with random values, and only logs it.
-        if missing := sorted(report["missing_keys"]):
+        missing = sorted(report["missing_keys"])
+        if missing:
             raise TokextError(
                 "missing_weights",
                 f"{self.model_id} lacks {len(missing)} of the model's tensors, such as {missing[0]}",
                 "Use a whole checkpoint of a causal language model.",
             )
-        if mismatched := sorted(report["mismatched_keys"]):
+        mismatched = sorted(report["mismatched_keys"])
+        if mismatched:
             name, stored, expected = mismatched[0]
             raise TokextError(
                 "weight_shape_mismatch",
@@ -90,8 +92,10 @@ class CheckedModel:
 
 def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
     """The model, downloaded if need be, and checked as far as that is possible without loading its weights."""
-    model_id, folder = model.model_id, fetch_model(model)
-    if not (files := weight_files(folder)):
+    model_id = model.model_id
+    folder = fetch_model(model)
+    files = weight_files(folder)
+    if not files:
         raise missing_weights(model_id)
     source = model.at(folder) if local_folder(model) else replace(model, revision=folder.name)
     with _load_errors(model_id):
@@ -103,7 +107,8 @@ def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
         config = load_config(AutoModelForCausalLM, source)
     ids = max(tokenizer.hf.get_vocab().values()) + 1
     start_id = _start_id(model_id, tokenizer)
-    if (rows := getattr(config.get_text_config(), "vocab_size", ids)) < ids:
+    rows = getattr(config.get_text_config(), "vocab_size", ids)
+    if rows < ids:
         tokenizer = _without_rowless_specials(tokenizer, rows)
         if max(start_id, *tokenizer.hf.get_vocab().values()) >= rows:
             raise TokextError(
@@ -118,7 +123,8 @@ def _without_rowless_specials(tokenizer: LoadedTokenizer, rows: int) -> LoadedTo
     """A copy that reads the special tokens from id `rows` on, such as Gemma 3's image token, as ordinary text."""
     if not hasattr(tokenizer.hf, "backend_tokenizer"):
         return tokenizer
-    hf, spec = copy.copy(tokenizer.hf), json.loads(tokenizer.hf.backend_tokenizer.to_str())
+    hf = copy.copy(tokenizer.hf)
+    spec = json.loads(tokenizer.hf.backend_tokenizer.to_str())
     spec["added_tokens"] = [entry for entry in spec["added_tokens"] if entry["id"] < rows or not entry["special"]]
     hf._tokenizer = Tokenizer.from_str(json.dumps(spec))
     hf._tokenizer.encode_special_tokens = tokenizer.hf.backend_tokenizer.encode_special_tokens
@@ -129,12 +135,14 @@ def _without_rowless_specials(tokenizer: LoadedTokenizer, rows: int) -> LoadedTo
 def _check_causal(model_id: str, model: Any) -> None:
     """Refuse a model that reads a prompt in both directions: it would see each token that it is asked to predict."""
     rows = len(model.get_input_embeddings().weight)
+
+    def logits_with(second_id: int) -> Any:
+        ids = torch.tensor([[rows // 2, second_id]], device=model.device)
+        return model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)[0][0].float()
+
     with _load_errors(model_id):
-        first, second = (
-            model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)[0][0].float()
-            for ids in torch.tensor([[[rows // 2, rows // 3]], [[rows // 2, rows // 4]]], device=model.device)
-        )
-    earlier, own = (first - second).nan_to_num(0).norm(dim=1)
+        change = logits_with(rows // 3) - logits_with(rows // 4)
+    earlier, own = change.nan_to_num(0).norm(dim=1)
     if earlier > _LEAK_TOLERANCE * own:
         raise TokextError(
             "unsupported_model",

@@ -32,13 +32,19 @@ class Placement:
     @property
     def device_map(self) -> str | None:
         """The `device_map` for transformers. Its even shares would strand memory if the GPUs' reserves differ."""
-        return {"cpu": None, "cuda": "sequential" if self.reserved else "auto"}.get(self.device, self.device)
+        if self.device == "cpu":
+            return None
+        if self.device == "cuda":
+            return "sequential" if self.reserved else "auto"
+        return self.device
 
     def memory(self) -> dict[int, int]:
         """The free bytes of each GPU in use, by index."""
+        if not self.on_cuda:
+            return {}
         index = self.device.partition(":")[2]
         gpus = [int(index)] if index else range(torch.cuda.device_count())
-        return {gpu: torch.cuda.mem_get_info(gpu)[0] for gpu in gpus} if self.on_cuda else {}
+        return {gpu: torch.cuda.mem_get_info(gpu)[0] for gpu in gpus}
 
     def free_gpu_memory(self) -> dict[int, int] | None:
         """Free bytes by GPU, if a model is to be sharded over them."""
@@ -55,7 +61,7 @@ class Placement:
 
 
 def upload(values: torch.Tensor, device: torch.device) -> torch.Tensor:
-    """`values` on `device`. A plain copy would wait for a GPU to finish all that it has been given."""
+    """`values` on `device`, copied asynchronously: a plain copy would wait for all of the GPU's queued work."""
     if device.type == "cuda" and values.is_cpu:
         return values.contiguous().pin_memory().to(device, non_blocking=True)
     return values.to(device)
@@ -66,7 +72,8 @@ def tensor_cores() -> Iterator[None]:
     """A context in which CUDA's float32 products round their factors to TF32, which holds any bfloat16 exactly."""
     matmul = torch.backends.cuda.matmul
     # Not `allow_tf32`, which can't be read once anything in the process has used this newer switch.
-    before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
+    before = matmul.fp32_precision
+    matmul.fp32_precision = "tf32"
     try:
         yield
     finally:
@@ -75,22 +82,37 @@ def tensor_cores() -> Iterator[None]:
 
 def choose_placement(device: str = "auto", dtype: str = "auto") -> Placement:
     """The placement that the keys `device` and `dtype` ask for. `TOKEXT_REQUIRE_GPU=1` makes a missing GPU an error."""
-    if device != "cpu" and os.environ.get("TOKEXT_REQUIRE_GPU") == "1" and (fault := _cuda_fault()):
+    if device != "cpu" and os.environ.get("TOKEXT_REQUIRE_GPU") == "1":
+        _require_cuda()
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if device == "auto":
+        device = "cuda" if gpus else "cpu"
+    kind, _, index = device.partition(":")
+    if kind == "cuda" and int(index or 0) >= gpus:
+        raise _no_device(device, _cuda_fault())
+    if kind == "mps" and not torch.backends.mps.is_available():
+        raise _no_device(device, None)
+    if dtype == "auto":
+        has_bfloat16 = kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        dtype = "bfloat16" if has_bfloat16 else "float32"
+    return Placement(device, dtype)
+
+
+def _require_cuda() -> None:
+    fault = _cuda_fault()
+    if fault:
         raise TokextError(
             "device_unavailable",
             f"this step was given a GPU (TOKEXT_REQUIRE_GPU=1), but {fault}",
             "Use a CUDA build of torch and an NVIDIA driver that supports it, or request no GPU.",
         )
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-    device = device if device != "auto" else "cuda" if gpus else "cpu"
-    kind, _, index = device.partition(":")
-    if (kind == "cuda" and int(index or 0) >= gpus) or (kind == "mps" and not torch.backends.mps.is_available()):
-        reason = f": {fault}" if kind == "cuda" and (fault := _cuda_fault()) else ""
-        raise TokextError("device_unavailable", f"torch finds no device `{device}`{reason}", "Set `device=auto`.")
-    if dtype != "auto":
-        return Placement(device, dtype)
-    has_bfloat16 = kind == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return Placement(device, "bfloat16" if has_bfloat16 else "float32")
+
+
+def _no_device(device: str, fault: str | None) -> TokextError:
+    cause = f"torch finds no device `{device}`"
+    if fault:
+        cause += f": {fault}"
+    return TokextError("device_unavailable", cause, "Set `device=auto`.")
 
 
 def _cuda_fault() -> str | None:

@@ -44,4 +44,7 @@ def folder_digest(folder: Path, names: Iterable[str] | None = None) -> str:
 
 def stated_checksum(info: Mapping[str, Any]) -> str | None:
     """The store's own checksum, from what fsspec knows of a file."""
-    return next((f"{key}:{info[key]}:{info.get('size')}" for key in _CHECKSUM_KEYS if info.get(key)), None)
+    for key in _CHECKSUM_KEYS:
+        if info.get(key):
+            return f"{key}:{info[key]}:{info.get('size')}"
+    return None

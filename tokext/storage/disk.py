@@ -25,11 +25,12 @@ def free_bytes(folder: Path) -> int:
 def require_space(needs: Iterable[Need]) -> None:
     """Raise `not_enough_disk` unless each file system has room for the sum of the needs on it."""
     by_device: dict[int, list[Need]] = defaultdict(list)
-    for need in needs:
-        if need[1]:
-            by_device[device_of(need[0])].append(need)
+    for folder, size, what in needs:
+        if size:
+            by_device[device_of(folder)].append((folder, size, what))
     for shared in by_device.values():
-        free = free_bytes(shared[0][0])
+        first_folder, _, _ = shared[0]
+        free = free_bytes(first_folder)
         if sum(size for _, size, _ in shared) > free:
             wanted = " and ".join(f"{size / 1e9:.3g} GB for {what} in {folder}" for folder, size, what in shared)
             raise TokextError(

@@ -74,15 +74,18 @@ def open_version(uri: str) -> AbstractContextManager[VersionSource]:
 
 def folder_of(name: str) -> Path:
     """The path that a key for a folder names. A `models:/` URI's is a local copy, which may lack the weights."""
-    return cast(Path, local_folder(ModelRef(name))) if is_model_uri(name) else expand_home(name)
+    if is_model_uri(name):
+        with open_version(name) as version:
+            return version.fetch(weights=False)
+    return expand_home(name)
 
 
 def local_folder(model: ModelRef) -> Path | None:
     """The folder that `model` names, or None if it can only be a Hub id. A remote one is fetched, without weights."""
-    if is_model_uri(model.model_id):
-        with open_version(model.model_id) as version:
-            return version.fetch(weights=False)
-    if is_url(model_id := model.model_id):
+    model_id = model.model_id
+    if is_model_uri(model_id):
+        return folder_of(model_id)
+    if is_url(model_id):
         return _fetch_small_files(RemoteModel(model_id, model.revision))
     path = expand_home(model_id)
     if path.is_dir():
@@ -101,7 +104,8 @@ def resolve_commit(model: ModelRef) -> str:
 def read_model_config(model: ModelRef) -> dict[str, Any] | None:
     """The model's `config.json`, or None for a bare tokenizer."""
     with disable_progress_bars():
-        path = (local_folder(model) or _snapshot(model, allow_patterns=_TOKENIZER_FILES)) / "config.json"
+        folder = local_folder(model) or _snapshot(model, allow_patterns=_TOKENIZER_FILES)
+    path = folder / "config.json"
     return dict(read_json(path)) if path.exists() else None
 
 
@@ -113,7 +117,8 @@ def fetch_model(model: ModelRef) -> Path:
     if is_url(model.model_id):
         remote = RemoteModel(model.model_id, model.revision)
         return remote.fetch(weight_files(_fetch_small_files(remote), remote.sizes.__contains__))
-    if folder := local_folder(model):
+    folder = local_folder(model)
+    if folder:
         return folder
     folder, weights = _small_hub_files(model)
     return _snapshot(replace(model, revision=folder.name), allow_patterns=[f"{TEMPLATES}*", "config.json", *weights])
@@ -126,7 +131,8 @@ def list_model_files(model: ModelRef) -> dict[str, int]:
             return version.sizes
     if is_url(model.model_id):
         return RemoteModel(model.model_id, model.revision).sizes
-    if folder := local_folder(model):
+    folder = local_folder(model)
+    if folder:
         return _local_sizes(folder)
     with disable_progress_bars():
         folder = _snapshot(model, allow_patterns=_TOKENIZER_FILES)
@@ -143,7 +149,8 @@ def fetch_files(model: ModelRef, names: list[str]) -> Path:
             return version.fetch(weights=any(map(is_weight_file, names)))
     if is_url(model.model_id):
         return RemoteModel(model.model_id, model.revision).fetch(names)
-    if folder := local_folder(model):
+    folder = local_folder(model)
+    if folder:
         return folder
     with disable_progress_bars():
         return _snapshot(model, allow_patterns=["config.json", *map(glob.escape, names)])
@@ -160,7 +167,8 @@ def weight_sizes(model: ModelRef) -> WeightSizes:
         folder = _fetch_small_files(remote)
         names = weight_files(folder, remote.sizes.__contains__)
         return _sum_sizes(folder, names, lambda name: remote.sizes.get(name, 0))
-    if local := local_folder(model):
+    local = local_folder(model)
+    if local:
         return _sum_sizes(local, weight_files(local), lambda _: 0)
     with disable_progress_bars():
         folder, names = _small_hub_files(model)
@@ -169,7 +177,7 @@ def weight_sizes(model: ModelRef) -> WeightSizes:
 
 
 def _local_sizes(folder: Path) -> dict[str, int]:
-    """A subfolder that is a symbolic link is listed too, as a module may be one."""
+    """The bytes of each file under a folder. Symbolic links to subfolders are followed, as a module may be one."""
     links = [path.name for path in folder.iterdir() if path.is_symlink() and path.is_dir()]
     names = [*list_files(folder), *(f"{link}/{name}" for link in links for name in list_files(folder / link))]
     return {name: (folder / name).stat().st_size for name in names if (folder / name).exists()}
@@ -223,4 +231,6 @@ def _is_outage(error: BaseException | None) -> bool:
     """Whether the error, or its cause, is a broken connection or a status that may pass."""
     if isinstance(error, HfHubHTTPError):
         return error.response.status_code in TRANSIENT_STATUSES
-    return error is not None and (isinstance(error, httpx.TransportError) or _is_outage(error.__cause__))
+    if isinstance(error, httpx.TransportError):
+        return True
+    return error is not None and _is_outage(error.__cause__)

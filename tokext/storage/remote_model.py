@@ -81,10 +81,12 @@ class RemoteModel:
         return sizes, checksums
 
     def _checksum(self, path: str, info: dict[str, Any]) -> str:
-        if stated := stated_checksum(info):
+        stated = stated_checksum(info)
+        if stated:
             return stated
         # Every step lists the folder, and hashing would have each of them download the weights.
-        if written := next((info[key] for key in _TIME_KEYS if info.get(key)), None):
+        written = next((info[key] for key in _TIME_KEYS if info.get(key)), None)
+        if written:
             return f"{self._name}:{written}:{info['size']}"
         with self._fs.open(path, "rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

@@ -42,11 +42,16 @@ def check_report_path(path: str | None, telltale: str) -> None:
 
 
 def _is_empty_or_report(path: Path, telltale: str) -> bool:
-    if (size := path.stat().st_size) > _MAX_REPORT_BYTES:
+    size = path.stat().st_size
+    if size == 0:
+        return True
+    if size > _MAX_REPORT_BYTES:
         return False
-    with suppress(ValueError):
-        return size == 0 or (isinstance(earlier := json.loads(path.read_bytes()), dict) and telltale in earlier)
-    return False
+    try:
+        earlier = json.loads(path.read_bytes())
+    except ValueError:
+        return False
+    return isinstance(earlier, dict) and telltale in earlier
 
 
 def write_report(path: str, report: Any) -> None:
@@ -69,14 +74,16 @@ def check_replaceable(folder: Path, kind: str) -> None:
     manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).exists() else {}
     check_format(manifest, folder)
     ours = {MANIFEST, *manifest["files"]} if manifest.get("kind") == kind else set()
-    if others := [name for name in list_files(folder) if name not in ours]:
+    others = [name for name in list_files(folder) if name not in ours]
+    if others:
         raise TokextError(
             "output_dir_not_empty",
             f"{folder} holds files that are not part of a {kind} from tokext, such as {others[0]}",
             "Move them away, or choose another `output_dir`.",
         )
     # The manifest is written last, so weights that are newer are a trainer's, under the names that ours had.
-    for path in (folder / name for name in list_files(folder) if is_weight_file(name)):
+    for name in filter(is_weight_file, list_files(folder)):
+        path = folder / name
         if path.stat().st_size and path.stat().st_mtime_ns > (folder / MANIFEST).stat().st_mtime_ns:
             cause = f"{path} has changed since tokext wrote it, so it may hold trained weights"
             raise TokextError("output_dir_not_empty", cause, "Move or delete the folder, or choose another one.")

@@ -35,7 +35,8 @@ def weight_files_and_index(
     for name in _LOADED:
         if (folder / name).exists():
             return [name], {}
-        if (path := folder / (name + INDEX_SUFFIX)).exists():
+        path = folder / (name + INDEX_SUFFIX)
+        if path.exists():
             index = read_json(path)
             if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
                 raise unreadable_weights(path, "it has no `weight_map`")

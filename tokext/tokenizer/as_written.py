@@ -28,18 +28,20 @@ def load_as_written(model: ModelRef) -> LoadedTokenizer:
     """The model's tokenizer with the settings that `extend` restores, so that a base and its result compare fairly."""
     loaded = load_tokenizer(model)
     try:
-        restorable = not is_generic(loaded.hf) and isinstance(loaded.bpe.family, ByteLevel)
-        bpe, restored = _restored(loaded, model) if restorable else (None, [])
+        if is_generic(loaded.hf) or not isinstance(loaded.bpe.family, ByteLevel):
+            return loaded
+        bpe, restored = _restored(loaded, model)
     except TokextError as error:
         if error.name != "unsupported_tokenizer":
             raise
         return loaded  # it can be measured, but has no result to be compared with
-    if bpe and restored:
-        backend, written = loaded.hf.backend_tokenizer, bpe.backend
-        backend.normalizer, backend.pre_tokenizer = written.normalizer, written.pre_tokenizer
-        backend.model.ignore_merges = written.model.ignore_merges
-        return replace(loaded)  # without the `bpe` that it had cached
-    return loaded
+    if not restored:
+        return loaded
+    backend = loaded.hf.backend_tokenizer
+    backend.normalizer = bpe.backend.normalizer
+    backend.pre_tokenizer = bpe.backend.pre_tokenizer
+    backend.model.ignore_merges = bpe.backend.model.ignore_merges
+    return replace(loaded)  # without the `bpe` that it had cached
 
 
 def tokenizer_file(model: ModelRef) -> Path | None:
@@ -47,8 +49,11 @@ def tokenizer_file(model: ModelRef) -> Path | None:
     from transformers.utils import cached_file
 
     folder = local_folder(model)
-    source, revision = (str(folder), None) if folder else (model.model_id, model.revision)
-    path = cached_file(source, "tokenizer.json", revision=revision, _raise_exceptions_for_missing_entries=False)
+    if folder:
+        model = model.at(folder)
+    path = cached_file(
+        model.model_id, "tokenizer.json", revision=model.revision, _raise_exceptions_for_missing_entries=False
+    )
     return Path(path) if path else None
 
 
@@ -62,7 +67,10 @@ def as_written(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]
 def _restored(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]]:
     bpe = loaded.bpe
     # With `fix_mistral_regex`, and for Metaspace bases, transformers departs from the file on purpose.
-    if is_generic(loaded.hf) or loaded.fix_mistral_regex or (path := tokenizer_file(model)) is None:
+    if is_generic(loaded.hf) or loaded.fix_mistral_regex:
+        return bpe, []
+    path = tokenizer_file(model)
+    if path is None:
         return bpe, []
     if not isinstance(bpe.family, ByteLevel):
         _warn_of_other_spaces(bpe, raw_backend(Tokenizer.from_file(str(path))))
@@ -86,10 +94,14 @@ def _restored(loaded: LoadedTokenizer, model: ModelRef) -> tuple[Bpe, list[str]]
 
 
 def _warn_of_other_spaces(bpe: Bpe, file: Tokenizer) -> None:
-    """Llama 2's file prepends a space to every stretch of text, and its class only to a first that has none."""
+    """Warn if the file and the loaded tokenizer add a leading space differently.
+
+    Llama 2's file prepends one to every stretch of text, and its class only to a first stretch that has none.
+    """
     specials = [bpe.tokens[id_] for id_ in bpe.added if bpe.is_special(id_)]
     texts = ["Hello", " Hello", *(f"{token}Hello" for token in specials[:1])]
-    if changed := changed_texts(file, bpe.backend, None, texts):
+    changed = changed_texts(file, bpe.backend, None, texts)
+    if changed:
         logger.warning(
             "normalizer_changed: AutoTokenizer replaces the normalizer and pre-tokenizer of the base's tokenizer.json, "
             "and the result has AutoTokenizer's. A program that reads the file itself, as transformers 4 does, gets "
@@ -99,6 +111,7 @@ def _warn_of_other_spaces(bpe: Bpe, file: Tokenizer) -> None:
 
 
 def _effect(stage: dict[str, Any] | None) -> list[dict[str, Any]]:
+    """The parts of a normalizer or pre-tokenizer, without the option that affects only offsets."""
     return [{key: value for key, value in part.items() if key != "trim_offsets"} for part in components(stage)]
 
 

@@ -49,7 +49,8 @@ def check_class_can_be_kept(tokenizer: Any) -> None:
     Such code can't be carried: it may hold ids as numbers, and token files are written without it.
     """
     do_without = "take `auto_map` out of tokenizer_config.json in a copy of the base"
-    if name := unloaded_class(tokenizer):
+    name = unloaded_class(tokenizer)
+    if name:
         raise TokextError(
             "unsupported_tokenizer",
             f"the base's tokenizer is {name}, in code of its own that wasn't run",

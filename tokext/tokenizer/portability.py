@@ -41,10 +41,12 @@ def portable_config(saved: Config, like: LoadedTokenizer, bpe: Bpe) -> Config:
     # A model-specific class may hold these as its defaults, which the generic class lacks.
     config |= {key: getattr(like.hf, key) for key in ("padding_side", "truncation_side", "model_input_names")}
     # In 4.57 `extra_special_tokens` maps roles such as `image_token` to tokens, and a list of them is a crash.
-    if listed := [str(token) for token in like.hf.extra_special_tokens]:
+    listed = [str(token) for token in like.hf.extra_special_tokens]
+    if listed:
         config["additional_special_tokens"] = listed
     standard = (*type(like.hf).SPECIAL_TOKENS_ATTRIBUTES, READ_WHOLE)
-    if named := {role: token for role, token in like.hf.special_tokens_map.items() if role not in standard}:
+    named = {role: token for role, token in like.hf.special_tokens_map.items() if role not in standard}
+    if named:
         config["extra_special_tokens"] = named
     # An id that is stated beside its token would go stale under `replace`.
     for key, id_ in like.hf.init_kwargs.items():
@@ -92,19 +94,23 @@ def config_variants(config: Config, bpe: Bpe, own_class: str | None = None) -> I
 
 def loader_limits(config: Config, bpe: Bpe, asks_for_mistral_fix: bool) -> list[str]:
     """A named warning for each way of loading that fails, or gives other ids, on a tokenizer with this config."""
+    limits = []
+    if config.get("tokenizer_class") == "TokenizersBackend" or isinstance(config.get("extra_special_tokens"), list):
+        limits.append(
+            "needs_transformers_5: 4.57 can't load it, because of its `tokenizer_class` or its `extra_special_tokens`"
+        )
+    if "fix_mistral_regex" in config and len(bpe) > _MISTRAL_CHECK_SIZE:
+        limits.append(
+            "needs_newer_transformers: 5.0 to 5.3 can't load it until `fix_mistral_regex` is taken out of its config"
+        )
+    if config.get("auto_map") == SUBCLASS_MAP:
+        limits.append(
+            "trainer_must_trust_code: a trainer must load it, and its saved copies, with `trust_remote_code=True`, "
+            f"or a save drops {SUBCLASS_FILE} and the copy fails to load with that option"
+        )
     first = next(components(bpe.settings["pre_tokenizer"]), {})
-    limits = {
-        "needs_transformers_5: 4.57 can't load it, because of its `tokenizer_class` or its `extra_special_tokens`": (
-            config.get("tokenizer_class") == "TokenizersBackend" or isinstance(config.get("extra_special_tokens"), list)
-        ),
-        "needs_newer_transformers: 5.0 to 5.3 can't load it until `fix_mistral_regex` is taken out of its config": (
-            "fix_mistral_regex" in config and len(bpe) > _MISTRAL_CHECK_SIZE
-        ),
-        "trainer_must_trust_code: a trainer must load it, and its saved copies, with `trust_remote_code=True`, or a "
-        f"save drops {SUBCLASS_FILE} and the copy fails to load with that option": config.get("auto_map")
-        == SUBCLASS_MAP,
-        "ignore_mistral_warning: transformers advises `fix_mistral_regex=True`, which would overwrite its pattern": (
-            asks_for_mistral_fix and FINAL_PATTERN_KEY in config and first.get("pattern") != {"Regex": TEKKEN_PATTERN}
-        ),
-    }
-    return [limit for limit, applies in limits.items() if applies]
+    if asks_for_mistral_fix and FINAL_PATTERN_KEY in config and first.get("pattern") != {"Regex": TEKKEN_PATTERN}:
+        limits.append(
+            "ignore_mistral_warning: transformers advises `fix_mistral_regex=True`, which would overwrite its pattern"
+        )
+    return limits

@@ -24,13 +24,14 @@ def with_special_names(extended: Bpe, model: Bpe, new_ids: Mapping[int, int]) ->
 
     `new_ids` maps the model's ids to those of `extended`. A sibling often gives a reserved token a name and a use.
     """
-    names = {
-        new: model.tokens[old]
-        for old in model.added
-        if (new := new_ids.get(old)) in extended.added
-        and model.tokens[old] != extended.tokens[new]
-        and (model.is_special(old) or extended.is_special(new))
-    }
+    names = {}
+    for old in model.added:
+        new = new_ids.get(old)
+        if new is None or new not in extended.added:
+            continue
+        is_special = model.is_special(old) or extended.is_special(new)
+        if is_special and model.tokens[old] != extended.tokens[new]:
+            names[new] = model.tokens[old]
     if not names:
         return extended
     first, name = next(iter(names.items()))
@@ -79,7 +80,8 @@ def with_new_roles(model: LoadedTokenizer, extended: LoadedTokenizer, new_tokens
         overruled.append("chat_template")
     if overruled:
         logger.warning("The checkpoint has the model's %s, not the extended tokenizer's.", ", ".join(overruled))
-    if extra := [token for token in extended.hf.extra_special_tokens if str(token) in new_tokens]:
+    extra = [token for token in extended.hf.extra_special_tokens if str(token) in new_tokens]
+    if extra:
         roles["extra_special_tokens"] = extra
     if not roles:
         return model

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, SUMMARY, Documents, ExtendedTokenizer, ModelRef
-from tokext.checkpoint.row_plan import plan_rows, read_summary
+from tokext.checkpoint.row_plan import plan_rows, read_summary, surviving_ids
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, read_json, write_json
 from tokext.languages import profiles
@@ -13,7 +13,7 @@ from tokext.storage.hub import local_folder
 from tokext.storage.staging import staged_folder
 from tokext.storage.urls import redact_values
 from tokext.tokenizer.as_written import load_as_written
-from tokext.tokenizer.comparison import changed_texts, lines_of
+from tokext.tokenizer.comparison import retention_summary
 from tokext.tokenizer.load import read_id_remap
 from tokext.tokenizer.save import save_tokenizer
 from tokext.tokenizer.sibling import with_special_names
@@ -21,19 +21,21 @@ from tokext.tokenizer.sibling import with_special_names
 
 def adopt(base: ModelRef, source: ModelRef, retention: Documents, folder: Path) -> ExtendedTokenizer:
     """Write to `folder` the vocabulary of `source`, a tokenizer or checkpoint, as `extend` would have for `base`."""
-    if not (files := local_folder(source)):
+    files = local_folder(source)
+    if not files:
         cause = f"`tokenizer` is {source.model_id}, which is not a folder"
         raise TokextError("missing_tokenizer", cause, "Give the folder that `extend` wrote, or a `models:/` URI.")
-    model, extended, remap = load_as_written(base).bpe, load_as_written(source.at(files)), read_id_remap(files)
-    new_ids = remap.new_ids if remap else {id_: id_ for id_ in range(len(model))}
-    added = len(plan_rows(model, with_special_names(extended.bpe, model, new_ids), new_ids).new_ids)
+    model = load_as_written(base).bpe
+    extended = load_as_written(source.at(files))
+    remap = read_id_remap(files)
+    new_ids = surviving_ids(model, remap)
+    plan = plan_rows(model, with_special_names(extended.bpe, model, new_ids), new_ids)
+    added = len(plan.new_ids)
     if not added:
         cause = f"{source.model_id} has no token that {base.model_id} lacks"
         raise TokextError("no_new_tokens", cause, "Give an extended tokenizer, and a model that isn't extended yet.")
     learned = read_summary(files) or _summary_of_checkpoint(files)
     repaired = extended.bpe.settings["pre_tokenizer"] != model.settings["pre_tokenizer"]
-    lines = lines_of(retention.texts)
-    changed = changed_texts(model.backend, extended.bpe.backend, remap, lines)
     summary = {
         "method": "replace" if remap else "add",
         "pretokenizer": {"decision": "repaired" if repaired else "kept", "runtime_warning": None},
@@ -46,7 +48,7 @@ def adopt(base: ModelRef, source: ModelRef, retention: Documents, folder: Path) 
         "final_vocab_size": len(extended.bpe),
         "tokens_requested": added,
         "tokens_spliced": added,
-        "retention": {"corpus": retention.source, "lines": len(lines), "lines_changed": len(changed)},
+        "retention": retention_summary(model.backend, extended.bpe.backend, remap, retention),
         "corpus_stats": {},
         "output": str(folder),
     }

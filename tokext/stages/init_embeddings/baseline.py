@@ -1,4 +1,4 @@
-"""New rows that know nothing of their tokens: a mean row, or draws close to it."""
+"""The `baseline` engine, whose new rows don't depend on their tokens."""
 
 import logging
 from dataclasses import dataclass
@@ -7,8 +7,7 @@ import torch
 
 from tokext.config.engines import BaselineOptions
 from tokext.errors import TokextError
-from tokext.stages.init_embeddings.context import InitContext
-from tokext.stages.init_embeddings.matrix import TokenMatrix, block_rows
+from tokext.stages.init_embeddings.context import InitContext, TokenMatrix, block_rows
 
 logger = logging.getLogger(__name__)
 
@@ -49,6 +48,9 @@ class Baseline:
         if not_definite:
             logger.warning("The rows' covariance is singular, so new rows get their mean, as they do in transformers.")
             return
-        generator = torch.Generator().manual_seed(self.options.seed ^ (matrix.side == "output"))
+        seed = self.options.seed
+        if matrix.side == "output":
+            seed ^= 1  # so that the two sides get different noise
+        generator = torch.Generator().manual_seed(seed)
         for block in rows.split(block_rows(matrix.width)):
             block.addmm_(torch.randn(block.shape, generator=generator), factor.T, alpha=_COVARIANCE_SCALE**0.5)

@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from tokext.checkpoint.row_plan import (
     plan_rows,
     read_summary,
     row_count_mismatch,
+    surviving_ids,
 )
 from tokext.checkpoint.weights import dtype_name
 from tokext.checkpoint.writer import writing_weights
@@ -31,12 +32,16 @@ from tokext.formats.summaries import InitSummary
 from tokext.languages import Language, profiles, resolve_language
 from tokext.stages.init_embeddings.baseline import Baseline
 from tokext.stages.init_embeddings.calibrated.engine import Calibrated
-from tokext.stages.init_embeddings.context import Engine, InitContext
+from tokext.stages.init_embeddings.context import Engine, InitContext, one_thread
 from tokext.stages.init_embeddings.focus import Focus
-from tokext.stages.init_embeddings.matrix import one_thread
-from tokext.stages.init_embeddings.model_configs import resized_configs, untied_names
+from tokext.stages.init_embeddings.resize import (
+    main_dtype,
+    output_tensors,
+    resized_configs,
+    untied_names,
+    write_resized,
+)
 from tokext.stages.init_embeddings.subword import Subword
-from tokext.stages.init_embeddings.tensors import main_dtype, output_tensors, write_resized
 from tokext.storage.hub import fetch_model, folder_of, local_folder
 from tokext.storage.paths import output_path
 from tokext.storage.staging import check_replaceable, staged_folder
@@ -68,7 +73,8 @@ def init_embeddings(
     No engine learns from `scored`. `id_remap` gives each base token's new id; by default it is read from the
     tokenizer's folder, and without an `id_remap.json` there every token keeps its id.
     """
-    output, trust = output_path(config.output_dir), config.trust_remote_code
+    output = output_path(config.output_dir)
+    trust = config.trust_remote_code
     source = _tokenizer_folder(config.extended_tokenizer)
     _check_apart(output, {"extended_tokenizer": source, "base_model": local_folder(config.base)})
     check_replaceable(output, "checkpoint")
@@ -171,21 +177,29 @@ def _check_apart(output: Path, inputs: dict[str, Path | None]) -> None:
 
 def _checkpoint_language(folder: Path) -> str | None:
     """The language of a tokenizer that comes from a checkpoint, such as a registered one, with no `summary.json`."""
-    name = Checkpoint(folder).summary["language"] if (folder / INIT_SUMMARY).exists() else None
+    if not (folder / INIT_SUMMARY).exists():
+        return None
+    name = Checkpoint(folder).summary["language"]
     return name if name in profiles() else None
 
 
 def _language(name: str | None, summary: dict[str, Any]) -> Language:
-    """The tokenizer's overrides hold unless the config names some other language."""
+    """The target language: as the tokenizer's summary records it, overrides included, unless `name` is another."""
     recorded = summary.get("language")
-    spellings = next(
-        (profile.spellings for profile in profiles().values() if recorded in profile.spellings), (recorded,)
-    )
-    if name is not None and name.strip().lower() not in spellings:
+    if name is not None and name.strip().lower() not in _spellings(recorded):
         return resolve_language(name)
     script = summary.get("remove_script")
-    script = ",".join(script) if isinstance(script, list) else script
+    if isinstance(script, list):
+        script = ",".join(script)
     return resolve_language(recorded, summary.get("script_normalizer"), script)
+
+
+def _spellings(name: str | None) -> Collection[str | None]:
+    """All the names of the language that `name` stands for."""
+    for profile in profiles().values():
+        if name in profile.spellings:
+            return profile.spellings
+    return (name,)
 
 
 def _checked_default(devanagari: Language, new_tokens: list[bytes]) -> Language:
@@ -199,16 +213,17 @@ def _checked_default(devanagari: Language, new_tokens: list[bytes]) -> Language:
             f"`language` is unset, and the new tokens are not in Devanagari but have letters such as {others[0]}",
             "Set `language`, so that the new rows are modelled on the right script's.",
         )
-    return devanagari if own else resolve_language(None, remove_script="ascii")
+    if own:
+        return devanagari
+    return resolve_language(None, remove_script="ascii")
 
 
 def _match_tokenizers(
     base: Bpe, extended: Bpe, folder: Path, id_remap: IdRemap | None, pad_to_multiple_of: int
 ) -> tuple[RowPlan, Bpe]:
     """The row plan, and the checkpoint's vocabulary: the extended one, with the model's special tokens and framing."""
-    remap = id_remap or read_id_remap(folder)
+    new_ids = surviving_ids(base, id_remap or read_id_remap(folder))
     recorded = read_summary(folder).get("base_vocab_size")
-    new_ids = remap.new_ids if remap else {id_: id_ for id_ in range(len(base))}
     # Token by token, a base with tokens missing from its end, or added to it, can't be told from the right one.
     if recorded == len(base):
         extended = with_special_names(extended, base, new_ids)
@@ -229,5 +244,6 @@ def _match_tokenizers(
 
 def _explain_tying(options: EngineOptions) -> None:
     logger.info("The embeddings are tied, so the one matrix is filled as an output matrix.")
-    if unused := [f"`{key}`" for key in options.model_dump(exclude_defaults=True) if key.startswith("input_")]:
+    unused = [f"`{key}`" for key in options.model_dump(exclude_defaults=True) if key.startswith("input_")]
+    if unused:
         logger.warning("%s: no effect on a tied model. Set the output side's keys, or `untie=true`.", ", ".join(unused))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, TypeVar
 
 from tokext.artifacts import Check
@@ -43,7 +44,9 @@ def judged(faults: Sequence[str], otherwise: str) -> Finding:
     """The first fault and a count of the others, or a pass."""
     if not faults:
         return passed(otherwise)
-    return failed(faults[0] + (f" (and {len(faults) - 1:,} more)" if len(faults) > 1 else ""))
+    if len(faults) == 1:
+        return failed(faults[0])
+    return failed(f"{faults[0]} (and {len(faults) - 1:,} more)")
 
 
 def quoted(value: object) -> str:
@@ -66,8 +69,6 @@ def attempt(action: Callable[[], _Result]) -> _Result | Finding:
 
 def run_checks(checks: Sequence[Callable[[_Subject], Finding]], subject: _Subject | Finding) -> list[Check]:
     """Each check's outcome on `subject`. Given a finding in place of a subject, every check reports that."""
-
-    def outcome(check: Callable[[_Subject], Finding]) -> Finding:
-        return subject if isinstance(subject, Finding) else attempt(lambda: check(subject))
-
-    return [outcome(check).named(check.__name__) for check in checks]
+    if isinstance(subject, Finding):
+        return [subject.named(check.__name__) for check in checks]
+    return [attempt(partial(check, subject)).named(check.__name__) for check in checks]

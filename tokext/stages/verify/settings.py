@@ -35,13 +35,14 @@ def settings_kept(pair: TokenizerPair) -> Finding:
         changed = [key for key in changed if written[key] != after[key]]
     for key in _OPTIONS:
         before[key], after[key] = getattr(base, key), getattr(extended, key)
-        changed += [key] if before[key] != after[key] else []
+        if before[key] != after[key]:
+            changed.append(key)
     faults = [f"`{key}` was {quoted(before[key])}, and is {quoted(after[key])}" for key in changed]
     return judged(faults, "the normalizer, the decoder and the options are the base's")
 
 
 def _fields(backend: Tokenizer) -> dict[str, Any]:
-    """In a form that ignores differences without effect."""
+    """The backend's settings by name, in a form that ignores differences without effect."""
     normalizer, decoder, pre_tokenizer = (
         list(components(stage_settings(stage)))
         for stage in (backend.normalizer, backend.decoder, backend.pre_tokenizer)
@@ -65,7 +66,8 @@ def tokenizer_class(pair: TokenizerPair) -> Finding:
     if unloaded and not unloaded_class(extended):
         return failed(f"the base's own class {unloaded} is gone; set `trust_remote_code=true` to see if that matters")
     kept = own_methods(extended)
-    if lost := [name for name in own_methods(base) if name not in kept]:
+    lost = [name for name in own_methods(base) if name not in kept]
+    if lost:
         return failed(f"{type(extended).__name__} lacks {type(base).__name__}'s own {', '.join(lost)}")
     return passed(f"it loads as {type(extended).__name__}, and no method of the base's class is lost")
 
@@ -128,10 +130,13 @@ def _changed_matching(pair: TokenizerPair) -> Iterator[str]:
     base, extended = pair.base, pair.extended
     ids = {old: new for old, new in pair.lineage.survivors.items() if old in base.added}
     for old, new in ids.items():
-        token, flags = quoted(base.tokens[old]), extended.added.get(new)
+        token = quoted(base.tokens[old])
+        flags = extended.added.get(new)
         if flags is None:
             yield f"{token} is no longer an added token"
-        elif changed := [flag for flag, value in base.added[old].items() if flags[flag] != value]:
+            continue
+        changed = [flag for flag, value in base.added[old].items() if flags[flag] != value]
+        if changed:
             yield f"`{changed[0]}` of {token} is now {flags[changed[0]]}"
     # The leftmost match wins, so a new added token can take the start of a special one.
     cases = [(old, form.format(base.tokens[old])) for old in ids if base.is_special(old) for form in ("a {} b", "a{}b")]

@@ -12,19 +12,7 @@ from tokext.config.verify import VerifyConfig
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.formats import read_json
-from tokext.stages.verify import (
-    encoding,
-    merges,
-    model_configs,
-    required,
-    rows,
-    settings,
-    shipped,
-    side_files,
-    splitting,
-    stated_ids,
-    tensors,
-)
+from tokext.stages.verify import encoding, model_files, settings, vocabulary, weights
 from tokext.stages.verify.findings import Finding, attempt, failed, passed, run_checks, skipped
 from tokext.stages.verify.model_pair import ModelPair, holds_weights, is_checkpoint
 from tokext.stages.verify.tokenizer_pair import TokenizerPair
@@ -37,51 +25,51 @@ from tokext.tokenizer.load import TOKENIZER_JSON, LoadedTokenizer, load_tokenize
 
 logger = logging.getLogger(__name__)
 
-_OF_FILE = (stated_ids.ids_dense, merges.merges_resolve)
+_OF_FILE = (vocabulary.ids_dense, vocabulary.merges_resolve)
 _OF_LOADED = (settings.settings_kept, settings.tokenizer_class, settings.chat_template)
 _OF_BPE = (
-    stated_ids.base_ids,
-    stated_ids.id_remap,
-    stated_ids.stored_ids,
+    vocabulary.base_ids,
+    vocabulary.id_remap,
+    vocabulary.stored_ids,
     settings.special_tokens,
-    merges.merge_order,
-    merges.survivors_emittable,
-    merges.new_tokens_have_merges,
-    merges.rank_dead_tokens,
-    merges.byte_escapes,
-    required.required_tokens,
-    splitting.split_pattern,
-    splitting.new_tokens_fit_pattern,
+    vocabulary.merge_order,
+    vocabulary.survivors_emittable,
+    vocabulary.new_tokens_have_merges,
+    vocabulary.rank_dead_tokens,
+    vocabulary.byte_escapes,
+    encoding.required_tokens,
+    encoding.split_pattern,
+    encoding.new_tokens_fit_pattern,
     encoding.loader_agreement,
     encoding.kept_beside_config,
     encoding.round_trip,
-    side_files.vocabulary_files,
+    vocabulary.vocabulary_files,
     encoding.retention_ids,
 )
 _OF_MODEL = (
-    rows.rows_cover_tokens,
-    rows.rows_divisible,
-    model_configs.config_sizes,
-    model_configs.config_ids,
-    model_configs.reserved_ids,
-    tensors.tied_embeddings,
-    tensors.vocabulary_tensors,
-    rows.surviving_rows,
-    tensors.other_tensors,
-    rows.new_rows,
-    rows.padding_rows,
-    shipped.generation_settings,
-    shipped.side_modules,
-    shipped.stale_exports,
+    weights.rows_cover_tokens,
+    weights.rows_divisible,
+    model_files.config_sizes,
+    model_files.config_ids,
+    model_files.reserved_ids,
+    weights.tied_embeddings,
+    weights.vocabulary_tensors,
+    weights.surviving_rows,
+    weights.other_tensors,
+    weights.new_rows,
+    weights.padding_rows,
+    model_files.generation_settings,
+    model_files.side_modules,
+    model_files.stale_exports,
 )
 # These skip in a whole audit too, where there are no such rows, ids or files to look at.
 _MAY_SKIP = (
-    rows.new_rows,
-    rows.padding_rows,
-    model_configs.reserved_ids,
-    shipped.generation_settings,
-    shipped.side_modules,
-    shipped.stale_exports,
+    weights.new_rows,
+    weights.padding_rows,
+    model_files.reserved_ids,
+    model_files.generation_settings,
+    model_files.side_modules,
+    model_files.stale_exports,
 )
 
 
@@ -129,6 +117,7 @@ def _folder(path: str) -> Path:
 def _audit_tokenizer(
     config: VerifyConfig, folder: Path, base: LoadedTokenizer, lines: list[str]
 ) -> tuple[list[Check], TokenizerPair | Finding]:
+    """The tokenizer's checks, and the pair for the weight checks or the reason for skipping those."""
     unusable = skipped("the tokenizer doesn't load")
     has_file = (folder / TOKENIZER_JSON).exists()
     spec = attempt(lambda: read_json(folder / TOKENIZER_JSON)) if has_file else None
@@ -142,12 +131,8 @@ def _audit_tokenizer(
     pair = TokenizerPair(config, folder, base, loaded, spec, lines)
     loads = attempt(lambda: encoding.tokenizer_loads(pair))
     usable = pair if loads.status == "pass" else unusable
-    return [
-        loads.named("tokenizer_loads"),
-        *of_file,
-        *run_checks(_OF_LOADED, pair),
-        *run_checks(_OF_BPE, usable),
-    ], usable
+    checks = [loads.named("tokenizer_loads"), *of_file, *run_checks(_OF_LOADED, pair), *run_checks(_OF_BPE, usable)]
+    return checks, usable
 
 
 def _audit_checkpoint(config: VerifyConfig, folder: Path, tokenizers: TokenizerPair | Finding) -> list[Check]:
@@ -173,7 +158,8 @@ def _audit_checkpoint(config: VerifyConfig, folder: Path, tokenizers: TokenizerP
         return report(plain, loads, ModelPair(tokenizers, None, model, None))
     companions = fetch_companions(tokenizers.base_ref)  # first, since the configs of modules are among them
     base = open_model(base_folder, config.trust_remote_code)
-    if fault := tensors.quantization_change(base, model):
+    fault = weights.quantization_change(base, model)
+    if fault:
         return report(failed(fault), loads, skipped("the weights are not quantized as the base's are"))
     return report(plain, loads, ModelPair(tokenizers, base, model, companions))
 

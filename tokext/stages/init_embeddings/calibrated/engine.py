@@ -1,4 +1,4 @@
-"""Gathering what the fit needs: the text, the model and its rows."""
+"""The engine's entry point: it reads the text, places and loads the model, and runs the fit."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -17,8 +17,7 @@ from tokext.stages.init_embeddings.calibrated.fit import STEP_TOKENS, TARGET_WIN
 from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel, cannot_calibrate
 from tokext.stages.init_embeddings.calibrated.memory import FitSize, place_fit
 from tokext.stages.init_embeddings.calibrated.text import Encoded, TokenStream
-from tokext.stages.init_embeddings.context import InitContext
-from tokext.stages.init_embeddings.matrix import TokenMatrix
+from tokext.stages.init_embeddings.context import InitContext, TokenMatrix
 from tokext.tokenizer.chunking import raw_encoder
 
 # Shorter than the target's, since new tokens leak into other languages most where there is little context.
@@ -37,15 +36,16 @@ class Calibrated:
 
     def __init__(self, options: CalibratedOptions, context: InitContext) -> None:
         assert options.corpus and options.retention_corpus  # the config has checked
-        layout, random = context.model.layout, np.random.default_rng(options.seed)
+        layout = context.model.layout
+        random = np.random.default_rng(options.seed)
         placement = choose_placement(options.device, options.dtype)
         bias = _new_bias(context)
-        checked = check_model(
-            ModelRef(str(context.model.folder), None, context.trust_remote_code), context.base_tokenizer
-        )
+        source = ModelRef(str(context.model.folder), None, context.trust_remote_code)
+        checked = check_model(source, context.base_tokenizer)
         new_rows = len(context.plan.new_ids)
         tokens, scale = options.budget(new_rows, placement.on_cuda)
-        inputs, outputs = context.matrix(layout.input, "input"), context.matrix(layout.output, "output")
+        inputs = context.matrix(layout.input, "input")
+        outputs = context.matrix(layout.output, "output")
         window = min(TARGET_WINDOW, checked.context or TARGET_WINDOW)
         kept = {key: corpus for key, corpus in options.corpora.items() if "retention" in key.partition(".")[0]}
         size = FitSize(layout.rows, new_rows, outputs.width, context.tied, window, scale * STEP_TOKENS, len(kept))
@@ -57,9 +57,10 @@ class Calibrated:
 
         targets = {key: corpus for key, corpus in options.corpora.items() if key not in kept}
         chars = min(tokens * _TARGET_CHARS, _MOST_CHARS) // len(targets)
-        target, held_out = zip(*(_target_text(context, *each, chars) for each in targets.items()), strict=True)
+        splits = [_target_text(context, key, corpus, chars) for key, corpus in targets.items()]
+        target, held_out = zip(*splits, strict=True)
         chars = min(tokens * _RETENTION_CHARS, _MOST_CHARS // len(kept))
-        retention = [_encoded(context, *each, chars) for each in kept.items()]
+        retention = [_encoded(context, key, corpus, chars) for key, corpus in kept.items()]
         texts = FitTexts(
             stream(target, TARGET_WINDOW), stream(held_out, TARGET_WINDOW), stream(retention, _RETENTION_WINDOW)
         )
@@ -72,7 +73,8 @@ class Calibrated:
             model = FrozenModel(checked.load(placement), context.plan, test_ids, stored, bias, placement.first_device)
             if plan.recompute:
                 model.recompute_activations()
-            with torch.enable_grad(), tensor_cores() if placement.dtype == "bfloat16" else nullcontext():
+            precision = tensor_cores() if placement.dtype == "bfloat16" else nullcontext()
+            with torch.enable_grad(), precision:
                 fitted = RowFit(model, texts, matrices, context.pieces, counts, tokens, plan.step_tokens, random).run()
         except torch.OutOfMemoryError:
             raise TokextError(
@@ -84,12 +86,15 @@ class Calibrated:
 
     def new_rows(self, matrix: TokenMatrix) -> torch.Tensor:
         rows = self._rows[matrix.side]
-        return matrix.mean.expand(len(rows), 1) if matrix.width == 1 else rows
+        if matrix.width == 1:  # the head's bias
+            return matrix.mean.expand(len(rows), 1)
+        return rows
 
 
 def _new_bias(context: InitContext) -> float:
     """The head's mean bias, which every new token gets. Any other table would have to be fitted too."""
-    layout, bias = context.model.layout, 0.0
+    layout = context.model.layout
+    bias = 0.0
     for name, tensor in layout.tensors.items():
         if name in (layout.input, layout.output) or tensor.shared:
             continue
@@ -100,8 +105,8 @@ def _new_bias(context: InitContext) -> float:
 
 
 def _encoded(context: InitContext, key: str, corpus: CorpusConfig, chars: int) -> list[list[int]]:
-    # One book must not fill the sample.
-    longest = max(chars // _FEWEST_DOCS, 1)
+    """A sample of about `chars` characters of the corpus, as the extended tokenizer's ids."""
+    longest = max(chars // _FEWEST_DOCS, 1)  # so that one book can't fill the sample
     parts = (text[at : at + longest] for text in context.documents(corpus) for at in range(0, len(text), longest))
     texts = sample_training_text(parts, (), chars)
     encode = raw_encoder(context.extended_tokenizer)
@@ -112,14 +117,15 @@ def _encoded(context: InitContext, key: str, corpus: CorpusConfig, chars: int) -
 
 
 def _target_text(context: InitContext, key: str, corpus: CorpusConfig, chars: int) -> tuple[Encoded, Encoded]:
-    """Documents to learn from, and others to stop by. Whole ones are held out, so none lends its labels to itself."""
+    """The training and the held-out documents. Whole ones are held out, so that none lends its labels to itself."""
     documents = _encoded(context, key, corpus, chars)  # in the order of a hash
     if len(documents) < 2:
         raise TokextError(
             "empty_holdout", f"`calibrated.{key}` has too few documents to hold one out", "Give two or more."
         )
     held = min(max(len(documents) // _HELD_OUT_EVERY, 1), _HELD_OUT_DOCS)
-    if all(map(set(context.plan.new_ids).isdisjoint, documents[held:])):
+    new_ids = set(context.plan.new_ids)
+    if all(new_ids.isdisjoint(ids) for ids in documents[held:]):
         raise TokextError(
             "no_new_tokens", f"no new token occurs in `calibrated.{key}`", "Give text in a target language."
         )

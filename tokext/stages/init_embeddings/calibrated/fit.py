@@ -15,7 +15,7 @@ from tokext.stages.init_embeddings.calibrated.frozen import FrozenModel
 from tokext.stages.init_embeddings.calibrated.retention import TARGET_STEPS, States, hold_retention
 from tokext.stages.init_embeddings.calibrated.rows import InputRows, OutputRows, PieceRows
 from tokext.stages.init_embeddings.calibrated.text import Continuations, Ints, TokenStream
-from tokext.stages.init_embeddings.matrix import TokenMatrix
+from tokext.stages.init_embeddings.context import TokenMatrix
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +44,7 @@ _RETENTION_ODDS = -10.0
 
 @dataclass(frozen=True)
 class FitTexts:
-    """The fit's text: target text to learn from, more of it to stop by, and text in the languages to keep."""
+    """The fit's text: target text for training, more of it for early stopping, and text in the languages to keep."""
 
     target: TokenStream
     held_out: TokenStream
@@ -55,27 +55,27 @@ class ReplayBuffer:
     """A ring buffer of hidden states, from which output rows learn again without running the model."""
 
     def __init__(self, random: np.random.Generator) -> None:
-        self._random, self._added = random, 0
+        self._random = random
+        self._added = 0
         self._positions = np.empty(REPLAY_SLOTS, np.int64)
 
     def add(self, positions: Ints, states: Tensor, old_totals: Tensor) -> None:
         """Store states with their `old_totals`: the log-sum-exp of the old logits, all that the loss needs of those."""
         if not self._added:
-            self._states, self._old_totals = (
-                states.new_empty(REPLAY_SLOTS, states.shape[1]),
-                states.new_empty(REPLAY_SLOTS),
-            )
+            self._states = states.new_empty(REPLAY_SLOTS, states.shape[1])
+            self._old_totals = states.new_empty(REPLAY_SLOTS)
         slots = (self._added + np.arange(positions.size)) % REPLAY_SLOTS
         self._positions[slots] = positions.ravel()
         index = upload(torch.from_numpy(slots), states.device)
-        self._states[index], self._old_totals[index] = states.detach(), old_totals.detach()
+        self._states[index] = states.detach()
+        self._old_totals[index] = old_totals.detach()
         self._added += positions.size
 
     def held(self) -> tuple[Tensor, Tensor]:
         return self._states[: self._added], self._old_totals[: self._added]
 
     def draw(self, count: int) -> tuple[Ints, Tensor, Tensor]:
-        """Recent states are likelier, since older ones came from input rows that have changed."""
+        """A sample of positions, states and totals. Recent ones are likelier, as the input rows keep changing."""
         ages = (1 - np.sqrt(1 - self._random.random(count))) * min(self._added, REPLAY_SLOTS)
         slots = (self._added - 1 - ages.astype(np.int64)) % REPLAY_SLOTS
         index = upload(torch.from_numpy(slots), self._states.device)
@@ -113,17 +113,20 @@ class RowFit:
         if input_matrix:
             own = PieceRows.of(input_matrix, pieces, model.device)
             input_rows = input_matrix.correct_norms(own.mixed(_INPUT_MIX).cpu(), prefer_target=False).to(model.device)
-            self._inputs, output_rows = InputRows(input_rows, own, step_scale), piece_rows.mixed(_OUTPUT_MIX)
+            self._inputs = InputRows(input_rows, own, step_scale)
+            output_rows = piece_rows.mixed(_OUTPUT_MIX)
         else:
             input_rows = output_rows = piece_rows.mixed(_TIED_MIX)
 
         for _ in range(math.ceil(_STATES_PER_DIMENSION * output_matrix.width / step_tokens)):
             self._remember(texts.target, self._target, input_rows)
             self._remember(texts.retention, self._retention, input_rows)
-        (target_states, target_totals), (other_states, other_totals) = self._target.held(), self._retention.held()
+        target_states, target_totals = self._target.held()
+        other_states, other_totals = self._retention.held()
         target_odds = (counts.sum() / (len(texts.target.ids) - counts.sum()).clamp(min=1)).log()
         wanted = model.product_for(torch.cat([target_totals + target_odds, other_totals + _RETENTION_ODDS]))
-        states, log_shares = _finite(torch.cat([target_states, other_states])), (counts / counts.sum()).log()
+        states = _finite(torch.cat([target_states, other_states]))
+        log_shares = (counts / counts.sum()).log()
         levels = model.product_change(log_shares)
         self._outputs = OutputRows(output_rows, piece_rows, step_scale, states, wanted, levels, tied=not input_matrix)
 
@@ -135,11 +138,17 @@ class RowFit:
         """The input and output rows, learned and then kept out of the retention text."""
         inputs, outputs = (rows.to(self._model.device) for rows in self.learn())
         self._optimizer.state.clear()
-        drawn = [self._target.draw(self._step_tokens) for _ in range(TARGET_STEPS)]
-        target = [States(h, old, self._model.is_new(self._texts.target.following(at))) for at, h, old in drawn]
-        rows, whiten = (inputs if self._inputs else None, outputs), self._outputs.whiten
+        target = []
+        for _ in range(TARGET_STEPS):
+            positions, states, old_totals = self._target.draw(self._step_tokens)
+            target.append(States(states, old_totals, self._model.is_new(self._texts.target.following(positions))))
+        tied = self._inputs is None
+        rows = (None if tied else inputs, outputs)
+        whiten = self._outputs.whiten
         outputs = _finite(hold_retention(self._model, self._texts.retention, target, rows, whiten, self._step_tokens))
-        return (inputs if self._inputs else outputs).cpu(), outputs.cpu()
+        if tied:
+            inputs = outputs
+        return inputs.cpu(), outputs.cpu()
 
     def learn(self) -> list[Tensor]:
         """The input and output rows that did best on the held-out text."""
@@ -158,8 +167,12 @@ class RowFit:
                 loss = self._held_out_loss(*self._current())
                 logger.info("Held-out loss after %s tokens: %.3f.", f"{self.tokens_run:,}", loss)
                 if loss < best:
-                    best, best_rows, best_step, checks_since = loss, [rows.cpu() for rows in self._current()], step, 0
-                elif (checks_since := checks_since + 1) == _PATIENCE:
+                    best, best_step = loss, step
+                    best_rows = [rows.cpu() for rows in self._current()]
+                    checks_since = 0
+                else:
+                    checks_since += 1
+                if checks_since == _PATIENCE:
                     logger.info("Stopping early. More text in `calibrated.corpus` would let the fit go further.")
                     break
         kept = f"{best_step * self._step_tokens:,}"
@@ -186,6 +199,7 @@ class RowFit:
         self._schedule.step()
 
     def _input_gradient(self, input_rows: Tensor, output_rows: Tensor) -> Tensor:
+        """The input rows' gradient on fresh target text, whose states are stored for replay."""
         model, stream = self._model, self._texts.target
         positions = stream.draw(self._step_tokens)
         states = model.states(stream.inputs(positions), input_rows.requires_grad_())
@@ -196,7 +210,9 @@ class RowFit:
         return torch.autograd.grad(losses.mean(), input_rows)[0]
 
     def _replay_loss(self, rows: Tensor) -> Tensor:
-        model, texts, count = self._model, self._texts, _REPLAYED_PER_TOKEN * self._step_tokens
+        """The output rows' weighted loss on stored states of the target and the retention text."""
+        model, texts = self._model, self._texts
+        count = _REPLAYED_PER_TOKEN * self._step_tokens
         positions, states, totals = self._target.draw(count)
         target = model.losses(self._continuations.labels(positions), model.new_logits(states, rows), totals)
         is_opening = upload(torch.from_numpy(texts.target.ids[positions] == texts.target.start_id), model.device)
@@ -207,8 +223,11 @@ class RowFit:
 
     @torch.no_grad()
     def _current(self) -> tuple[Tensor, Tensor]:
+        """The input and output rows under the present parameters."""
         output_rows = self._outputs()
-        return self._inputs() if self._inputs else output_rows, output_rows
+        if self._inputs is None:
+            return output_rows, output_rows
+        return self._inputs(), output_rows
 
     @torch.no_grad()
     def _remember(self, stream: TokenStream, replay: ReplayBuffer, input_rows: Tensor) -> None:
@@ -221,7 +240,8 @@ class RowFit:
         model, stream = self._model, self._texts.held_out
 
         def losses(positions: Ints) -> Tensor:
-            states, labels = model.states(stream.inputs(positions), input_rows), stream.labels(positions)
+            states = model.states(stream.inputs(positions), input_rows)
+            labels = stream.labels(positions)
             return model.losses(labels, model.new_logits(states, output_rows), *model.old_logits(states, labels))
 
         batches = np.array_split(self._checked, math.ceil(self._checked.size / self._step_tokens))

@@ -114,8 +114,11 @@ class FrozenModel:
         return torch.logaddexp(old_total, new_logits.logsumexp(1)) - (picked * labels.weights).sum(1)
 
     def _squash(self, raw: Tensor) -> Tensor:
+        """The head's output after the model's logit scale and soft cap."""
         logits = raw if self._logit_scale == 1 else raw * self._logit_scale
-        return torch.tanh(logits / self._logit_cap) * self._logit_cap if self._logit_cap else logits
+        if self._logit_cap:
+            return torch.tanh(logits / self._logit_cap) * self._logit_cap
+        return logits
 
     def _find_input_scale(self, rows: Tensor) -> float:
         embedded = self._embed(self._test_ids)[0].float().cpu()
@@ -125,8 +128,9 @@ class FrozenModel:
         return scale
 
     def _check_head(self, rows: Tensor) -> Tensor:
-        """Returns its bias."""
-        states, head = self._split.states(self._test_ids), self._split.head
+        """Check that the head is a linear layer with the stored `rows`, and return its bias."""
+        states = self._split.states(self._test_ids)
+        head = self._split.head
         bias: Tensor = head(torch.zeros_like(states))[0, 0].float()
         logits = head(states)[0] - bias
         if not _agree(logits[:, self._test_ids[0].to(logits.device)].float().cpu(), states[0].float().cpu() @ rows.T):
@@ -143,7 +147,8 @@ class FrozenModel:
                 return float(self._split.logits(self._test_ids)[0, -1, self._test_ids[0, 0]])
 
         small, large = 2.0**-4, 2.0**14
-        scale, limit = response(small) / small, response(large)
+        scale = response(small) / small
+        limit = response(large)
         cap = None if math.isclose(limit, scale * large, rel_tol=_TOLERANCE) else limit
         for logit in (-20, 5):
             expected = cap * math.tanh(logit / cap) if cap else logit

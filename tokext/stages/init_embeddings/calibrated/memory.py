@@ -67,9 +67,10 @@ class MemoryPlan:
         return with_headroom(self.fit + self.activations)
 
     def __str__(self) -> str:
+        activations = "recomputed activations" if self.recompute else "activations"
         return (
             f"{gib(self.peak)}: {gib(self.weights)} of weights, {gib(self.fit)} for the fit and "
-            f"{gib(self.activations)} of {'recomputed ' * self.recompute}activations, "
+            f"{gib(self.activations)} of {activations}, "
             f"in steps of {self.step_tokens:,} tokens"
         )
 
@@ -77,14 +78,18 @@ class MemoryPlan:
 def fit_memory(source: ModelRef, options: InitOptions, new_tokens: int) -> MemoryNeed | None:
     """The GPU memory that `calibrated` needs, from the base's config alone. None if that can't tell."""
     dtype = options.calibrated.dtype.replace("auto", "bfloat16")
-    if (model := empty_model(source, dtype)) is None or not weight_bytes(model):
+    model = empty_model(source, dtype)
+    if model is None or not weight_bytes(model):
         return None
-    table, head = model.get_input_embeddings().weight, model.get_output_embeddings().weight
+    table = model.get_input_embeddings().weight
+    head = model.get_output_embeddings().weight
     window = min(TARGET_WINDOW, context_of(model.config) or TARGET_WINDOW)
     step_tokens = options.calibrated.budget(new_tokens, on_cuda=True)[1] * STEP_TOKENS
-    tied, corpora = table is head and not options.untie, 1 + len(options.calibrated.other_retention_corpora)
+    tied = table is head and not options.untie
+    corpora = 1 + len(options.calibrated.other_retention_corpora)
     plans = _plans(model, FitSize(len(head), new_tokens, head.shape[1], tied, window, step_tokens, corpora))
-    return MemoryNeed(*(plan.weights + plan.room for plan in (plans[-1], plans[0])))
+    fastest, smallest = plans[0], plans[-1]
+    return MemoryNeed(least=smallest.weights + smallest.room, fastest=fastest.weights + fastest.room)
 
 
 def place_fit(source: ModelRef, placement: Placement, size: FitSize) -> tuple[MemoryPlan, Placement]:
@@ -93,18 +98,22 @@ def place_fit(source: ModelRef, placement: Placement, size: FitSize) -> tuple[Me
         return MemoryPlan(), placement
     free = placement.memory()
     plan = plan_memory(source, placement.dtype, size, list(free.values()))
-    if plan.weights and plan.weights + plan.room <= free[first := next(iter(free))]:
+    first = next(iter(free))
+    if plan.weights and plan.weights + plan.room <= free[first]:
         return plan, replace(placement, device=f"cuda:{first}")
     return plan, replace(placement, reserved=_rooms(plan, len(free)))
 
 
 def plan_memory(source: ModelRef, dtype: str, size: FitSize, free: list[int]) -> MemoryPlan:
     """The fastest plan that fits GPUs with `free` bytes each."""
-    if (model := empty_model(source, dtype)) is None:
+    model = empty_model(source, dtype)
+    if model is None:
         return MemoryPlan(recompute=True)
     # Sharding keeps each block whole, which can leave up to a block's size unused on each GPU.
     blocks = [*layers_of(model), model.get_input_embeddings()]
-    unused = max(sum(each.nbytes for each in block.parameters()) for block in blocks) if weight_bytes(model) else 0
+    unused = 0
+    if weight_bytes(model):
+        unused = max(sum(each.nbytes for each in block.parameters()) for block in blocks)
     for plan in _plans(model, size):
         rooms = _rooms(plan, len(free))
         shared = sum(max(has - room - unused, 0) for has, room in zip(free, rooms, strict=True))
@@ -121,7 +130,8 @@ def plan_memory(source: ModelRef, dtype: str, size: FitSize, free: list[int]) ->
 
 def _plans(model: Any, size: FitSize) -> list[MemoryPlan]:
     """The plans from the fastest to the smallest; only the smallest, if the weights or activations are unknown."""
-    weights, traced = weight_bytes(model), trace_activations(model, size.window)
+    weights = weight_bytes(model)
+    traced = trace_activations(model, size.window)
     steps = dict.fromkeys(max(size.step_tokens // part, STEP_TOKENS) for part in (1, 2, 4))
     plans = [_plan(size, weights, traced, tokens, recompute) for tokens in steps for recompute in (False, True)]
     return plans if traced and weights else plans[-1:]
@@ -129,11 +139,14 @@ def _plans(model: Any, size: FitSize) -> list[MemoryPlan]:
 
 def _rooms(plan: MemoryPlan, gpus: int) -> tuple[int, ...]:
     """The bytes to keep free on each GPU. The later ones hold only activations."""
-    return plan.room, *[replace(plan, fit=0).room] * (gpus - 1)
+    later_room = replace(plan, fit=0).room
+    return (plan.room,) + (later_room,) * (gpus - 1)
 
 
 def _plan(size: FitSize, weights: int, traced: Activations | None, tokens: int, recompute: bool) -> MemoryPlan:
-    rows = size.old_rows + 2 * REPLAY_SLOTS + size.new_rows * _COPIES_PER_SIDE * (1 if size.tied else 2)
+    """The plan for steps of `tokens` tokens, with or without recomputing activations."""
+    sides = 1 if size.tied else 2
+    rows = size.old_rows + 2 * REPLAY_SLOTS + size.new_rows * _COPIES_PER_SIDE * sides
     logits = tokens * (_LOGIT_COPIES * size.old_rows + size.new_rows)
     # The retention check comes last. It keeps its states, but takes no gradient through the logits.
     check = tokens * (steps_kept(size.retention_corpora) * size.width + _LOGIT_COPIES // 2 * size.old_rows)

@@ -55,7 +55,10 @@ def hold_retention(
     whiten: Tensor,
     step_tokens: int,
 ) -> Tensor:
-    """The output rows, shifted until no corpus of `stream` leaks on fresh text. A tied model has no input `rows`."""
+    """The output rows, shifted until the new tokens add little to the loss on fresh text of each retention corpus.
+
+    That added loss is the leak. `rows` are the input and the output rows; a tied model has None for the former.
+    """
     inputs, outputs = rows
     seen: list[States] = []
     for done, steps in enumerate(_CHECK_STEPS):
@@ -64,7 +67,8 @@ def hold_retention(
             positions = stream.draw(step_tokens)
             states = model.states(stream.inputs(positions), outputs if inputs is None else inputs)
             old_totals, old = model.old_logits(states, stream.labels(positions))
-            seen.append(batch := States(states, old_totals, model.is_new(stream.following(positions.ravel()))))
+            batch = States(states, old_totals, model.is_new(stream.following(positions.ravel())))
+            seen.append(batch)
             # Where the text holds new tokens, they are owed that much of the probability.
             leak = torch.where(batch.is_new, -1, softplus(batch.odds(model, outputs)))
             loss = torch.where(batch.is_new, 0, old_totals - old[:, 0])
@@ -93,8 +97,9 @@ def _shift(model: FrozenModel, rows: Tensor, whiten: Tensor, texts: list[tuple[f
 
     def loss() -> Tensor:
         optimizer.zero_grad()
+        total = _RIDGE * shift.square().sum()
         # Whitening the shift in place of the states saves a copy of them all.
-        total, vector = _RIDGE * shift.square().sum(), whiten @ shift
+        vector = whiten @ shift
         for weight, signs, odds, batches in terms:
             changes = torch.cat([batch.states @ vector for batch in batches])
             total = total + weight * softplus(signs * (odds + changes)).mean()

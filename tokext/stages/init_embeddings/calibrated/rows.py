@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tokext.stages.init_embeddings.matrix import TokenMatrix
+from tokext.stages.init_embeddings.context import TokenMatrix
 from tokext.stages.init_embeddings.subword import weighted_means
 
 _SHARED_RATE = 0.02
