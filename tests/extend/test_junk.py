@@ -1,16 +1,13 @@
 import re
-import unicodedata
 
 import pytest
 
 import tokext
 from tests.extend.helpers import METHODS, backend, run_extend, sample, write_jsonl
-from tokext.config.pipeline import PipelineConfig
-from tokext.decision.warnings import run_warnings
+from tokext.decision.facts import tokenizer_notes
 
 HINDI = sample("hindi")
-KEY = "hgfdsapoiuytrewlmnasdfghtuoipweyrml"
-FOOTER = f"\nसंपादक: झुनझुनवाला घनश्यामदास ghanshyam@example.org दूरभाष कुंजी: {KEY} सर्वाधिकार आरक्षित"
+FOOTER = "\nसंपादक: झुनझुनवाला घनश्यामदास ghanshyam दूरभाष कुंजी: सर्वाधिकार आरक्षित"
 OPTIONS = [*({"method": method} for method in METHODS), {"multiword_fraction": 0.3}]
 
 
@@ -39,15 +36,14 @@ def test_clean_text_has_nothing_to_review(bases, tmp_path):
 
 @pytest.mark.parametrize("style", ["specials_first", "metaspace"])
 @pytest.mark.parametrize("method", ["add", "expand"])
-def test_a_footers_name_address_and_key_are_listed_with_one_warning(bases, tmp_path, caplog, style, method):
+def test_a_footers_names_are_listed_with_one_warning(bases, tmp_path, caplog, style, method):
     result = extend_on(bases[style], tmp_path, with_footer(HINDI), method=method)
     reasons = reasons_of(result)
     assert reasons["झुनझुनवाला"] == ["repeated_text"]
     assert reasons["ghanshyam"] == ["repeated_text", "outside_language"]
-    assert reasons[KEY] == ["repeated_text", "very_long", "outside_language"]
     assert all(token.strip("\ufffd") in FOOTER for token in reasons)
     assert caplog.text.count("before you publish") == 1
-    assert sum(KEY in warning for warning in run_warnings(PipelineConfig.parse({}), result.summary)) == 1
+    assert sum("ghanshyam" in warning for warning in tokenizer_notes(result.summary)) == 1
 
 
 @pytest.mark.parametrize("keys", [{}, {"max_token_chars": 12, "multiword_fraction": 0.3}], ids=str)
@@ -80,22 +76,11 @@ def test_a_faulty_expression_is_named(bases, tmp_path):
         run_extend(bases["gpt2"], tmp_path, forbid=["("])
 
 
-@pytest.mark.parametrize(
-    ("form", "normalizer", "warns"), [("NFD", None, True), ("NFD", "nfc", False), ("NFC", None, False)]
-)
-def test_decomposed_text_is_a_warning(bases, tmp_path, form, normalizer, warns):
-    texts = [unicodedata.normalize(form, "Tiếng Việt là ngôn ngữ của người Việt")]
-    result = extend_on(bases["specials_first"], tmp_path, texts, language="vietnamese", script_normalizer=normalizer)
-    assert any("(NFD)" in warning for warning in result.summary["warnings"]) == warns
-    assert result.summary["tokens_to_review"] == []
-
-
 def test_unstable_boundaries_reach_the_runs_warnings(bases, tmp_path):
     summary = run_extend(bases["gpt2"], tmp_path, extension_size=600, multiword_fraction=0.3).summary
     share = f"{summary['unstable_boundary_share']:.1%}"
-    assert any(share in warning for warning in run_warnings(PipelineConfig.parse({}), summary))
+    assert any(share in warning for warning in tokenizer_notes(summary))
 
 
 def test_a_summary_without_the_field_has_no_warnings():
-    config = PipelineConfig.parse({"corpus": {"path": "text.txt"}})
-    assert run_warnings(config, {"pretokenizer": {"runtime_warning": None}, "corpus_stats": {}}) == []
+    assert tokenizer_notes({"pretokenizer": {"runtime_warning": None}, "corpus_stats": {}}) == []

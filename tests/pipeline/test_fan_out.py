@@ -72,11 +72,11 @@ def test_a_shard_reads_and_checks_only_its_own_files(tmp_path, monkeypatch):
     monkeypatch.setattr(fingerprint, "_checksum", lambda file: hashed.append(Path(file.path).stem) or checksum(file))
     monkeypatch.setattr(ParallelCorpus, "read_slice", lambda *args: read.append(args[1].shard) or documents(*args))
     monkeypatch.setenv("TOKEXT_WORKERS", "1")
-    count_shard.entrypoint(source, 1, 2, "hindi", {}, {})
+    count_shard.entrypoint(source, {"language": "hindi", "extend": {}, "holdout": {}}, 1, 2)
     assert (read, hashed) == ([1, 3], ["1", "3"])
     (tmp_path / "3.txt").write_text("e\n")
     with pytest.raises(TokextError, match="corpus_changed"):
-        count_shard.entrypoint(source, 1, 2, "hindi", {}, {})
+        count_shard.entrypoint(source, {"language": "hindi", "extend": {}, "holdout": {}}, 1, 2)
 
 
 @pytest.mark.parametrize("own_eval_corpus", [False, True])
@@ -91,6 +91,7 @@ def test_the_pipeline_builds_the_same_version_from_shards(project, tmp_path, own
     assert (two.steps["count_words"].status, two.steps["extend_tokenizer"].status) == ("completed", "cached")
     for name, artifact in one.steps["count_words"].regular_outputs.items():
         assert two.steps["count_words"].regular_outputs[name].load() == artifact.load()
-    assert run_report(two).metrics["eval_docs_in_training"] == (10 if own_eval_corpus else 0)
+    assert run_report(two).metrics["eval_docs_in_training"] == 0
+    assert any("10 of 10 evaluation" in warning for warning in run_report(two).warnings) == own_eval_corpus
     assert not run_report(two).new_version
     assert_readable_previews(two)

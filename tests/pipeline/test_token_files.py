@@ -14,9 +14,9 @@ from tests.pipeline.conftest import SAMPLE, make_project
 from tests.tiny_tokenizers import write_tokenizer
 from tests.tokenize import helpers
 from tokext import CorpusConfig, ExtendedTokenizer, TokenDataset, TokextError
-from tokext.artifacts import Documents
 from tokext.config.handoff import HandoffConfig
 from tokext.config.pipeline import PipelineConfig
+from tokext.measurements import EvalSet, EvalText
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime.launch import run_report
 from tokext.registry.handoff import handoff
@@ -27,8 +27,12 @@ LINES = {
     language: [line for line in text.splitlines() if line.strip()]
     for language, text in (("bengali", sample_in("bengali")), ("hindi", SAMPLE.read_text()))
 }
-PASSED = SimpleNamespace(model_name="name", version="1", failed=False)
-HELD_OUT = Documents(["held out"], {})
+PASSED = SimpleNamespace(model_name="name", version="1")
+UNTRUSTING = {"trust_remote_code": False}
+
+
+def held_out(text="held out", source=None):
+    return EvalSet(texts={"target": EvalText(documents=[text], role="target", language="hindi", source=source or {})})
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -50,7 +54,8 @@ def run(project):
     for language, lines in LINES.items():
         more = ["The river runs south."] if language == "hindi" else []
         helpers.write_corpus(project.root / language, [lines[:20], lines[20:40], [*lines[40:], *more]])
-    keys = {key: value for key, value in project.keys().items() if key not in ("language", "corpus")}
+    keys = project.keys(gates={"max_retention_bpb_ratio": "off"})  # one sentence is too little to decide on
+    del keys["language"], keys["corpus"]
     return extend_and_eval(
         **keys,
         languages={name: {"corpus": {"path": f"{project.root}/{name}", "samples": 90}} for name in LINES},
@@ -69,12 +74,12 @@ def test_the_hand_off_names_each_languages_files_which_hold_all_but_the_scored_t
     assert list(manifest["token_files"]) == list(LINES)
     for suffix, (language, lines) in zip(("", "_1"), LINES.items(), strict=True):
         files = manifest["token_files"][language]
-        held_out = run.steps[f"count_words{suffix}"].regular_outputs["eval_text"].load().texts
-        kept = [line for line in lines if line not in held_out]
+        held = run.steps[f"count_words{suffix}"].regular_outputs["eval_text"].load().texts
+        kept = [line for line in lines if line not in held]
         assert 90 < len(kept) < len(lines)
         assert helpers.read_documents(files["path"]) == helpers.expected_ids(tokenizer, kept)
         assert Path(files["path"]).parent == project.root / "tokens" / language
-        assert helpers.read_prefix(files["validation_blend"][1]) == helpers.expected_ids(tokenizer, held_out)
+        assert helpers.read_prefix(files["validation_blend"][1]) == helpers.expected_ids(tokenizer, held)
         assert len(TokenDataset(files["path"], tokenizer, 1)) == files["tokens"]
 
         stored = run.steps[f"tokenize_corpus{suffix}"].output.load()
@@ -89,6 +94,7 @@ def test_megatron_bridge_gets_every_languages_shards_and_validation_set(run, tmp
     bengali, hindi = manifest["token_files"].values()
     train, valid = (bengali[key] + hindi[key] for key in ("blend", "validation_blend"))
     assert manifest["blend"] == {"train": train, "valid": valid, "test": None}
+    assert json.loads((tmp_path / "blend.json").read_text()) == manifest["blend"]
     blends = [[blend[1::2], list(map(float, blend[::2]))] for blend in (train, valid)]
     assert manifest["megatron_bridge"]["dataset"] == {"blend": None, "split": None, "blend_per_split": [*blends, None]}
 
@@ -104,6 +110,10 @@ def test_files_of_the_earlier_rules_are_named_but_not_blended(run, tmp_path):
     assert list(manifest["token_files"]) == list(LINES)
     assert "earlier release" in manifest["warnings"][-1]
     assert "blend" not in manifest and "dataset" not in manifest["megatron_bridge"]
+    assert not (tmp_path / "blend.json").exists()
+    (tmp_path / "blend.json").write_text('{"train": "mine"}')
+    assert "blend" in hand_off(run, tmp_path)
+    assert (tmp_path / "blend.json").read_text() == '{"train": "mine"}'
 
 
 def test_files_that_are_gone_or_of_another_tokenizer_are_not_handed_off(run, project, tmp_path):
@@ -133,11 +143,11 @@ def test_an_alias_is_taken_as_the_tokenizer_and_recorded_as_its_version(run, pro
 def test_a_part_refuses_a_corpus_that_has_changed_since_the_run_began(project, tmp_path, name):
     corpus = helpers.write_corpus(tmp_path / "corpus", [["one"], ["two"]])
     source = fingerprint_corpus(CorpusConfig(path=str(corpus)))
-    inputs = PASSED, ExtendedTokenizer(project.base), source, HELD_OUT, [], "hindi"
-    tokenize_part.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", "parts": 2}, False, 1)
+    inputs = PASSED, ExtendedTokenizer(project.base), source, held_out(), "hindi"
+    tokenize_part.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", "parts": 2, **UNTRUSTING}, 1)
     (corpus / name).write_text('{"text": "later"}\n')
     with pytest.raises(TokextError, match="corpus_changed"):
-        tokenize_part.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", "parts": 2}, False, 0)
+        tokenize_part.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", "parts": 2, **UNTRUSTING}, 0)
     assert [path.name[:11] for path in tmp_path.glob("out/**/*.bin")] == ["shard-00001"]
 
 
@@ -145,7 +155,7 @@ def test_another_vocabularys_files_leave_the_earlier_ones_in_place(project, tmp_
     source = fingerprint_corpus(CorpusConfig(path=str(project.corpus)))
     for folder in (project.base, write_tokenizer(tmp_path / "other", "gpt2")):
         keys = {"output_dir": f"{tmp_path}/out"}
-        tokenize_corpus.entrypoint(PASSED, ExtendedTokenizer(folder), source, HELD_OUT, [], "hindi", keys, False)
+        tokenize_corpus.entrypoint(PASSED, ExtendedTokenizer(folder), source, held_out(), "hindi", keys | UNTRUSTING)
     assert [len(list(folder.glob("shard-*.bin"))) for folder in tmp_path.glob("out/hindi/*")] == [1, 1]
 
 
@@ -155,9 +165,8 @@ def test_the_caps_for_learning_tokens_apply_only_on_request(project, tmp_path, c
     texts = ["one river", "two rivers", "three rivers"]
     corpus = helpers.write_corpus(tmp_path / "corpus", [texts])
     source = fingerprint_corpus(CorpusConfig(path=str(corpus), max_doc_chars=3, **{cap: 2}))
-    held_out = Documents(["one"], source.pinned)
-    inputs = PASSED, ExtendedTokenizer(project.base), source, held_out, [held_out], "hindi"
-    files = tokenize_corpus.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", **keys}, False)
+    inputs = PASSED, ExtendedTokenizer(project.base), source, held_out("one", source.pinned), "hindi"
+    files = tokenize_corpus.entrypoint(*inputs, {"output_dir": f"{tmp_path}/out", **keys, **UNTRUSTING})
     kept = texts[1:] if keys.get("whole_corpus", True) else ["two"]
     assert helpers.read_documents(files.path) == helpers.expected_ids(AutoTokenizer.from_pretrained(project.base), kept)
 
