@@ -26,6 +26,7 @@ def build_arms(extender: Extender, arms: Sequence[Arm], texts: EvalSet, folder: 
     An arm whose budget is too small is left out, since that says nothing of the others.
     """
     meter, built, refused = TokenMeter(texts), [], {}
+    folder.mkdir(parents=True, exist_ok=True)
     for arm in arms:
         logger.info("Building %s.", arm.name)
         try:
