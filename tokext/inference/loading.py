@@ -19,7 +19,7 @@ from tokext.checkpoint.pretrained import load_config, load_pretrained
 from tokext.errors import TokextError, first_line
 from tokext.inference.footprint import auto_class_of, context_of
 from tokext.inference.placement import Placement
-from tokext.storage.hub import fetch_model, local_folder
+from tokext.storage.hub import fetch_model, local_folder, remedy_for
 from tokext.storage.weight_files import missing_weights, weight_files
 from tokext.tokenizer.load import LoadedTokenizer
 
@@ -168,11 +168,6 @@ def _offload_refused(model_id: str) -> TokextError:
         f"{model_id} doesn't fit in the GPUs' free memory, and would crawl if part of it were offloaded",
         "Make more GPUs visible, or set `device=cpu`. For scoring, `dtype=bfloat16` takes half of float32's memory.",
     )
-
-
-def remedy_for(error: Exception, otherwise: str) -> str:
-    """What to do about a model that failed to load: trust its code if it asked for that, and else `otherwise`."""
-    return "Set `trust_remote_code=true` if you trust its code." if "trust_remote_code" in str(error) else otherwise
 
 
 @contextmanager

@@ -176,6 +176,13 @@ def weight_sizes(model: ModelRef) -> WeightSizes:
     return _sum_sizes(folder, names, lambda name: _ask_hub(model, lambda: get_hf_file_metadata(urls[name])).size or 0)
 
 
+def remedy_for(error: Exception, otherwise: str) -> str:
+    """What to do about a model or tokenizer that failed to load: trust its code if it asked, and else `otherwise`."""
+    if "trust_remote_code" in str(error):
+        return "Set `trust_remote_code=true` if you trust its code."
+    return otherwise
+
+
 def _local_sizes(folder: Path) -> dict[str, int]:
     """The bytes of each file under a folder. Symbolic links to subfolders are followed, as a module may be one."""
     links = [path.name for path in folder.iterdir() if path.is_symlink() and path.is_dir()]

@@ -18,10 +18,9 @@ from tokext.checkpoint.model import open_model
 from tokext.checkpoint.pretrained import load_pretrained
 from tokext.config.engines import Averaging, SubwordOptions, revision_key
 from tokext.errors import TokextError, first_line
-from tokext.inference.loading import remedy_for
 from tokext.inference.placement import choose_placement
 from tokext.stages.init_embeddings.context import InitContext, TokenMatrix
-from tokext.storage.hub import fetch_model
+from tokext.storage.hub import fetch_model, remedy_for
 from tokext.storage.urls import redact
 from tokext.tokenizer.chunking import raw_encoder
 from tokext.tokenizer.load import load_tokenizer
