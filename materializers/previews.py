@@ -8,7 +8,7 @@ import regex
 from markupsafe import Markup, escape
 
 from tokext.artifacts import Token
-from tokext.report.text import reads_right_to_left, spelling
+from tokext.report.markup import reads_right_to_left, spelling
 
 Table = tuple[str, Iterable[Sequence[Any] | Mapping[str, Any]]]
 """A heading, and rows. The keys of rows that are mappings head the columns."""

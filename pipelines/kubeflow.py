@@ -72,7 +72,8 @@ class TokextKubeflowOrchestrator(KubeflowTaskHook, KubeflowOrchestrator):
         step_environments: dict[str, dict[str, str]],
         placeholder_run: PipelineRunResponse | None = None,
     ) -> SubmissionResult | None:
-        if (path := self.config.token_file) and not expand_home(path).is_file():
+        path = self.config.token_file
+        if path and not expand_home(path).is_file():
             raise TokextError("cluster_error", f"can't read Kubeflow's token from {path}", "Write your token to it.")
         steps = snapshot.step_configurations.values()
         if not self.config.scratch_class and any("disk" in step.config.extra.get("pod", {}) for step in steps):

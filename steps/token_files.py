@@ -56,7 +56,7 @@ def tokenize_corpus(
 @uncached_step
 def record_token_files(report: RunReport, languages: list[str], files: list[TokenFiles]) -> None:
     """Note each language's token files on the registered version, where `tokext handoff` finds them."""
-    from tokext.registry.token_files import record_folders  # MLflow takes seconds to import
+    from tokext.registry.manifest import record_folders  # MLflow takes seconds to import
     from tokext.steps.support.mlflow_store import connect
 
     folders = {language: each.path for language, each in zip(languages, files, strict=True)}

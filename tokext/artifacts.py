@@ -10,8 +10,7 @@ from typing import Any, Literal, cast
 from pydantic import BaseModel, ConfigDict
 
 from tokext.formats import FORMAT_VERSION, read_json
-from tokext.formats.comparison import RETENTION, TARGET, Comparison, Headline, Role
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import RETENTION, TARGET, Comparison, Headline, Role, RunFacts
 from tokext.formats.summaries import ExtendSummary, InitSummary
 
 SUMMARY = "summary.json"

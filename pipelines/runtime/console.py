@@ -34,14 +34,16 @@ class StepLines(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            if line := self._line(record):
+            line = self._line(record)
+            if line:
                 write_unrecorded(sys.stderr, (line if sys.stderr.isatty() else _COLOUR.sub("", line)) + "\n")
         except Exception:  # a closed pipe must not fail a step
             self.handleError(record)
 
     def _line(self, record: logging.LogRecord) -> str | None:
         steps = self._pipeline.invocations
-        if (event := step_event(record)) and event.step in steps:
+        event = step_event(record)
+        if event and event.step in steps:
             self._step, number = event.step, self._numbers.setdefault(event.step, len(self._numbers) + 1)
             doing = "from the cache" if event.is_cached else purpose(steps[event.step].step)
             return f"{f'[{number}/{len(steps)}]':<{len(_INDENT) - 1}} {event.step}: {doing}"

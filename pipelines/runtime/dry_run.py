@@ -173,7 +173,8 @@ class _Rehearsal:
         return fit_memory(base, options, new_tokens) if options.method == "calibrated" else None
 
     def _compare_with_gpus(self, planned: list[PlannedMemory]) -> None:
-        if not (free := choose_placement().memory()):
+        free = choose_placement().memory()
+        if not free:
             self._notes.append("This machine has no CUDA GPU, so those steps would run without one.")
             return
         self._notes.append(f"The GPUs here have {' + '.join(map(gib, free.values()))} free.")

@@ -37,7 +37,8 @@ def failure_of(run: PipelineRunResponse) -> TokextError:
 
 def close_mlflow_run(run: PipelineRunResponse, reason: str) -> None:
     """Mark the run's MLflow run as failed if it is still open, as it is after a step's pod was killed."""
-    if not (run_id := str(run.run_metadata.get(MLFLOW_RUN_KEY, ""))):
+    run_id = str(run.run_metadata.get(MLFLOW_RUN_KEY, ""))
+    if not run_id:
         return
     try:
         with connect() as client:

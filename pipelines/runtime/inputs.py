@@ -11,7 +11,7 @@ from tokext.config.spelling import respell
 from tokext.config.sweep import SweepConfig
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError, check_all
-from tokext.pipelines.runtime.credentials import refuse_credentials
+from tokext.pipelines.runtime.run_file import refuse_credentials
 from tokext.steps.support.space import require_weights
 from tokext.storage.hub import local_folder
 from tokext.storage.urls import is_model_uri

@@ -72,7 +72,8 @@ class TokextPipeline(HookedPipeline):
                 raise_if_failed(run)
         if run is not None and under_zenml_command():
             print_result(describe(run, describe_pages(run)))
-            if code := exit_code(run):
+            code = exit_code(run)
+            if code:
                 raise SystemExit(code)
         return run
 

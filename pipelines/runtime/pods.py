@@ -111,7 +111,8 @@ def workers_variables(cpus: SupportsFloat | None) -> list[dict[str, str]]:
 
 def _image(config: PipelineConfig) -> str:
     stack = Client().active_stack_model
-    if not (name := config.cluster.image or (stack.labels or {}).get(IMAGE_LABEL)):
+    name = config.cluster.image or (stack.labels or {}).get(IMAGE_LABEL)
+    if not name:
         raise TokextError(
             "image_unset", f"the stack {stack.name} names no image", "Set `cluster.image`, or run `tokext stack`."
         )
@@ -163,7 +164,8 @@ def _pod_settings(pod: PodConfig, config: PipelineConfig, shared: dict[str, Any]
     if pod.tolerations:
         tolerations = [toleration.model_dump(exclude_none=True) for toleration in pod.tolerations]
         settings["tolerations"] = [*shared.get("tolerations", []), *tolerations]
-    if secret := config.cluster.hf_token_secret:
+    secret = config.cluster.hf_token_secret
+    if secret:
         token = {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": secret, "key": "HF_TOKEN"}}}
         settings["env"].append(token)
     return settings

@@ -1,6 +1,10 @@
-"""The file that ZenML runs a pipeline from. It is checked strictly, since ZenML ignores keys that it doesn't know."""
+"""The file that ZenML runs a pipeline from.
+
+It is checked strictly, since ZenML ignores keys that it doesn't know, and would store any credential in it.
+"""
 
 import tempfile
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -10,12 +14,19 @@ from zenml.config.pipeline_run_configuration import PipelineRunConfiguration
 
 from tokext.config.pipeline import PipelineConfig
 from tokext.errors import TokextError, did_you_mean, together
-from tokext.pipelines.runtime.credentials import refuse_credentials
+from tokext.storage.urls import has_credential
+
+_REMEDY = (
+    "Take it out, and give it in the environment (on a cluster, in `credentials_secret`): the store's own variables, "
+    'FSSPEC_SFTP_PASSWORD, or FSSPEC_HTTP=\'{"headers": {"Authorization": "..."}}\'. '
+    "For a signed link, download the file or name its bucket."
+)
 
 
 def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
     """Write our config and ZenML's own keys as a temporary run file, and return its path."""
-    if mistakes := zenml_mistakes(type(config), zenml_keys):
+    mistakes = zenml_mistakes(type(config), zenml_keys)
+    if mistakes:
         raise together(mistakes)
     refuse_credentials(zenml_keys | config.as_configured())
     with tempfile.NamedTemporaryFile("w", suffix=".yaml", dir=_scratch().name, delete=False) as file:
@@ -43,3 +54,25 @@ def zenml_mistakes(kind: type[PipelineConfig], zenml_keys: dict[str, Any]) -> li
 def _scratch() -> tempfile.TemporaryDirectory[str]:
     """Lasts as long as the process, because ZenML reads a run's file again at each launch."""
     return tempfile.TemporaryDirectory(prefix="tokext-")
+
+
+def refuse_credentials(keys: Mapping[str, Any]) -> None:
+    """Raise `credential_in_url` for each key, at any depth, whose value has a URL with a password or a signature."""
+    errors = [
+        TokextError("credential_in_url", f"`{key}` has a URL with a credential, which ZenML would store", _REMEDY)
+        for key, value in _strings(keys)
+        if has_credential(value)
+    ]
+    if errors:
+        raise together(errors)
+
+
+def _strings(data: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, str]]:
+    """Each string in JSON-like data, under its dotted key."""
+    if isinstance(data, list):
+        data = dict(enumerate(data))
+    if isinstance(data, Mapping):
+        for key, value in data.items():
+            yield from _strings(value, (*path, str(key)))
+    elif isinstance(data, str):
+        yield ".".join(path), data

@@ -58,7 +58,8 @@ def describe_pages(run: PipelineRunResponse) -> dict[str, str]:
     pages = {"ZenML": zenml_run_url(run)}
     if Client().zen_store.is_local_store() and pages["ZenML"].startswith(_LOCAL_ZENML):
         pages["ZenML"] += " (after `zenml login --local`)"
-    if url := run.run_metadata.get(MLFLOW_URL_KEY):
+    url = run.run_metadata.get(MLFLOW_URL_KEY)
+    if url:
         pages["MLflow"], store = str(url), str(run.run_metadata[TRACKING_URI_KEY])
         if not store.startswith(_WEB) and pages["MLflow"].startswith(_LOCAL_MLFLOW):
             pages["MLflow"] += f" (after `mlflow ui --backend-store-uri {shlex.quote(store)}`)"

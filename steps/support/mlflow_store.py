@@ -56,7 +56,8 @@ def stack_tracking_uri() -> str | None:
         logger.info("ZenML's server is down, so the stack %s was read from its local database.", stored.name)
         return stored.environment.get(_VARIABLE)
     stack = Client().active_stack
-    if uri := stack.environment.get(_VARIABLE):  # where `tokext stack` points the pods
+    uri = stack.environment.get(_VARIABLE)
+    if uri:  # where `tokext stack` points the pods
         return uri
     tracker = stack.experiment_tracker
     if tracker is None or tracker.flavor != "mlflow":
@@ -77,7 +78,8 @@ def require_zenml() -> None:
         return
     try:
         with suppress(requests.exceptions.SSLError):  # it is up, and ZenML's client has its own certificates
-            if (answer := requests.get(f"{server.url}/health", timeout=_WAIT_SECONDS)).status_code >= 500:
+            answer = requests.get(f"{server.url}/health", timeout=_WAIT_SECONDS)
+            if answer.status_code >= 500:
                 answer.raise_for_status()
         Client().active_stack_model  # noqa: B018
     except (requests.RequestException, RuntimeError, ZenMLBaseException) as error:

@@ -38,7 +38,7 @@ def test_a_crontab_line_survives_odd_paths_and_never_overlaps(tmp_path, monkeypa
     (python := folder / "python").write_text(RECORDER)
     python.chmod(0o755)
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("tokext.ops.crontab.sys", SimpleNamespace(executable=str(python)))
+    monkeypatch.setattr("tokext.ops.schedules.sys", SimpleNamespace(executable=str(python)))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "https://me:hunter2@mlflow.invalid")
     assert main(["schedule", "apply", "-c", file]) == 2
     assert capsys.readouterr().err.splitlines()[-1].startswith("credential_in_url: MLFLOW_TRACKING_URI")

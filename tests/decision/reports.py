@@ -6,10 +6,10 @@ from tokext.artifacts import RETENTION, TARGET, RunDetails, RunReport, TokenStud
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import GatesConfig, PipelineConfig
 from tokext.decision.compare import compare, flat_metrics, reduction_name
-from tokext.decision.cost import estimate_price
 from tokext.decision.facts import warnings_of
 from tokext.decision.gates import gate_report, model_gates, token_gates
-from tokext.formats.facts import RunFacts, TextFacts
+from tokext.decision.measure import estimate_price
+from tokext.formats.comparison import RunFacts, TextFacts
 
 STUDY = TokenStudy.model_validate(stored("artifacts/TokenStudy/report.json"))
 

@@ -11,7 +11,7 @@ from tokext.config.clean import CleanConfig
 from tokext.errors import TokextError
 from tokext.ops import token_files
 from tokext.ops.clean import clean
-from tokext.registry.token_files import record_folders
+from tokext.registry.manifest import record_folders
 
 
 @pytest.fixture

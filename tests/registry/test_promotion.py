@@ -11,8 +11,8 @@ from tests.golden.stored import V1
 from tests.registry.conftest import keep_texts
 from tests.tiny_models import edit_json
 from tokext.cli.main import main
+from tokext.registry.lineage import was_ready
 from tokext.registry.promotion import Promotion
-from tokext.registry.standing import was_ready
 from tokext.registry.texts import TEXTS_TAG
 from tokext.registry.versions import local_path
 

@@ -1,5 +1,5 @@
 from tokext.artifacts import Token
-from tokext.report.text import reads_right_to_left, spelling
+from tokext.report.markup import reads_right_to_left, spelling
 from tokext.tokenizer.usage import sample_sentences
 
 

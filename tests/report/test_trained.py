@@ -6,7 +6,7 @@ from tokext.decision.compare import compare
 from tokext.decision.facts import text_facts
 from tokext.decision.gates import gate_report, trained_gates
 from tokext.decision.results import TrainedReport
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import RunFacts
 from tokext.report.verdict import trained_verdict
 
 

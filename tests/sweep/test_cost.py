@@ -7,7 +7,7 @@ from tests.tiny_tokenizers import write_tokenizer
 from tokext.artifacts import ModelRef, ModelSize
 from tokext.checkpoint.size import model_size
 from tokext.config.init_embeddings import InitOptions
-from tokext.decision.cost import estimate_price
+from tokext.decision.measure import estimate_price
 
 
 @pytest.fixture(scope="module")

@@ -134,7 +134,8 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool, dry_
         pipeline = extend_and_eval.configured(config, zenml_keys, verbose)
         if dry_run:
             return _plan(pipeline, config)
-        if (run := pipeline()) is None:
+        run = pipeline()
+        if run is None:
             return Outcome("Scheduled.", {})
         data = launch.run_report(run).model_dump(exclude={"details"}) if run.status.is_finished else {}
         pages = describe_pages(run)

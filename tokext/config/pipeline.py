@@ -146,7 +146,8 @@ class PipelineConfig(NamesTargets, LoadsModel):
         """Only for Hindi: any other language must not be trained on the sample because a key was forgotten."""
         if not isinstance(data, Mapping) or "corpus" in data or data.get("languages"):
             return data
-        if tokenizer := data.get("tokenizer"):  # nothing is learned, so any text to score on will do
+        tokenizer = data.get("tokenizer")
+        if tokenizer:  # nothing is learned, so any text to score on will do
             stored = {"corpus": {"path": tokenizer}} if is_model_uri(str(tokenizer)) else {}
             return {**data, **({"corpus": data["eval_corpus"]} if data.get("eval_corpus") else stored)}
         if not runs_the_demo(data):
@@ -267,13 +268,15 @@ def calibrating_on(run_keys: Mapping[str, Any], keys: Mapping[str, Any]) -> Mapp
     if keys.get("method") != "calibrated" or not isinstance(block, Mapping) or block.get("corpus"):
         return keys
     corpora = {"corpus": run_keys.get("corpus")}
-    if (languages := run_keys.get("languages")) and isinstance(languages, Mapping):
+    languages = run_keys.get("languages")
+    if languages and isinstance(languages, Mapping):
         blocks = {
             name: dict(each) for name, each in by_profile_name(languages).items() if isinstance(each, Mapping | Config)
         }
         others = {name: each.get("corpus") for name, each in blocks.items()}
         corpora = {"corpus": others.pop(next(iter(others), ""), None), **({"other_corpora": others} if others else {})}
-    if kept := run_keys.get("retention_corpora"):
+    kept = run_keys.get("retention_corpora")
+    if kept:
         corpora["other_retention_corpora"] = kept
     return {**keys, "calibrated": {**corpora, **{key: value for key, value in block.items() if value is not None}}}
 

@@ -178,7 +178,8 @@ def _with_engines(data: dict[str, Any]) -> dict[str, Any]:
         keys = _merged(data.get("init_embeddings") or {}, {"method": engine} if isinstance(engine, str) else engine)
         return calibrating_on(data, keys) if isinstance(keys, Mapping) else keys
 
-    if not (engines := data.get("engines")):
+    engines = data.get("engines")
+    if not engines:
         return data
     return data | {"engines": list(map(complete, engines if isinstance(engines, list | tuple) else [engines]))}
 

@@ -1,12 +1,12 @@
 """What a report's figures rest on: the names, sources and sizes of its texts, and the settings behind its advice."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tokext.artifacts import RETENTION
 from tokext.config.pipeline import PipelineConfig
-from tokext.formats.facts import RunFacts, TextFacts
+from tokext.formats.comparison import RunFacts, TextFacts
 from tokext.languages import profiles
 from tokext.measurements import EvalSet, Measurement
 from tokext.storage.urls import is_model_uri, redact, redact_values
@@ -61,7 +61,7 @@ def warnings_of(facts: RunFacts) -> list[str]:
     return [*stale, *facts.notes, *([DEMO_WARNING] if facts.is_demo else [])]
 
 
-def remake_token_files(numbers: list[int]) -> str:
+def remake_token_files(numbers: Sequence[int]) -> str:
     """The warning that these versions' token files can't be used with the version in hand."""
     return f"Token files must be made again: the ids differ from those of version {', '.join(map(str, numbers))}."
 

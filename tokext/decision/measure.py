@@ -1,11 +1,14 @@
-"""Making a `Measurement`: first a tokenizer's counts, which are cheap, and then its model's scores."""
+"""Making a `Measurement`, first of a tokenizer and then of its model, and estimating what a vocabulary costs."""
 
 import time
 
 import numpy as np
 
-from tokext.artifacts import Documents, ModelRef
+from tokext.artifacts import Documents, ModelRef, ModelSize, Price
+from tokext.checkpoint.dtypes import BYTES_PER_VALUE
+from tokext.checkpoint.row_plan import padded
 from tokext.config.eval_init import PASSAGE_BYTES, ScoringOptions
+from tokext.config.init_embeddings import InitOptions
 from tokext.errors import TokextError
 from tokext.measurements import EvalSet, Measurement, TokenCounts
 from tokext.stages.evaluate import headline_metric
@@ -77,3 +80,25 @@ def at_equal_context(options: ScoringOptions) -> ScoringOptions:
         return options
     # A token holds at least a byte, so such a passage fits in one window.
     return options.model_copy(update={"passage_bytes": min(PASSAGE_BYTES, options.max_length)})
+
+
+def estimate_price(
+    size: ModelSize | None, vocab_size: int, token_reduction: float, options: InitOptions
+) -> Price | None:
+    """The added parameters, bytes and estimated decoding speed of a vocabulary. None if the size is unknown.
+
+    Decoding one token reads each active weight once, so its time is taken as proportional to the body plus the head.
+    The input table is only looked up. Attention's cost, which also falls with shorter text, is left out.
+    """
+    if size is None:
+        return None
+    rows = padded(vocab_size, options.pad_to_multiple_of)
+    added = (rows - size.rows) * size.row_parameters + (rows * size.width if size.tied and options.untie else 0)
+    step_speed = (size.body_parameters + size.rows * size.width) / (size.body_parameters + rows * size.width)
+    return Price(
+        added_parameters=added,
+        parameter_growth=added / size.parameters,
+        added_bytes=added * BYTES_PER_VALUE.get(options.dtype, size.bytes_per_parameter),
+        estimated_speedup=step_speed / (1 - token_reduction),
+        estimated_other_speedup=step_speed,
+    )

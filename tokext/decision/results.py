@@ -10,8 +10,7 @@ from tokext.config.pipeline import PipelineConfig
 from tokext.decision.compare import compare, flat_metrics, metric_name
 from tokext.decision.facts import run_facts
 from tokext.decision.gates import model_gates, short_texts, token_gates, undecided_on
-from tokext.formats.comparison import Comparison, Role
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import Comparison, Role, RunFacts
 from tokext.formats.summaries import ExtendSummary
 from tokext.measurements import EvalSet, Measurement
 

@@ -27,8 +27,7 @@ from tokext.config.clean import CleanConfig
 from tokext.errors import TokextError
 from tokext.ops import token_files
 from tokext.registry import runs
-from tokext.registry.lineage import ancestors, stored_ids
-from tokext.registry.standing import was_ready
+from tokext.registry.lineage import ancestors, stored_ids, was_ready
 from tokext.registry.store import all_pages
 from tokext.registry.versions import (
     CHECKPOINT_ARTIFACT,
@@ -214,7 +213,8 @@ def _versions(
         return own_reason(version) or needed.get(pinned_uri(version)) or shared
 
     def delete(version: ModelVersion) -> None:
-        if changed := reason(version, needed_ancestors()):
+        changed = reason(version, needed_ancestors())
+        if changed:
             raise TokextError("registry_changed", f"{pinned_uri(version)} is needed now ({changed})", "Run again.")
         stored_ids(client, version)  # so that its token files can still be matched with other versions
         # The tag comes first, so that files that are half deleted never pass for a version.
@@ -223,7 +223,8 @@ def _versions(
 
     needed = needed_ancestors()
     for version in sorted(ours, key=lambda version: (version.name, int(version.version))):
-        if sizes := file_sizes(files_of(client, version)):
+        sizes = file_sizes(files_of(client, version))
+        if sizes:
             entry = StoredCheckpoint(
                 kind="version",
                 name=pinned_uri(version),

@@ -20,15 +20,13 @@ from tokext.decision.gates import gate_report, short_texts, trained_gates, undec
 from tokext.decision.measure import at_equal_context, count_tokens, with_scores
 from tokext.decision.results import TrainedReport
 from tokext.errors import TokextError
-from tokext.formats.comparison import Comparison
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import Comparison, RunFacts
 from tokext.measurements import EvalSet, EvalText, Measurement
 from tokext.registry import runs
-from tokext.registry.lineage import descent_tags
+from tokext.registry.lineage import descent_tags, failure_tag, record_gates
 from tokext.registry.listing import languages_of, retention_corpora_of
 from tokext.registry.model_source import CachedVersion
 from tokext.registry.promotion import set_alias
-from tokext.registry.standing import failure_tag, record_gates
 from tokext.registry.texts import store_texts, stored_retention_texts, stored_texts
 from tokext.registry.trained_folder import assemble, check_tokenizer
 from tokext.registry.versions import (

@@ -1,9 +1,16 @@
-"""Making a stack's schedules match a file. Each is a ZenML schedule, its CronJob and its token's Secret."""
+"""Making a stack's schedules match a file.
 
+On Kubernetes each is a ZenML schedule, its CronJob and its token's Secret. On a local stack it is a crontab line.
+"""
+
+import os
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, cast
 
 from kubernetes.client import ApiException, BatchV1Api, CoreV1Api
@@ -18,16 +25,22 @@ from zenml.utils.pagination_utils import depaginate
 
 from tokext.config.schedule import ScheduleConfig, ScheduleEntry
 from tokext.errors import TokextError
-from tokext.ops.crontab import crontab_line
 from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime import launch
 from tokext.pipelines.runtime.failures import close_mlflow_run, service_errors
 from tokext.pipelines.runtime.pending import schedulers_refusal
 from tokext.pipelines.runtime.run_file import write_run_file
+from tokext.registry.store import home
 from tokext.storage.digests import json_digest
+from tokext.storage.urls import has_credential
 
 _DIGEST_KEY = "tokext_digest"
 Row = dict[str, str]
+# cron starts with a bare environment. These say where things are, and whether the user turned telemetry on.
+_CARRIED = (
+    *("HF_HOME", "MLFLOW_TRACKING_URI", "MLFLOW_REGISTRY_URI", "TOKEXT_LANGUAGES", "ZENML_CONFIG_PATH"),
+    *("ZENML_ANALYTICS_OPT_IN", "MLFLOW_DISABLE_TELEMETRY"),
+)
 
 
 @dataclass(frozen=True)
@@ -69,7 +82,8 @@ def _compile(config: ScheduleConfig) -> dict[str, _Wanted]:
     models: dict[str, str] = {}
     for entry in config.schedules or []:
         keys, zenml_keys = entry.read()
-        if (other := models.setdefault(keys.registered_name, entry.label)) != entry.label:
+        other = models.setdefault(keys.registered_name, entry.label)
+        if other != entry.label:
             cause = f"{other} and {entry.label} both register {keys.registered_name}, so their runs could overlap"
             raise TokextError("duplicate_schedule", cause, "Set `registry.name` in one of their configs.")
         run_file = write_run_file(keys, {"run_name": f"{entry.label}-{{date}}-{{time}}", **zenml_keys})
@@ -147,19 +161,22 @@ class _Schedules:
         }
 
     def _state(self, name: str) -> str:
-        if not (cron_job := self.cron_jobs.get(name)):
+        cron_job = self.cron_jobs.get(name)
+        if not cron_job:
             return "missing"
         if not cron_job.status.active:
             return "suspended" if cron_job.spec.suspend else "waiting"
         # Until the tick's own pod starts, there is no run that could fail.
         selector = f"job-name={cron_job.status.active[0].name}"
         for pod in CoreV1Api(self.api).list_namespaced_pod(self.namespace, label_selector=selector).items:
-            if reason := schedulers_refusal(pod):
+            reason = schedulers_refusal(pod)
+            if reason:
                 return f"unschedulable: {reason}"
         return "running"
 
     def _cron_job(self, schedule: ScheduleResponse) -> Any:
-        if name := schedule.run_metadata.get(KUBERNETES_CRON_JOB_METADATA_KEY):
+        name = schedule.run_metadata.get(KUBERNETES_CRON_JOB_METADATA_KEY)
+        if name:
             with _unless_missing():
                 return BatchV1Api(self.api).read_namespaced_cron_job(name, self.namespace)
         return None
@@ -186,3 +203,30 @@ class _Schedules:
             with _unless_missing():
                 secret = orchestrator.get_token_secret_name(snapshot.id)
                 CoreV1Api(self.api).delete_namespaced_secret(secret, self.namespace)
+
+
+def crontab_line(entry: ScheduleEntry, stack_id: str) -> str:
+    """A crontab line that runs the entry's pipeline on the stack, under a lock that keeps ticks from overlapping."""
+    folder = home() / "schedules"
+    variables = {name: os.environ[name] for name in _CARRIED if name in os.environ}
+    for name, value in variables.items():
+        if has_credential(value):
+            remedy = "Take it out, and keep it in ~/.mlflow/credentials, or in the database client's own file."
+            raise TokextError("credential_in_url", f"{name} holds a credential, which the crontab would show", remedy)
+    variables |= {"TOKEXT_HOME": str(home()), "ZENML_ACTIVE_STACK_ID": stack_id}
+    words = [
+        *("flock", "-n", str(folder / f"{entry.label}.lock")),
+        *("env", *(f"{name}={value}" for name, value in variables.items())),
+        *(sys.executable, "-m", "tokext", "run", "-c", entry.config),
+        *([f"language={entry.language}"] if entry.language else []),
+    ]
+    prepare = f"mkdir -p {_quote(str(folder))} && cd {_quote(str(Path.cwd()))}"
+    log = _quote(str(folder / f"{entry.label}.log"))
+    return f"{entry.cron} {prepare} && {' '.join(map(_quote, words))} >>{log} 2>&1"
+
+
+def _quote(word: str) -> str:
+    if set(word) & set("\n\r\\"):  # a line can't hold the first two, and crons differ over the third
+        raise TokextError("invalid_value", f"a crontab line can't hold {word!r}", "Rename it.")
+    # cron ends the command at a bare `%`, even inside quotes.
+    return r"\%".join(map(shlex.quote, word.split("%")))

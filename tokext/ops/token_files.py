@@ -13,8 +13,8 @@ from mlflow.entities.model_registry import ModelVersion
 from tokext.artifacts import StoredCheckpoint
 from tokext.errors import TokextError
 from tokext.registry.lineage import compatible
+from tokext.registry.manifest import recorded_folders
 from tokext.registry.store import all_pages
-from tokext.registry.token_files import recorded_folders
 from tokext.registry.versions import CLEANED_TAG, DIGEST_TAG, fetch_tokenizer, pinned_uri
 from tokext.token_files.folder import TokenFolder
 from tokext.token_files.manifest import BLEND_JSON, TOKENS_JSON
@@ -50,7 +50,8 @@ def judge(
 
 def delete(client: MlflowClient, folder: str) -> None:
     """Delete a folder's token files, unless a version has come to need them since they were judged."""
-    if reason := _need(client, folder, ()):
+    reason = _need(client, folder, ())
+    if reason:
         raise TokextError("registry_changed", f"{folder} is needed now ({reason})", "Run again.")
     TokenFolder(folder).remove()
 

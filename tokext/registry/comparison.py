@@ -116,7 +116,8 @@ class Contender:
 def challenge(challenger: Contender, holder: Contender, margin: float) -> Ruling:
     """Whether the challenger saves `margin` of the holder's tokens on its own texts, and holds up on the holder's."""
     try:
-        if not (own := [text for text in challenger.texts.values() if not text.inherited]):
+        own = [text for text in challenger.texts.values() if not text.inherited]
+        if not own:
             return Ruling("fail", f"version {challenger.number} has no evaluation text")
         counts = [holder.tokens_on(text.documents) for text in own]
         gain = fmean((tokens - text.tokens) / tokens for text, tokens in zip(own, counts, strict=True))
@@ -145,7 +146,8 @@ def _objection(challenger: Contender, holder: Contender) -> str | None:
         return f"version {holder.number} was extended for another language"
     for text in holder.texts.values():
         known = next((each.tokens for each in own if each.documents == text.documents), None)
-        if (loss := (known or challenger.tokens_on(text.documents)) / text.tokens - 1) > _MAX_LOSS:
+        loss = (known or challenger.tokens_on(text.documents)) / text.tokens - 1
+        if loss > _MAX_LOSS:
             where = f"on that version's own {text.language} text"
             return f"{loss:.2%} more tokens than version {holder.number} {where}, and {_MAX_LOSS:.0%} is allowed"
     return None

@@ -15,12 +15,10 @@ from tokext.artifacts import Checkpoint
 from tokext.config.handoff import HandoffConfig
 from tokext.errors import TokextError
 from tokext.formats import read_json
-from tokext.registry.lineage import compatible
-from tokext.registry.manifest import build_manifest
+from tokext.registry.lineage import compatible, require_sound
+from tokext.registry.manifest import build_manifest, with_token_files
 from tokext.registry.mlflow_model import MLFLOW_FILES
-from tokext.registry.standing import require_sound
 from tokext.registry.store import all_pages, connect, home
-from tokext.registry.token_files import with_token_files
 from tokext.registry.versions import (
     DIGEST_TAG,
     DISPLACED_TAG,

@@ -13,7 +13,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.decision.compare import reduction_name
 from tokext.decision.facts import language_name, retention_name, source_of
 from tokext.errors import TokextError
-from tokext.registry.standing import failed_gates
+from tokext.registry.lineage import failed_gates
 from tokext.registry.store import all_pages
 from tokext.registry.versions import (
     BASE_TAG,

@@ -9,18 +9,17 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import CheckReport, RunDetails, RunReport, TokenStudy
-from tokext.decision.cost import estimate_price
 from tokext.decision.facts import warnings_of
 from tokext.decision.gates import gate_report
+from tokext.decision.measure import estimate_price
 from tokext.decision.results import Results
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import RunFacts
 from tokext.registry import runs
 from tokext.registry.comparison import Contender
-from tokext.registry.lineage import descent_tags
+from tokext.registry.lineage import descent_tags, failure_tag, record_gates
 from tokext.registry.listing import languages_of
 from tokext.registry.promotion import Promotion, set_alias
 from tokext.registry.run_record import show_verdict
-from tokext.registry.standing import failure_tag, record_gates
 from tokext.registry.texts import TEXTS_TAG, language_texts, store_texts
 from tokext.registry.versions import (
     BASE_TAG,

@@ -35,7 +35,8 @@ def home() -> Path:
 
 def tracking_uri() -> str:
     """`MLFLOW_TRACKING_URI`, or else the address of the local store."""
-    if uri := os.environ.get("MLFLOW_TRACKING_URI"):
+    uri = os.environ.get("MLFLOW_TRACKING_URI")
+    if uri:
         return uri
     folder, remedy = home(), "Set TOKEXT_HOME to another folder."
     if "?" in str(folder):  # SQLAlchemy would cut the path there, and has no escape for it

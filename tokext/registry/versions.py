@@ -166,7 +166,8 @@ def describe(client: MlflowClient, version: ModelVersion, markdown: str) -> None
 def check_same_base(client: MlflowClient, name: str, model_id: str) -> None:
     """Refuse a name whose last version has another base: two folders can have one name, and share its aliases."""
     for latest in client.search_model_versions(f"name = '{name}'", max_results=1, order_by=["version_number DESC"]):
-        if (other := latest.tags.get(ORIGIN_TAG) or latest.tags.get(BASE_TAG, model_id)) != model_id:
+        other = latest.tags.get(ORIGIN_TAG) or latest.tags.get(BASE_TAG, model_id)
+        if other != model_id:
             raise TokextError(
                 "registered_name_taken",
                 f"the registered model {name} was made from {other}, not {model_id}",
@@ -199,7 +200,8 @@ def register(
         )
     # MLflow keeps files of its own, so that the version outlives the pruning of ZenML's artifacts.
     source = f"{client.get_run(run_id).info.artifact_uri}/{CHECKPOINT_ARTIFACT}"
-    if destination := local_path(source):
+    destination = local_path(source)
+    if destination:
         shutil.rmtree(destination, ignore_errors=True)  # left by an earlier attempt of this run
         links = [folder / file for file in digests if (folder / file).is_symlink()]
         require_space([(destination, sum(link.stat().st_size for link in links), "the checkpoint")])
@@ -218,7 +220,8 @@ def _stored_digest(client: MlflowClient, version: ModelVersion) -> str | None:
     """The digest of the files as they are now. MLflow keeps no checksums, so remote files are fetched one by one."""
     with unless_missing():
         files, digests = files_of(client, version), {}
-        if folder := local_path(files.artifact_uri):
+        folder = local_path(files.artifact_uri)
+        if folder:
             return folder_digest(folder, checkpoint_sizes(files))
         for name, size in checkpoint_sizes(files).items():
             with tempfile.TemporaryDirectory(prefix="tokext-") as scratch:

@@ -68,7 +68,8 @@ def corpus_chart(report: SweepReport) -> Markup:
             curve = sorted((each for each in arms if each.arm.extension_size == size), key=lambda e: e.training_docs)
             label = f"{arms[0].arm.family}, {size:,}"
             axes.plot(*_points(curve, "training_docs", report.headline_metric), label=label, **line)
-        if flagged := [each for each in arms if each.flag]:
+        flagged = [each for each in arms if each.flag]
+        if flagged:
             points = _points(flagged, "training_docs", report.headline_metric)
             axes.plot(*points, "s", markersize=14, fillstyle="none", color="#b42318", label="short of its budget")
         _label(axes, "Training documents", report.headline_metric, "")

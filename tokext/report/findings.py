@@ -8,8 +8,7 @@ from tokext.config.pipeline import GatesConfig
 from tokext.decision.compare import METRICS
 from tokext.decision.facts import is_sample
 from tokext.decision.gates import ENOUGH_TEXT_BYTES
-from tokext.formats.comparison import Comparison, TextComparison
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import Comparison, RunFacts, TextComparison
 from tokext.report.wording import data_size, direction, listed, millions, sentence, shown_source
 
 BPB_MEANING = "The measure is bits per byte (BPB), the model's loss on each byte of text."

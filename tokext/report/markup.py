@@ -1,9 +1,15 @@
-"""Plain text as HTML that wraps between words. All text is escaped."""
+"""Text and tokens as HTML that wraps between words. All text is escaped.
+
+A token may end inside a syllable or a character, and a font can draw neither half, so such parts are spelled as codes.
+"""
 
 import re
-from itertools import chain
+import unicodedata
+from itertools import chain, groupby
 
 from markupsafe import Markup, escape
+
+from tokext.artifacts import Token
 
 _JOINT = re.compile(r"(?<=[/.=:-])(?=[^/].{3})")
 _WIDEST_NAME = 28
@@ -11,6 +17,8 @@ _PATH = re.compile(r"\w[/=]\w|\w{30}")
 _DIGEST_GROUP = re.compile(r"([0-9a-f]{16})(?=[0-9a-f]{16})")
 _QUOTED = re.compile(r"(?<![^\s(])`(\w[^`']*)`")
 _FIRST_SENTENCE = re.compile(r"(?<=\.) ")
+_ESCAPES = range(0xDC80, 0xDD00)  # what `surrogateescape` makes of the bytes of an incomplete character
+_VISIBLE = {" ": "␣", "\n": "↵", "\t": "⇥"}
 
 
 def code(text: str) -> Markup:
@@ -43,3 +51,30 @@ def _joints(word: str) -> Markup:
     names = (re.split("(?<=_)", part) if len(part) > _WIDEST_NAME else [part] for part in _JOINT.split(word))
     pieces = (group for part in chain(*names) for group in _DIGEST_GROUP.split(part) if group)
     return Markup("<wbr>").join(pieces)
+
+
+def spelling(token: Token) -> list[tuple[str, bool]]:
+    """A token on its own: runs of text, and of codes (True) for what has no shape."""
+    text = bytes.fromhex(token.hex).decode(errors="surrogateescape")
+    runs = []
+    for is_code, group in groupby(text, _has_no_shape):
+        characters = "".join(group)
+        run = " ".join(map(_code, characters)) if is_code else characters
+        runs.append((f"◌{run}" if unicodedata.category(run[0]).startswith("M") else run, is_code))
+    return runs
+
+
+def reads_right_to_left(text: str) -> bool:
+    """Whether most of the text's letters are right-to-left. Browsers go by the first, which may be Latin."""
+    kinds = [unicodedata.bidirectional(character) for character in text]
+    return kinds.count("R") + kinds.count("AL") > kinds.count("L")
+
+
+def _has_no_shape(character: str) -> bool:
+    return unicodedata.category(character) in ("Cc", "Cf", "Cs", "Zl", "Zp", "Zs")
+
+
+def _code(character: str) -> str:
+    if character in _VISIBLE:
+        return _VISIBLE[character]
+    return f"{ord(character) & 0xFF:02X}" if ord(character) in _ESCAPES else f"U+{ord(character):04X}"

@@ -10,7 +10,7 @@ from tokext.decision.compare import METRICS
 from tokext.decision.results import TrainedReport
 from tokext.formats import FORMAT_VERSION
 from tokext.formats.comparison import Comparison
-from tokext.report import markup, tables, text
+from tokext.report import markup, tables
 from tokext.report.remedies import remedy
 from tokext.report.verdict import run_setup, run_verdict, sweep_setup, sweep_verdict, trained_verdict
 from tokext.report.wording import listed
@@ -63,7 +63,9 @@ def _templates() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(text=text, tables=tables, remedy=remedy, METRICS=METRICS, format_version=FORMAT_VERSION)
+    environment.globals.update(
+        text=markup, tables=tables, remedy=remedy, METRICS=METRICS, format_version=FORMAT_VERSION
+    )
     environment.filters["as"] = format
     environment.filters.update(code=markup.code, plain=markup.plain, prose=markup.prose, answer=markup.answer)
     return environment

@@ -12,7 +12,7 @@ from tokext.config.corpus import ENGLISH_SAMPLE
 from tokext.config.engines import CalibratedOptions
 from tokext.config.reader import apply_overrides
 from tokext.decision.gates import gate_text
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import RunFacts
 from tokext.report.wording import listed, sentence
 
 Changes = Mapping[str, Any]

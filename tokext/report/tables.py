@@ -9,8 +9,7 @@ from tokext.decision.compare import METRICS
 from tokext.decision.gates import gate_text
 from tokext.decision.results import TrainedReport
 from tokext.formats import flatten
-from tokext.formats.comparison import Change, Comparison
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import Change, Comparison, RunFacts
 from tokext.report.remedies import Remedy, overrides
 from tokext.report.wording import (
     ENGINES,

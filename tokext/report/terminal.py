@@ -147,18 +147,11 @@ def describe_cleaning(report: CleanReport) -> str:
     """A table of stored checkpoints, with what `clean` did or would do to each."""
     if not report.checkpoints:
         return "No checkpoints are stored."
-    tense = "" if report.deleted else "would be "
-    rows = [
-        (
-            each.kind,
-            each.name,
-            f"{each.size_bytes / 1e9:,.2f} GB",
-            f"kept: {why}"
-            if (why := each.kept_because)
-            else tense + ("closed and emptied" if each.kind == "run" else "deleted"),
-        )
-        for each in report.checkpoints
-    ]
+    tense, rows = "" if report.deleted else "would be ", []
+    for each in report.checkpoints:
+        fate = "closed and emptied" if each.kind == "run" else "deleted"
+        outcome = f"kept: {each.kept_because}" if each.kept_because else tense + fate
+        rows.append((each.kind, each.name, f"{each.size_bytes / 1e9:,.2f} GB", outcome))
     freed = f"{report.freed_bytes / 1e9:,.2f} GB"
     total = f"Freed {freed}." if report.deleted else f"Nothing was deleted. `delete=true` would free {freed}."
     return f"{tabulate(rows, tablefmt='plain', disable_numparse=True)}\n\n{total}"

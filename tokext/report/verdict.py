@@ -10,8 +10,7 @@ from tokext.config.versions import TrainedGatesConfig
 from tokext.decision.facts import DEMO_WARNING, remake_token_files
 from tokext.decision.gates import gate_text, trained_gates
 from tokext.decision.results import TrainedReport
-from tokext.formats.comparison import Comparison
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import Comparison, RunFacts
 from tokext.report import findings
 from tokext.report.remedies import Setup, next_step, remedy, run_command, why
 from tokext.report.wording import ENGINES, METHODS, listed

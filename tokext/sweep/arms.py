@@ -9,8 +9,7 @@ from tokext.artifacts import TARGET, ExtendedTokenizer
 from tokext.config.sweep import Arm, SweepConfig
 from tokext.decision.bootstrap import change
 from tokext.decision.compare import compare
-from tokext.decision.cost import estimate_price
-from tokext.decision.measure import TokenMeter
+from tokext.decision.measure import TokenMeter, estimate_price
 from tokext.errors import TokextError
 from tokext.formats.comparison import Change
 from tokext.measurements import EvalSet, Measurement

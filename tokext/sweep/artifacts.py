@@ -8,8 +8,7 @@ from pydantic import Field
 
 from tokext.artifacts import RETENTION, TARGET, CheckReport, ModelSize, Price, Record, Report, Role, TokenUse
 from tokext.config.sweep import Arm
-from tokext.formats.comparison import Change, Comparison, Headline
-from tokext.formats.facts import RunFacts
+from tokext.formats.comparison import Change, Comparison, Headline, RunFacts
 from tokext.measurements import Measurement
 
 

@@ -9,9 +9,9 @@ from tokext.config.pipeline import GatesConfig
 from tokext.config.sweep import SweepConfig
 from tokext.decision.bootstrap import change
 from tokext.decision.compare import compare, flat_metrics
-from tokext.decision.cost import estimate_price
 from tokext.decision.facts import run_facts, warnings_of
 from tokext.decision.gates import gate_report, model_gates, token_gates
+from tokext.decision.measure import estimate_price
 from tokext.formats.comparison import Comparison
 from tokext.measurements import EvalSet, Measurement
 from tokext.storage.urls import redact, redact_values

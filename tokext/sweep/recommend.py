@@ -64,7 +64,8 @@ def _knee(curve: Sequence[ArmResult], compare: Compare, min_gain: float) -> tupl
 
 
 def _budget_step(smaller: ArmResult, larger: ArmResult, step: Change, min_gain: float) -> tuple[bool, str]:
-    if (more := larger.tokens_spliced - smaller.tokens_spliced) <= 0:
+    more = larger.tokens_spliced - smaller.tokens_spliced
+    if more <= 0:
         return False, "adds nothing, since the corpus supplies no more tokens"
     if step.is_tie:
         return False, "is a tie"
@@ -115,6 +116,7 @@ def _saturation(part: ArmResult, whole: ArmResult, compare: Compare) -> str:
     step = f"Going from {part.training_docs:,} to {whole.training_docs:,} training documents"
     if part.tokens_spliced != whole.tokens_spliced:
         return f"{step} takes the new tokens from {part.tokens_spliced:,} to {whole.tokens_spliced:,}: not ranked."
-    if (difference := compare(part, whole)).is_tie:
+    difference = compare(part, whole)
+    if difference.is_tie:
         return f"{step} is a tie."
     return f"{step} takes {abs(difference.value):.2%} {'more' if difference.value > 0 else 'fewer'} tokens."
