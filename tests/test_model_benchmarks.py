@@ -19,7 +19,7 @@ from benchmarks.texts import read_texts
 from tests.simulated_gpus import SimulatedGpus
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
-from tokext.stages.eval_init.scoring import split_document
+from tokext.stages.eval_init.windows import split_document
 
 
 @pytest.fixture(scope="module")
