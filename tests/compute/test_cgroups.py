@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tokext.compute import cgroups, cores, memory
+from tokext.compute import cores, memory
 
 V2, V1 = "0::/slurm/job/step\n", "5:memory:/slurm/job/step\n4:cpu,cpuacct:/slurm/job/step\n1:name=systemd:/other\n"
 
@@ -12,7 +12,7 @@ V2, V1 = "0::/slurm/job/step\n", "5:memory:/slurm/job/step\n4:cpu,cpuacct:/slurm
 @pytest.fixture
 def mount(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
-    monkeypatch.setattr(cgroups, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(cores, "MEMBERSHIP", tmp_path / "membership")
 
     def write(membership, files):
         for name, text in (files | {"membership": membership}).items():

@@ -143,6 +143,15 @@ def test_text_is_encoded_whole_where_chunks_would_be_wrong(tiny, case, monkeypat
     assert count_tokens(tokenizer, text, 100, 100, by_chunks=True) != plain(tokenizer, text)
 
 
+@pytest.mark.parametrize("case", ["repaired llama3", "lstrip", "nfd", "metaspace", "rstrip"])
+def test_a_large_text_gets_the_same_totals_from_the_compiled_encoder(tiny, case, monkeypatch):
+    style, changes = (CHUNKED | WHOLE)[case]
+    tokenizer = tiny(style, **changes)
+    monkeypatch.setattr(stage, "_LARGE_CHARS", 1)
+    assert count_tokens(tokenizer, AWKWARD, 100, 10**6) == plain(tokenizer, AWKWARD)
+    assert (stage._compiled_encoder(tokenizer) is None) == (case in ("metaspace", "rstrip"))
+
+
 @pytest.mark.parametrize("name", ["tekken", "llama3", "qwen2", "mistral7b", "gpt2", "smollm2", "pythia"])
 def test_real_bases_are_counted_by_chunks(real_base, name):
     tokenizer = load_tokenizer(ModelRef(real_base(name)))

@@ -1,4 +1,7 @@
-"""How many cores this process may keep busy."""
+"""How many cores this process may keep busy, and the control groups whose limits bind it.
+
+`joblib.cpu_count` reads only the root of the cgroup mount, and so misses the limits that Slurm and systemd set.
+"""
 
 import math
 import multiprocessing
@@ -6,11 +9,12 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import product
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from tokext.compute.cgroups import MOUNT, cgroup_folders
 from tokext.errors import TokextError
 
+MOUNT = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 # The files that hold the quota and then its period: cgroup v2, then v1.
 _QUOTA_FILES = (("cpu.max",), ("cpu.cfs_quota_us", "cpu.cfs_period_us"))
 
@@ -38,6 +42,27 @@ def usable_cores(cgroup: Path = MOUNT) -> int:
             if quota > 0:
                 cores = min(cores, math.ceil(quota / period))
     return cores
+
+
+def cgroup_folders(mount: Path, controller: str) -> list[Path]:
+    """The folders of this process's cgroup and of its ancestors, under cgroup v2 and under v1's `controller`.
+
+    Slurm and systemd put a limit on a group below the mount's root, and it binds every group inside that one.
+    """
+    paths: dict[str, str] = {}
+    with suppress(OSError):  # not Linux
+        for line in MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            paths |= dict.fromkeys(controllers.split(","), path)  # v2 names no controller
+    return [*_down_to(mount, paths.get("", "/")), *_down_to(mount / controller, paths.get(controller, "/"))]
+
+
+def _down_to(root: Path, path: str) -> list[Path]:
+    names = PurePosixPath(path).parts[1:]
+    # A container may have an inner group mounted as the root, and still be told the whole path.
+    while names and (".." in names or not root.joinpath(*names).is_dir()):
+        names = names[1:]
+    return [root.joinpath(*names[:depth]) for depth in range(len(names) + 1)]
 
 
 @contextmanager

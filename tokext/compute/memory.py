@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from tokext.compute.cgroups import MOUNT, cgroup_folders
+from tokext.compute.cores import MOUNT, cgroup_folders
 from tokext.errors import TokextError
 
 _RESERVE_BYTES = 256 * 2**20

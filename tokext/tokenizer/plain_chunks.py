@@ -80,21 +80,26 @@ class PlainEncoder:
         return is_plain, Encoded(ids[kept], lengths[is_plain], ends_word[1:][kept])
 
 
+def may_have_plain_chunks(stages: Tokenizer) -> bool:
+    """Whether all of a tokenizer but its model allows chunks to be plain."""
+    return is_chunkable(stages) and _only_pattern(stages) is not None and all(map(str.strip, _added_tokens(stages)))
+
+
 def plain_encoder(stages: Tokenizer, model: MergeModel | None) -> PlainEncoder | None:
     """The encoder of a tokenizer with this model and the rest of `stages`, or None if no chunk is plain to it."""
-    added = [token.content for token in stages.get_added_tokens_decoder().values()]
-    if model is None or not is_chunkable(stages) or not all(map(str.strip, added)):
+    if model is None or not may_have_plain_chunks(stages):
         return None
-    pattern = _only_pattern(stages)
-    if pattern is None:
-        return None
-    return PlainEncoder(stages, pattern, model, added)
+    return PlainEncoder(stages, str(_only_pattern(stages)), model, _added_tokens(stages))
 
 
 def plain_encoder_of(bpe: Bpe) -> PlainEncoder | None:
     """`plain_encoder` for a tokenizer whose backend needn't have been built."""
     model = merge_model(bpe)
     return model and plain_encoder(bpe.without_vocabulary(), model)
+
+
+def _added_tokens(backend: Tokenizer) -> list[str]:
+    return [token.content for token in backend.get_added_tokens_decoder().values()]
 
 
 def _interleaved(is_ours: Flags, ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[Any]:

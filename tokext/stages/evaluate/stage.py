@@ -8,24 +8,30 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
+import numpy as np
 from tqdm import tqdm
 
 from tokext.artifacts import FertilityMetrics, FertilityReport, FertilityTotals
 from tokext.compute.cores import using_workers, worker_count
 from tokext.compute.memory import paused_gc
-from tokext.compute.workers import in_background, parallel_map
+from tokext.compute.workers import in_background, meanwhile, parallel_map
 from tokext.config.evaluate import EvaluateConfig
 from tokext.corpus.chunk_table import WORKER_CHARS, ChunkTable, load_compiled_code
-from tokext.corpus.chunks import Batch, Chunks, batches
+from tokext.corpus.chunks import Batch, Chunks, Ints, batches
 from tokext.corpus.parallel import ParallelCorpus
 from tokext.errors import TokextError
 from tokext.languages import lacks_spaces
 from tokext.storage.staging import check_report_path, write_report
 from tokext.tokenizer.as_written import load_as_written
+from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.chunking import ENCODED_WHOLE, can_be_cut, is_chunkable, raw_encoder
+from tokext.tokenizer.encoder import DocumentEncoder
 from tokext.tokenizer.load import LoadedTokenizer
+from tokext.tokenizer.merges import Ids, merge_model
+from tokext.tokenizer.plain_chunks import may_have_plain_chunks
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +40,11 @@ _SAMPLE_DOCS = 200
 _SAMPLE_CHARS = 500
 # The table's cap allows this many characters a chunk, since in Thai or Chinese a chunk can be a paragraph.
 _CHARS_PER_CHUNK = 32
+# With this much to encode for each worker, the compiled encoder wins back the second that it takes to build.
+_LARGE_CHARS = 1_500_000
+
+_Encode = Callable[[list[str]], tuple[Ids, Ints]]
+"""Gives the texts' ids end to end, and how many each text has."""
 
 
 @dataclass
@@ -162,20 +173,61 @@ def count_tokens(tokenizer: LoadedTokenizer, reduced: Iterable[Batch | Totals], 
                 yield item
 
     with tqdm(desc=f"Fertility of {label}", unit=" docs", disable=None, leave=False) as progress:
-        for encoded in parallel_map(partial(_count_batch, raw_encoder(tokenizer)), batches_to_encode()):
+        waiting = batches_to_encode()
+        first, is_large = _first_batches(waiting, _LARGE_CHARS * worker_count())
+        encode = _compiled_encoder(tokenizer) if is_large else None
+        count = partial(_count_batch, encode or _library_encoder(tokenizer))
+        for encoded in parallel_map(count, chain(first, waiting)):
             totals.add(encoded)
     return totals
 
 
+def _first_batches(waiting: Iterator[Batch], enough_chars: int) -> tuple[list[Batch], bool]:
+    """The first batches, up to `enough_chars` of text, and whether there is that much."""
+    first, chars = [], 0
+    for batch in waiting:
+        first.append(batch)
+        chars += sum(map(len, batch[0]))
+        if chars >= enough_chars:
+            return first, True
+    return first, False
+
+
+def _library_encoder(tokenizer: LoadedTokenizer) -> _Encode:
+    encode_each = raw_encoder(tokenizer)
+
+    def encode(texts: list[str]) -> tuple[Ids, Ints]:
+        rows = encode_each(texts)
+        return np.fromiter(chain.from_iterable(rows), np.int32), np.fromiter(map(len, rows), np.int64)
+
+    return encode
+
+
 @paused_gc()
-def _count_batch(encode: Callable[[list[str]], list[list[int]]], batch: Batch) -> Totals:
+def _compiled_encoder(tokenizer: LoadedTokenizer) -> _Encode | None:
+    """The encoder of `tokenize`, for a byte-level BPE. It is some four times as fast as the library."""
+    backend = getattr(tokenizer.hf, "backend_tokenizer", None)
+    if backend is None or not may_have_plain_chunks(backend):
+        return None
+    try:
+        with meanwhile(lambda: merge_model(tokenizer.bpe)) as model:
+            load_compiled_code()
+            encoder = DocumentEncoder(raw_backend(backend), model())
+    except TokextError as error:
+        if error.name == "unsupported_tokenizer":
+            return None
+        raise
+    encoder.encode([])  # loads its compiled code once, and not in each worker
+    return encoder.encode
+
+
+@paused_gc()
+def _count_batch(encode: _Encode, batch: Batch) -> Totals:
     texts, weights = batch
-    totals = Totals()
-    for text, times, ids in zip(texts, weights, encode(texts), strict=True):
-        totals.words += len(text.split()) * times
-        totals.tokens += len(ids) * times
-        totals.used_ids.update(ids)
-    return totals
+    ids, lengths = encode(texts)
+    words = sum(len(text.split()) * times for text, times in zip(texts, weights, strict=True))
+    used_ids = np.flatnonzero(np.bincount(ids))
+    return Totals(words=words, tokens=int(lengths @ weights), used_ids=set(used_ids.tolist()))
 
 
 def _report(
