@@ -62,7 +62,7 @@ def aliases(cluster):
 def test_a_tick_with_no_gain_starts_no_gpu_pod_and_registers_nothing(tick, cluster):
     run, gpu_pods = tick(0)
     assert (run.status.value, gpu_pods, "init_embeddings" in run.steps) == ("stopped", 0, False)
-    assert cluster.mlflow.get_run(run_report(run).mlflow_run_id).info.status == "FINISHED"
+    assert cluster.mlflow.get_run(run_report(run).mlflow_run_id).info.status == "FAILED"
     assert aliases(cluster) == {"candidate": 1, "ready": 1, "trained": 2}
     assert len(cluster.mlflow.search_model_versions(f"name = '{cluster.name}'")) == 2
 
