@@ -27,6 +27,7 @@ def tick(cluster, direct):
     cluster.store.pipe(f"{cluster.prefix}/bengali/0.txt", "".join([*LINES, "নদী নদী\n"]).encode())
     keys = pipeline_keys(cluster.prefix, model_id=f"models:/{cluster.name}@trained")
     keys["corpus"] = {"path": f"s3://{cluster.prefix}/bengali/*.txt"}
+    keys["extend"]["allow_text"] = ["other_script"]  # at first the corpus has next to no Bengali
     keys["gates"] = {"on_failure": "stop", "max_retention_bpb_ratio": 1.2}
     write_yaml(cluster.folder / "bengali.yaml", keys)
 
