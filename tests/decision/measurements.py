@@ -36,6 +36,6 @@ def measured(tokens, bits=None, probe_bits=None, sizes=(1000,), size=None):
 
 def pair(texts, saved, ratios):
     """A base and a result that saves these shares of its tokens and has these multiples of its bits, by text."""
-    base = measured({key: [6000] for key in texts.texts}, {key: [1000] for key in ratios})
+    base = measured({key: [6000] for key in texts.texts}, {key: [1] for key in ratios}, sizes=[1])
     tokens = {key: [round(6000 * (1 - saved.get(key, 0)))] for key in texts.texts}
-    return base, measured(tokens, {key: [1000 * ratio] for key, ratio in ratios.items()})
+    return base, measured(tokens, {key: [ratio] for key, ratio in ratios.items()}, sizes=[1])

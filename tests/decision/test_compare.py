@@ -34,5 +34,5 @@ def test_a_further_metric_is_one_entry(monkeypatch):
     monkeypatch.setitem(METRICS, "bits_per_doc", Metric("Bits per document", of_scores=lambda own: (own.bits, [1])))
     comparison = compare(eval_set(), *pair(eval_set(), {"target": 0.5}, {"target": 1.5, "retention": 1}))
     metrics = flat_metrics(comparison)
-    assert (metrics["base_target_bits_per_doc"], metrics["target_bits_per_doc_ratio"]) == (1000, 1.5)
-    assert ("Bits per document, Hindi", "1000.000", "1500.000", "+50.0%", "worse") in figure_rows(comparison)
+    assert (metrics["base_target_bits_per_doc"], metrics["target_bits_per_doc_ratio"]) == (1, 1.5)
+    assert ("Bits per document, Hindi", "1.000", "1.500", "+50.0%", "worse") in figure_rows(comparison)

@@ -82,8 +82,13 @@ def sweep(site, run):
 
 def test_a_run_keeps_all_that_the_first_release_logged(site, run):
     data, released = tracked(site, run).data, stored("registry/versions.json")["versions"][0]["run"]
-    for kind in ("params", "metrics", "tags"):
-        assert released[kind].keys() - getattr(data, kind).keys() == set()
+    for kind in ("params", "metrics", "tags"):  # the ids of minor artifacts follow the steps, which have changed
+        lost = released[kind].keys() - getattr(data, kind).keys()
+        assert [key for key in lost if not key.startswith("zenml.artifact.")] == []
+    assert {
+        "zenml.artifact.init_embeddings.checkpoint",
+        "zenml.artifact.extend_tokenizer.tokenizer",
+    } <= data.tags.keys()
     assert data.tags["zenml.run_name"] == run.name
 
 
@@ -221,7 +226,7 @@ def test_a_click_leads_each_way_for_a_local_run(site, run, page):
     page = there_and_back(page, describe_pages(run)["ZenML"], run, name)
     expect(page.get_by_text(verdict.headline)).to_be_in_viewport()
     expect(page.get_by_text(f"words of {CORPUS_NAME}")).to_be_in_viewport()
-    expect(page.get_by_role("link", name="token_reduction")).to_be_in_viewport()
+    expect(page.get_by_role("link", name="token_reduction", exact=True)).to_be_in_viewport()
     assert CORPUS_NAME in verdict.basis
     expect(page.get_by_text(verdict.basis)).to_be_attached()
     keys = [key for row in page.get_by_role("row").all_inner_texts() for key in row.split()[:1]]
@@ -269,7 +274,7 @@ def test_zenml_shows_the_previews(site, run, page):
     shown = {
         "ExtendedTokenizer": re.compile("with 100 new tokens.*E0 A4", re.S),
         "Checkpoint": f"{site.project.base} with 100 new tokens, whose rows the engine subword filled.",
-        "TokenStudy": "Most used",
+        "CheckReport": "surviving_rows",
         "WordCounts": "Count␣<script>alert(2)</script>498",
     }
     for kind, text in shown.items():

@@ -50,7 +50,7 @@ def test_another_language_does_not_take_ready(project, mlflow):
     keys = {
         "language": None,  # as when it is forgotten, so that nothing but the text tells the two apart
         "corpus": {"path": str(thai)},
-        "extend": {"extension_size": 30},
+        "extend": {"extension_size": 30, "allow_text": ["other_script"]},
         "gates": {"max_retention_bpb_ratio": "off", "max_target_bpb_ratio": "off"},
         "registry": {"name": project.name},
     }
