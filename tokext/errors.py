@@ -60,7 +60,8 @@ def nearest(given: str, choices: Iterable[str]) -> str | None:
 
 def did_you_mean(given: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest choice, with a trailing space; empty if none is near."""
-    return f"Did you mean `{meant}`? " if (meant := nearest(given, choices)) else ""
+    meant = nearest(given, choices)
+    return f"Did you mean `{meant}`? " if meant else ""
 
 
 def first_line(error: BaseException) -> str:

@@ -20,12 +20,11 @@ MISTAKES = {
     "extend.methd=add": "unknown_key: `extend.methd` is not a key. Did you mean `extend.method`?",
     "extend.terms=nowhere.txt": "unreadable_file: `extend.terms` can't be read",
     "extend.special_tokens=[a]": "undeliverable_token: 'a' can't be a special token",
-    "language=klingon": "unknown_language: there is no profile for `klingon`",
     "eval_corpus.pth=e": "unknown_key: `eval_corpus.pth` is not a key. Did you mean `eval_corpus.path`?",
     "retention_corpus.glob=x": "the corpus has no source. Set its `retention_corpus.path`",
     "corpus.hf_data_files={a: b}": "invalid_value: `corpus.hf_data_files` can't be",
     "init_embeddings.subword.input_averaging=gemma_weighted": "Set `init_embeddings.subword.gemma_model`",
-    "init_embeddings.untie=perhaps": "invalid_value: `init_embeddings.untie` can't be 'perhaps'",
+    "tokenizer_only=perhaps": "invalid_value: `tokenizer_only` can't be 'perhaps'",
     "gates.max_target_bpb_ratio=high": "invalid_value: `gates.max_target_bpb_ratio` can't be 'high'",
     "max_length=9": "unknown_key: `max_length` is not a key. Did you mean `eval_init.max_length`?",
     "holdout=3": "invalid_value: `holdout` can't be '3'. It should be a block of keys.",
@@ -60,6 +59,8 @@ def test_any_set_of_mistakes_gives_one_line_for_each(model, chosen):
             "corpus.pth=c init_embeddings.method=calibrated init_embeddings.calibrated.retention_corpus.path=r",
             "`corpus.pth` is not a key",
         ),
+        (PipelineConfig, "language=klingon corpus.path=c", "unknown_language: there is no profile for `klingon`"),
+        (ExtendConfig, "modelid=m corpus.path=c", "`modelid` is not a key. Did you mean `model_id`?"),
         (SweepConfig, "extend.extension_size=0", "`extend.extension_size` can't be"),
         (SweepConfig, "engines=[baseline,subword] init_embeddings.untie=3", "`init_embeddings.untie` can't be"),
         (SweepConfig, "engines=[calibrated]", "Set `init_embeddings.calibrated.retention_corpus.path`"),
@@ -94,7 +95,7 @@ def test_a_stages_advice_is_spelled_as_a_run_takes_it(block, advice, expected):
 
 
 def test_the_error_of_several_is_named_for_the_first_and_lists_them():
-    error = refusal(ExtendConfig, ["extension_size=0", "language=klingon", "corpus.path=c", "methd=add"])
-    names = ["unknown_key", "invalid_value", "missing_key", "unknown_language"]
+    error = refusal(ExtendConfig, ["extension_size=0", "corpus.glob=c", "methd=add"])
+    names = ["unknown_key", "invalid_value", "corpus_source_unset", "missing_key"]
     assert (error.name, [each.name for each in error.mistakes]) == (names[0], names)
     assert str(pickle.loads(pickle.dumps(error))) == str(error)

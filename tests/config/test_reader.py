@@ -1,6 +1,8 @@
 import tracemalloc
 
 import pytest
+import yaml
+from omegaconf import OmegaConf
 
 from tokext.config.reader import apply_overrides, read_yaml
 from tokext.errors import TokextError
@@ -137,3 +139,23 @@ def test_overrides_have_the_same_limits():
 
 def test_the_deepest_config_allowed_is_read_and_interpolated(read):
     assert "'x'" in str(read("a: x\nb: " + "{k: " * 48 + "'${a}'" + "}" * 48)["b"])
+
+
+def test_references_resolve_as_omegaconf_alone_resolves_them(read, monkeypatch):
+    monkeypatch.setenv("TOKEXT_TEST_VALUE", "a, 'b' }")
+    data = {
+        "name": "block",
+        "block": {"list": ["x", "${name}"], "none": None, "near": "${.list[1]}"},
+        "whole": "${block}",
+        "computed": "${${name}.list.0} and ${ block.none }",
+        "set": "${oc.env:TOKEXT_TEST_VALUE}",
+        "unset": ["${oc.env:TOKEXT_TEST_UNSET,null}", "${oc.env:TOKEXT_TEST_UNSET, 'in ${name}, quoted'}"],
+        "escaped": r"\${name} C:\\${name}",
+    }
+    assert read(yaml.safe_dump(data)) == OmegaConf.to_container(OmegaConf.create(data), resolve=True)
+
+
+@pytest.mark.parametrize("value", ["${nowhere}", "${a", "${a.b}", "${oc.env:TOKEXT_TEST_UNSET}"])
+def test_a_bad_reference_is_refused_by_its_key(read, value):
+    with pytest.raises(TokextError, match=r"^invalid_config_file: .*c\.yaml, `a\.b`: "):
+        read(f"a:\n  b: {value}")

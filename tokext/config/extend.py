@@ -4,10 +4,10 @@ import unicodedata
 from typing import Annotated, Any, Literal, Self
 
 import regex
-from pydantic import AfterValidator, Field, PositiveInt, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, ValidationInfo, WrapValidator, model_validator
 
 from tokext.artifacts import ModelRef
-from tokext.config.base import Config, LoadsModel
+from tokext.config.base import Config, LoadsModel, collect_error
 from tokext.config.corpus import ENGLISH_SAMPLE, CorpusConfig
 from tokext.config.targets import NamesTargets
 from tokext.config.workers import WorkerCount
@@ -47,6 +47,14 @@ def _special_token(token: str) -> str:
     return token
 
 
+def _gather_terms(given: Any) -> Any:
+    """The terms as a list. A file is read now, so that the config carries them to caches and to other machines."""
+    terms = _read_terms(given) if isinstance(given, str) else given
+    if isinstance(terms, list) and len(terms) > _MAX_TERMS:
+        raise _too_many_terms(f"`terms` has {len(terms):,} entries")
+    return terms
+
+
 def _read_terms(path: str) -> list[str]:
     try:
         with expand_home(path).open(encoding="utf-8-sig") as file:
@@ -75,6 +83,11 @@ def _expression(pattern: str) -> str:
     return pattern
 
 
+Term = Annotated[str, AfterValidator(_term), WrapValidator(collect_error)]
+Terms = Annotated[list[Term], BeforeValidator(_gather_terms), WrapValidator(collect_error)]
+SpecialToken = Annotated[str, AfterValidator(_special_token), WrapValidator(collect_error)]
+
+
 class ExtendOptions(Config):
     """The keys of `extend` that are also the pipeline's `extend` block."""
 
@@ -94,12 +107,8 @@ class ExtendOptions(Config):
     )
     multiword_max_words: int = Field(4, ge=2, le=16, description="The most words in one token.")
     multiword_sample_chars: PositiveInt = Field(30_000_000, description="How much running text they are learned from.")
-    terms: list[Annotated[str, AfterValidator(_term)]] = Field(
-        [], description="Words that must be one token each: a list, or a file with one a line."
-    )
-    special_tokens: list[Annotated[str, AfterValidator(_special_token)]] = Field(
-        [], description="Special tokens to add."
-    )
+    terms: Terms = Field([], description="Words that must be one token each: a list, or a file with one a line.")
+    special_tokens: list[SpecialToken] = Field([], description="Special tokens to add.")
     forbid: list[Annotated[str, AfterValidator(_expression)]] = Field(
         [], description="Regular expressions that no learned token may match."
     )
@@ -107,15 +116,6 @@ class ExtendOptions(Config):
     max_distinct_words: int = Field(10_000_000, ge=2, description="Beyond this many, the rarest words are dropped.")
     batch_size: PositiveInt = Field(1000, description="Documents to take at a time.")
     workers: WorkerCount = None
-
-    @field_validator("terms", mode="before")
-    @classmethod
-    def _gather_terms(cls, given: Any) -> Any:
-        """A file is read now, so that the config carries the terms to caches and to machines that can't see it."""
-        terms = _read_terms(given) if isinstance(given, str) else given
-        if isinstance(terms, list) and len(terms) > _MAX_TERMS:
-            raise _too_many_terms(f"`terms` has {len(terms):,} entries")
-        return terms
 
     @model_validator(mode="after")
     def _multiword_needs_merges_and_a_pattern(self) -> Self:

@@ -7,7 +7,7 @@ Scalars stay strings until pydantic gives them their type, so YAML's guesses nev
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from charset_normalizer.utils import identify_sig_or_bom
@@ -18,7 +18,10 @@ from tokext.storage.paths import expand_home
 MAX_BYTES = 2**20
 MAX_DEPTH = 50
 MAX_NODES = 100_000
+MAX_EXPANDED_CHARS = 2_000_000
 
+_LOOKUP_COST = 1000  # in characters, since even an empty value takes time to look up
+_METER = "tokext.meter"
 _TOO_DEEP = f"blocks are nested over {MAX_DEPTH} deep"
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _REMEDIES = {
@@ -80,7 +83,8 @@ for _kind in ("bool", "int", "float", "timestamp", "value"):
 def read_yaml(path: str, *, typed: bool = False) -> dict[str, Any]:
     """The mapping in a YAML file. `typed` applies YAML's own types, for keys that another tool reads."""
     text = _read_text(path)
-    if odd := _ODD_SPACE.search(text):
+    odd = _ODD_SPACE.search(text)
+    if odd:
         line = text.count("\n", 0, odd.end()) + 1
         cause = f"{path}, line {line}: a {unicodedata.name(odd[1]).lower()} stands where YAML needs a plain space"
         raise TokextError("invalid_config_file", cause, "Type the space again.")
@@ -92,12 +96,62 @@ def read_yaml(path: str, *, typed: bool = False) -> dict[str, Any]:
         raise TokextError("invalid_config_file", f"{path} holds no keys", "Write it as `key: value` lines.")
     if typed or not data or "${" not in text:
         return data or {}
-    from tokext.config.interpolation import interpolated  # few configs need OmegaConf
-
     # Beside `parameters` stand ZenML's keys, which have a `${NAME}` syntax of their own.
     if isinstance(data.get("parameters"), dict):
-        return {**data, "parameters": interpolated(data["parameters"], path)}
-    return interpolated(data, path)
+        return {**data, "parameters": _interpolated(data["parameters"], path)}
+    return _interpolated(data, path)
+
+
+def _interpolated(data: dict[str, Any], path: str) -> dict[str, Any]:
+    """`data`, which came from the file `path`, with `${key}` and `${oc.env:NAME}` resolved by OmegaConf.
+
+    OmegaConf has no limit of its own, so forty lines such as `b: ${a}${a}` would fill any memory. Keys can be computed,
+    so the growth can't be told beforehand. Each reference is passed through a resolver that adds up the sizes.
+    """
+    from omegaconf import OmegaConf  # few configs need it
+    from omegaconf.errors import OmegaConfBaseException
+
+    spent = 0
+
+    def meter(value: Any) -> Any:
+        nonlocal spent
+        expanded = OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+        spent += len(str(expanded)) + _LOOKUP_COST
+        if spent > MAX_EXPANDED_CHARS:
+            raise RecursionError
+        return value
+
+    OmegaConf.register_resolver(_METER, meter, replace=True)
+    try:
+        OmegaConf.create(data)  # names the key of a malformed reference
+        return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.create(_metered(data)), resolve=True))
+    except (OmegaConfBaseException, RecursionError) as error:
+        if isinstance(error, RecursionError) or "RecursionError" in str(error):  # OmegaConf wraps what it catches
+            cause = f"the `${{...}}` references in {path} are too many, nest too deep or expand too far"
+            raise TokextError("invalid_config_file", cause, "Write the values out.") from None
+        remedy = "Write `${oc.env:NAME,default}` for a variable, `${key}` for another key, or `\\${` for the text."
+        raise TokextError("invalid_config_file", f"{path}, `{error.full_key}`: {first_line(error)}", remedy) from None
+
+
+def _metered(value: Any) -> Any:
+    """`value` with each reference `${a}` in it written as `${tokext.meter:${a}}`."""
+    from omegaconf.grammar_parser import OmegaConfGrammarParser, parse
+
+    def rewritten(tree: Any) -> str:
+        if not tree.getChildCount():
+            return str(tree.getText())
+        text = "".join(map(rewritten, tree.getChildren()))
+        if isinstance(tree, OmegaConfGrammarParser.InterpolationContext):
+            return "${" + _METER + ":" + text + "}"
+        return text
+
+    if isinstance(value, dict):
+        return {key: _metered(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_metered(item) for item in value]
+    if isinstance(value, str) and "${" in value:
+        return rewritten(parse(value).text())
+    return value
 
 
 def _explain(error: Exception, path: str, text: str) -> TokextError:
@@ -142,7 +196,10 @@ def apply_overrides(data: dict[str, Any], overrides: Iterable[str]) -> dict[str,
 def _with_value(block: Any, path: list[str], value: Any) -> dict[str, Any]:
     # Copies on the way down, since YAML anchors make blocks share one dict.
     block = block if isinstance(block, dict) else {}
-    return {**block, path[0]: _with_value(block.get(path[0]), path[1:], value) if path[1:] else value}
+    key, *deeper = path
+    if deeper:
+        value = _with_value(block.get(key), deeper, value)
+    return {**block, key: value}
 
 
 def _parse_value(key: str, text: str) -> Any:
