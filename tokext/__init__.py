@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tokext.cli.telemetry import disable_telemetry
+from tokext.cli.plain import disable_telemetry
 
 if TYPE_CHECKING:
     from tokext.artifacts import BpbReport, Checkpoint, CheckReport, ExtendedTokenizer, FertilityReport, RunReport

@@ -10,9 +10,8 @@ from tests.extend.helpers import backend, ids_of, run_extend, sample, spec, writ
 from tests.other_scripts import sample_in
 from tokext.artifacts import ModelRef, WordCounts
 from tokext.languages import combine, resolve_language
-from tokext.stages.extend.measures import unstable_boundary_share
-from tokext.stages.extend.multiword import with_phrases
-from tokext.stages.extend.pretokenizer import choose_pattern
+from tokext.stages.extend.pretokenizer import choose_pattern, with_phrases
+from tokext.stages.extend.review import unstable_boundary_share
 from tokext.stages.extend.segment import count_pre_tokens
 from tokext.tokenizer.load import load_tokenizer
 

@@ -14,8 +14,8 @@ from tests.extend.helpers import assert_round_trips, backend, ids_of, run_extend
 from tokext.artifacts import ModelRef
 from tokext.languages import profiles, resolve_language
 from tokext.languages.scripts import letters_in
-from tokext.stages.extend.expand import expand
-from tokext.stages.extend.measures import unseen_share
+from tokext.stages.extend.build import expand
+from tokext.stages.extend.review import unseen_share
 from tokext.tokenizer.continued_bpe import splice
 from tokext.tokenizer.load import load_tokenizer
 

@@ -1,6 +1,8 @@
 """Arguments in, a result on stdout; or a named error on stderr."""
 
 import argparse
+import atexit
+import gc
 import logging
 import sys
 from collections.abc import Iterator, Sequence
@@ -8,14 +10,13 @@ from contextlib import contextmanager
 from importlib.metadata import version
 
 from tokext.cli.commands import COMMANDS, EXIT_ERROR, Outcome
-from tokext.cli.plain import plain_when_redirected
+from tokext.cli.plain import disable_telemetry, plain_when_redirected
 from tokext.cli.reference import keys_help
-from tokext.cli.startup import lighten_process
-from tokext.cli.telemetry import disable_telemetry
+from tokext.config.base import Config, LoadsModel
 from tokext.config.pipeline import PipelineConfig, read_pipeline_file
 from tokext.config.reader import apply_overrides, read_yaml
 from tokext.config.schedule import ScheduleConfig
-from tokext.config.spelling import with_corpus_keys
+from tokext.config.spelling import corpora_in, with_corpus_keys
 from tokext.errors import TokextError, did_you_mean
 from tokext.ops.run import parse_run
 from tokext.report.terminal import describe_facts
@@ -23,6 +24,8 @@ from tokext.storage.paths import expand_home
 
 _EXIT_INTERRUPTED = 130
 _LOGGED_BY_ZENML = ("run", "sweep", "handoff", "register", "versions", "stack", "schedule", "clean")
+
+_TEXT_COMMANDS = ("extend", "evaluate", "tokenize")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -64,7 +67,7 @@ def _execute(name: str, options: argparse.Namespace, owns_process: bool) -> Outc
     if isinstance(config, ScheduleConfig):
         config = config.relative_to(expand_home(config_file or "").parent)
     if owns_process:
-        lighten_process(name, config)
+        _lighten_process(name, config)
     try:
         return command.run(config)
     except TokextError as error:
@@ -83,9 +86,10 @@ def _parser(name: str) -> argparse.ArgumentParser:
     command = COMMANDS[name]
     first = f" {command.positional.upper()}" if command.positional else ""
     is_pipeline = issubclass(command.config, PipelineConfig)
+    pipeline_flags = " [--verbose] [--dry-run]" if is_pipeline else ""
     parser = argparse.ArgumentParser(
         prog=f"tokext {name}",
-        usage=f"%(prog)s{first} [-c FILE.yaml] [--json]{' [--verbose] [--dry-run]' * is_pipeline} [key=value ...]",
+        usage=f"%(prog)s{first} [-c FILE.yaml] [--json]{pipeline_flags} [key=value ...]",
         description=command.summary,
         epilog=keys_help(command.config),
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -117,3 +121,21 @@ def _log_to_stderr(name: str, owns_process: bool) -> Iterator[None]:
     finally:
         logger.setLevel(level)
         logger.handlers, logger.propagate = handlers, propagates
+
+
+def _lighten_process(command: str, config: Config) -> None:
+    """Hide torch from a process that will run this one command, since transformers imports it wherever it finds it.
+
+    Numba does the same with SciPy. A model's own code may need torch, and `datasets` takes a hidden module for a
+    loaded one, so a command that uses either hides nothing.
+    """
+    runs_model_code = isinstance(config, LoadsModel) and config.trust_remote_code
+    reads_dataset = any(corpus.hf_dataset for _, corpus in corpora_in(config))
+    if command not in _TEXT_COMMANDS or runs_model_code or reads_dataset or "torch" in sys.modules:
+        return
+    sys.modules["torch"] = None  # type: ignore[assignment]
+    sys.modules.setdefault("scipy", None)  # type: ignore[arg-type]
+    logging.getLogger("transformers").addFilter(lambda record: "PyTorch was not found" not in record.getMessage())
+    # Imports make many objects and next to no garbage, and the process's end frees everything.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)

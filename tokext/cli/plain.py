@@ -1,9 +1,12 @@
-"""No colour codes or progress bars in a redirected log. The libraries read these settings as they are imported."""
+"""Settings that libraries read as they are imported: no telemetry, and no colours or bars in a redirected log.
+
+A variable that the user has set is always kept.
+"""
 
 import os
 import sys
 
-from tokext.cli.telemetry import disable_telemetry
+_NO_TELEMETRY = {"ZENML_ANALYTICS_OPT_IN": "false", "MLFLOW_DISABLE_TELEMETRY": "true", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 _PLAIN = {
     "ZENML_LOGGING_COLORS_DISABLED": "true",
@@ -13,15 +16,21 @@ _PLAIN = {
 }
 
 
+def disable_telemetry() -> None:
+    """Turn each library's telemetry off in this process and its children."""
+    for name, value in _NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)
+
+
 def plain_when_redirected() -> None:
-    """Turn colours and bars off unless stderr is a terminal. A variable that the user has set is kept."""
+    """Turn colours and bars off unless stderr is a terminal."""
     if not (sys.stderr and sys.stderr.isatty()):
         for name, value in _PLAIN.items():
             os.environ.setdefault(name, value)
 
 
 def zenml_init_hook() -> None:
-    """The same, and no telemetry, for `zenml pipeline run extend_and_eval`, which starts before it imports that.
+    """Apply both for `zenml pipeline run extend_and_eval`, which starts before it imports that.
 
     ZenML calls this whenever it is imported, so any other program is left alone.
     """

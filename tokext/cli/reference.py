@@ -8,7 +8,7 @@ from typing import Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from tokext.cli.commands import COMMANDS
-from tokext.config.base import Config, LoadsModel, blocks
+from tokext.config.base import Config, LoadsModel, blocks, collection_of
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
@@ -40,7 +40,7 @@ _SHARED: dict[type[Config], str] = {
 def _rows(model: type[Config], prefix: str = "", link_shared: bool = False) -> Iterator[tuple[str, str, str]]:
     """Each key with its default and meaning. With `link_shared`, the keys of the `_SHARED` groups are left out."""
     # A list or mapping of blocks gets one row, whose description names its keys.
-    nested = {name: block for name, block in blocks(model).items() if not _is_collection(model.model_fields[name])}
+    nested = {name: block for name, block in blocks(model).items() if not collection_of(model, name)}
     groups = _shared_bases(model) if link_shared else []
     for name, field in model.model_fields.items():
         block = nested.get(name)
@@ -78,10 +78,6 @@ def _choices(field: FieldInfo) -> str | None:
     return f"One of {', '.join(choices)}." if any(each not in (field.description or "") for each in choices) else None
 
 
-def _is_collection(field: FieldInfo) -> bool:
-    return any(get_origin(kind) in (list, dict) for kind in (field.annotation, *get_args(field.annotation)))
-
-
 def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
@@ -90,15 +86,21 @@ def _default(field: FieldInfo) -> str:
         return str(default.path)
     if isinstance(default, list | dict):
         return f"[{','.join(map(str, default))}]" if default else ""
-    return "" if default is None else str(default).lower() if isinstance(default, bool) else str(default)
+    if isinstance(default, bool):
+        return str(default).lower()
+    return "" if default is None else str(default)
+
+
+def _with_default(key: str, default: str) -> str:
+    return f"{key} ({default})" if default else key
 
 
 def keys_help(model: type[Config]) -> str:
     """The part of `--help` that lists a config's keys, defaults and meanings."""
-    entries = [
-        f"  {key}{f' ({default})' if default else ''}\n{textwrap.indent(textwrap.fill(meaning, 90), ' ' * 6)}"
-        for key, default, meaning in _rows(model)
-    ]
+    entries = []
+    for key, default, meaning in _rows(model):
+        entries.append(f"  {_with_default(key, default)}")
+        entries.append(textwrap.indent(textwrap.fill(meaning, 90), " " * 6))
     if CorpusConfig in blocks(model).values():
         entries.append(textwrap.fill(f"A corpus block takes: {', '.join(CorpusConfig.model_fields)}.", 96))
     if model is SweepConfig:
@@ -109,14 +111,18 @@ def keys_help(model: type[Config]) -> str:
 def reference_page() -> str:
     """Every key of every command as Markdown tables, with a shared key repeated under each command that takes it."""
     models = {f"tokext {name}": command.config for name, command in COMMANDS.items()} | {"Corpus block": CorpusConfig}
-    return "\n".join(
-        f"## {title}\n\n"
-        + (f"{_LEADS[model]}\n\n" if model in _LEADS else "")
-        + "| Key | Default | Meaning |\n|---|---|---|\n"
-        + "".join(f"| `{key}` | {default} | {meaning} |\n" for key, default, meaning in _rows(model))
-        for title, model in models.items()
-        if model.model_fields
-    )
+    sections = [_table(title, model) for title, model in models.items() if model.model_fields]
+    return "\n".join(sections)
+
+
+def _table(title: str, model: type[Config]) -> str:
+    text = f"## {title}\n\n"
+    if model in _LEADS:
+        text += f"{_LEADS[model]}\n\n"
+    text += "| Key | Default | Meaning |\n|---|---|---|\n"
+    for key, default, meaning in _rows(model):
+        text += f"| `{key}` | {default} | {meaning} |\n"
+    return text
 
 
 def manual_page() -> str:
@@ -134,10 +140,9 @@ def _section(title: str, model: type[Config]) -> str:
         lines.setdefault((key.rpartition(".")[2], default, meaning), []).append(f"`{key}`")
     links = " and ".join(map(_link, _shared_bases(model)))
     lead = _LEADS.get(model, links and f"The {links}, and these:")
-    items = "".join(
-        f"- {', '.join(keys)}{f' ({default})' if default else ''}: {meaning}\n"
-        for (_, default, meaning), keys in lines.items()
-    )
+    items = ""
+    for (_, default, meaning), keys in lines.items():
+        items += f"- {_with_default(', '.join(keys), default)}: {meaning}\n"
     return "\n\n".join(filter(None, [f"## {title}", lead, items]))
 
 

@@ -56,9 +56,11 @@ class Catalogue:
         return tuple(map(self._find_script, dict.fromkeys(names)))
 
     def _find_script(self, name: str) -> Script:
-        if script := self.scripts.get(name) or unicode_script(name):
+        script = self.scripts.get(name) or unicode_script(name)
+        if script:
             return script
-        if profile := self.find_profile(name):
+        profile = self.find_profile(name)
+        if profile:
             hint = f"That is a language; its script is `{profile.remove_script}`. "
         else:
             in_use = {script for profile in self.profiles.values() for script in profile.remove_script.split(",")}
@@ -98,7 +100,8 @@ def _catalogue(path: str | None, text: str) -> Catalogue:
 def _class_body(given: str) -> str:
     items = re.findall(r"([^ ])(?:-([^ ]))?", given)
     for first, last in items:
-        if ascii_ := [char for char in first + last if char.isascii()]:
+        ascii_ = [char for char in first + last if char.isascii()]
+        if ascii_:
             raise ValueError(
                 f"the ASCII character {ascii_[0]!r} belongs to every language; give accented letters in composed form"
             )
@@ -188,7 +191,8 @@ def _check_spellings(catalogue: Catalogue, path: str) -> None:
     owners: dict[str, str] = {}
     for profile in catalogue.profiles.values():
         for spelling in profile.spellings:
-            if (owner := owners.setdefault(spelling, profile.name)) != profile.name:
+            owner = owners.setdefault(spelling, profile.name)
+            if owner != profile.name:
                 raise _invalid(
                     f"{path}: `{spelling}` names both {owner} and {profile.name}",
                     f"Choose another name or code, or change that profile under [languages.{owner}].",

@@ -39,8 +39,10 @@ class Census:
         for char, count in self.characters.items():
             if is_own(char):
                 self._own[char] = count
+            elif is_letter(char) and char.isascii():
+                self._ascii[char] = count
             elif is_letter(char):
-                (self._ascii if char.isascii() else self._foreign)[char] = count
+                self._foreign[char] = count
         self._total = self._own.total() + self._ascii.total() + self._foreign.total()
 
     @property

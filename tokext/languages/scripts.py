@@ -86,9 +86,12 @@ def as_ranges(characters: str) -> str:
 
 def completions(prefix: bytes) -> range:
     """The code points whose UTF-8 starts with `prefix`, an unfinished character."""
-    length, first, last = (
-        (2, 0x80, 0x7FF) if prefix[0] < 0xE0 else (3, 0x800, 0xFFFF) if prefix[0] < 0xF0 else (4, 0x10000, 0x10FFFF)
-    )
+    if prefix[0] < 0xE0:
+        length, first, last = 2, 0x80, 0x7FF
+    elif prefix[0] < 0xF0:
+        length, first, last = 3, 0x800, 0xFFFF
+    else:
+        length, first, last = 4, 0x10000, 0x10FFFF
     known = prefix[0] & (0x7F >> length)
     for byte in prefix[1:]:
         known = known << 6 | byte & 0x3F

@@ -28,23 +28,31 @@ def splice(base: Bpe, candidates: Sequence[str], budget: int, allowed: Callable[
     new_tokens: dict[str, None] = {}
     new_ranks: dict[Merge, int] = {}
     for ids in alphabet.merge_only(candidates):
-        new_tokens |= {alphabet.tokens[id_]: None for id_ in ids if id_ >= len(base)}
+        pieces = [alphabet.tokens[id_] for id_ in ids]
+        if characters:
+            new_tokens |= {piece: None for piece in pieces if piece not in base.ids}
         # New rules rank last and make only new tokens, so they act on what the base's rules leave.
-        pieces = _apply([alphabet.tokens[id_] for id_ in ids], new_ranks)
-        while len(new_tokens) < budget and (pair := next(filter(is_open, pairwise(pieces)), None)):
+        _apply(pieces, new_ranks)
+        while len(pieces) > 1 and len(new_tokens) < budget:
+            pair = next(filter(is_open, pairwise(pieces)), None)
+            if pair is None:
+                break
             new_tokens["".join(pair)] = None
             new_ranks[pair] = len(new_ranks)
-            pieces = _apply(pieces, new_ranks)
+            _apply(pieces, new_ranks)
         if len(new_tokens) >= budget:
             break
     return base.with_tokens(list(new_tokens)[:budget], list(new_ranks))
 
 
-def _apply(pieces: list[str], ranks: dict[Merge, int]) -> list[str]:
-    while ranked := [(ranks[pair], at) for at, pair in enumerate(pairwise(pieces)) if pair in ranks]:
+def _apply(pieces: list[str], ranks: dict[Merge, int]) -> None:
+    """Merge `pieces` in place by the rules in `ranks`: the lowest rank first, and the leftmost of equals."""
+    while len(pieces) > 1:
+        ranked = [(ranks[pair], at) for at, pair in enumerate(pairwise(pieces)) if pair in ranks]
+        if not ranked:
+            return
         _, at = min(ranked)
         pieces[at : at + 2] = [pieces[at] + pieces[at + 1]]
-    return pieces
 
 
 def unproducible_ids(bpe: Bpe, ids: Iterable[int]) -> list[int]:
@@ -59,11 +67,12 @@ def find_rank_dead_tokens(tokenizer: Any, first_id: int = 0) -> list[str]:
 
     `tokenizer` is a `tokenizers.Tokenizer`, or a transformers tokenizer built on one.
     """
-    bpe = (
-        tokenizer
-        if isinstance(tokenizer, Bpe)
-        else Bpe.from_backend(getattr(tokenizer, "backend_tokenizer", tokenizer))
-    )
+    if isinstance(tokenizer, Bpe):
+        bpe = tokenizer
+    else:
+        bpe = Bpe.from_backend(getattr(tokenizer, "backend_tokenizer", tokenizer))
+    unproducible = [bpe.tokens[id_] for id_ in unproducible_ids(bpe, range(first_id, len(bpe)))]
+    if not unproducible:
+        return []
     products = {left + right for left, right in bpe.merges}
-    with_rule = [id_ for id_ in range(first_id, len(bpe)) if bpe.tokens[id_] in products]
-    return [bpe.tokens[id_] for id_ in unproducible_ids(bpe, with_rule)]
+    return [token for token in unproducible if token in products]

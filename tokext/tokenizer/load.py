@@ -57,7 +57,8 @@ def load_tokenizer(model: ModelRef) -> LoadedTokenizer:
     options = {"revision": None if folder else resolve_commit(model)}
     with _load_errors(source):
         find = partial(model_file, source, options["revision"])
-        if not find(TOKENIZER_JSON) and (tekken := find(TEKKEN)):
+        tekken = None if find(TOKENIZER_JSON) else find(TEKKEN)
+        if tekken:
             return LoadedTokenizer(convert_tekken(tekken, find), fix_mistral_regex=False)
         config = find("config.json")
         model_type = read_json(config).get("model_type") if config else None

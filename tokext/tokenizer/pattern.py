@@ -21,6 +21,8 @@ TEKKEN_PATTERN = (
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 """Mistral's and Nemotron's, which is also what `fix_mistral_regex` puts in."""
+JOINERS = "\u200c\u200d"
+"""ZWNJ and ZWJ. Every alternative that tokext adds to a pattern has them, so they also show that it was edited."""
 
 # In each of these a space can only start a match or follow whitespace, nothing looks behind, and the one lookahead
 # follows whitespace. So no match crosses a cut or sees across one. The same holds for a repair's alternative.
@@ -38,12 +40,11 @@ _SAFE_PATTERNS = {
 }
 _WIDE_PREFIX = r"[^\r\n\p{L}\p{N}]?"
 _SPACE_PREFIX = " ?"
-_JOINERS = "\u200c\u200d"
 _REPAIR = re.compile(
     rf"^(?:(?:{re.escape(_WIDE_PREFIX)}|{re.escape(_SPACE_PREFIX)})"
-    rf"\\p\{{L\}}\*\[([^\]\s\\^]+)\]\[\\p\{{L\}}\1{_JOINERS}\]\*\|)+"
+    rf"\\p\{{L\}}\*\[([^\]\s\\^]+)\]\[\\p\{{L\}}\1{JOINERS}\]\*\|)+"
 )
-_LETTER = rf"[\p{{L}}\p{{M}}{_JOINERS}]"
+_LETTER = rf"[\p{{L}}\p{{M}}{JOINERS}]"
 _PHRASE_END = r"(?:\p{P}(?![^ ]))?"
 # Text in another script fails a phrase's alternative at every start. Unbounded, each try scans its whole unspaced run.
 _MAX_LETTERS = 32
@@ -71,7 +72,7 @@ def _splits_at_cuts(part: dict[str, Any]) -> bool:
 
 def repair_pre_tokenizer(pre_tokenizer: dict[str, Any] | None, marks_class: str) -> dict[str, Any] | None:
     """The pre-tokenizer with words kept whole across `marks_class`, or None if it has no pattern to edit."""
-    word = rf"\p{{L}}*[{marks_class}][\p{{L}}{marks_class}{_JOINERS}]*"
+    word = rf"\p{{L}}*[{marks_class}][\p{{L}}{marks_class}{JOINERS}]*"
 
     def edit(pattern: str, prefix: str) -> str:
         # In front of an earlier run's phrases, it would match their first words and so break them all up.
@@ -109,7 +110,7 @@ def _with_edited_pattern(
     word_splits = [
         part
         for part in parts
-        if part["type"] == "Split" and r"\p{L}" in part["pattern"].get("Regex", "") and _keeps_matches_whole(part)
+        if part["type"] == "Split" and r"\p{L}" in part["pattern"].get("Regex", "") and keeps_matches_whole(part)
     ]
     if not word_splits:
         return None
@@ -120,7 +121,8 @@ def _with_edited_pattern(
     return {"type": "Sequence", "pretokenizers": parts}
 
 
-def _keeps_matches_whole(split: dict[str, Any]) -> bool:
+def keeps_matches_whole(split: dict[str, Any]) -> bool:
+    """Whether a `Split` pre-tokenizer makes each match of its pattern one pre-token."""
     return (split["behavior"], split["invert"]) in (("Isolated", False), ("Removed", True))
 
 

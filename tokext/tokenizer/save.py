@@ -136,6 +136,12 @@ def _is_same(bpe: Bpe, tokenizer: Any) -> bool:
     return (
         all(stage_settings(getattr(backend, stage)) == bpe.settings[stage] for stage in stages)
         and all(getattr(backend.model, key, None) == value for key, value in options.items())
-        and backend.get_vocab() == bpe.ids
+        and _has_vocabulary(backend, bpe.tokens)
         and (is_generic(tokenizer) or Bpe.from_backend(backend).merges == bpe.merges)
     )
+
+
+def _has_vocabulary(backend: Tokenizer, tokens: list[str]) -> bool:
+    """Whether `backend` has exactly `tokens`, each at its index. This is quicker than copying its vocabulary out."""
+    ids = list(map(backend.token_to_id, tokens))
+    return ids == list(range(len(tokens))) and backend.get_vocab_size() == len(tokens)

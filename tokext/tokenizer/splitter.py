@@ -60,7 +60,8 @@ class Splitter:
 
     def _stand_ins_of(self, points: Points) -> Points:
         stand_ins = self._stand_ins.take(points)
-        if not len(unseen := np.unique(points[stand_ins == _UNSEEN])):
+        unseen = np.unique(points[stand_ins == _UNSEEN])
+        if not len(unseen):
             return stand_ins
         self._stand_ins[unseen] = [self._stand_in(chr(point)) for point in unseen.tolist()]
         return self._stand_ins.take(points)

@@ -1,9 +1,14 @@
-"""From a base and word counts to an extended tokenizer, in memory."""
+"""From a base and word counts to an extended tokenizer, in memory.
+
+`add` splices the learned tokens into the merge table. `replace` first prunes the base's target-script tokens.
+`expand` adds them as literal text, with no merges.
+"""
 
 import copy
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, tee
 
 import regex
@@ -11,14 +16,18 @@ import regex
 from tokext.artifacts import IdRemap
 from tokext.config.extend import ExtendConfig
 from tokext.errors import TokextError
-from tokext.stages.extend.expand import expand, usable_surfaces
-from tokext.stages.extend.llama_cpp import hash_keeping_filter
+from tokext.languages import Language
 from tokext.stages.extend.mixture import Mixture
-from tokext.stages.extend.prune import prune
+from tokext.stages.extend.pretokenizer import hash_keeping_filter
 from tokext.stages.extend.required import Required
 from tokext.stages.extend.train import TokenFilter, learn_phrases, train
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.continued_bpe import splice
+from tokext.tokenizer.families import components
+from tokext.tokenizer.sibling import renumbered
+
+# A literal, leading space included. `lstrip` would swallow whitespace.
+_LITERAL = {"single_word": False, "lstrip": False, "rstrip": False, "special": False}
 
 
 @dataclass
@@ -44,9 +53,16 @@ class Extension:
     def grow(self, stream: Iterator[str], total: int, allowed: TokenFilter, literal: bool = False) -> int:
         """Add candidates until `total` tokens are new, and return how many this call added."""
         before = len(self.bpe)
-        while (room := total - self.tokens_spliced) > 0 and (candidates := list(islice(stream, room))):
+        while self.tokens_spliced < total:
+            room = total - self.tokens_spliced
+            candidates = list(islice(stream, room))
+            if not candidates:
+                break
             started = time.perf_counter()
-            self.bpe = expand(self.bpe, candidates) if literal else splice(self.bpe, candidates, room, allowed)
+            if literal:
+                self.bpe = expand(self.bpe, candidates)
+            else:
+                self.bpe = splice(self.bpe, candidates, room, allowed)
             self.splice_sec += time.perf_counter() - started
             self.new_candidates += len(candidates)
         return len(self.bpe) - before
@@ -57,13 +73,20 @@ class Candidates:
 
     def __init__(self, base: Bpe, mixture: Mixture, required: Required, config: ExtendConfig) -> None:
         words, language = mixture.words, mixture.language
-        self.remap: IdRemap | None
-        kept, self.remap = prune(base, language) if config.method == "replace" else (base, None)
-        self.start, self.first_new_id = required.deliver(kept), len(kept)
-        self.is_clean = is_clean = _clean_token_filter(config)
+        self.remap: IdRemap | None = None
+        kept = base
+        if config.method == "replace":
+            kept, self.remap = prune(base, language)
+        self.first_new_id = len(kept)
+        self.start = required.deliver(kept)
+        is_clean = _clean_token_filter(config)
+        self.is_clean = is_clean
         # No token of the language is in the hashed text when that is guarded, so the first test covers the second.
         fits = language.owns if config.target_script_only else hash_keeping_filter(base, language, config.method)
-        allowed = (lambda token: fits(token) and is_clean(token)) if fits else is_clean
+
+        def allowed(token: bytes) -> bool:
+            return (fits is None or fits(token)) and is_clean(token)
+
         training = train(self.start, words, allowed, mixture.min_frequency)
         self.merge_counts = training.counts
         self.fertility_floor: float = training.pre_tokens / words.stats["words"]
@@ -82,11 +105,11 @@ class Candidates:
 
 def _clean_token_filter(config: ExtendConfig) -> TokenFilter:
     """A test of `max_token_chars` and `forbid`, on a token's text as a decoder shows it."""
-    searches, most = [regex.compile(pattern).search for pattern in config.forbid], config.max_token_chars
+    searches = [regex.compile(pattern).search for pattern in config.forbid]
 
     def is_clean(token: bytes) -> bool:
         text = token.decode(errors="replace")
-        return len(text) <= most and not (searches and any(search(text) for search in searches))
+        return len(text) <= config.max_token_chars and not any(search(text) for search in searches)
 
     return is_clean
 
@@ -134,3 +157,75 @@ def build_extension(
             "Give more text in the target language, or relax `corpus.min_frequency`, `forbid` or `target_script_only`.",
         )
     return result
+
+
+def prune(base: Bpe, language: Language) -> tuple[Bpe, IdRemap]:
+    """`base` without its target-script tokens, renumbered densely, and the survivors' map of old id to new id.
+
+    A survivor holds no character of the script, so neither does any piece of it: it keeps all of its merges.
+    """
+    survivors = [id_ for id_ in range(len(base)) if not _is_removable(base, id_, language)]
+    new_ids = {old: new for new, old in enumerate(survivors)}
+    tokens = [base.tokens[id_] for id_ in survivors]
+    kept = set(tokens)
+    pruned = replace(
+        base,
+        tokens=tokens,
+        merges=[(left, right) for left, right in base.merges if {left, right, left + right} <= kept],
+        added={new_ids[id_]: entry for id_, entry in base.added.items() if id_ in new_ids},
+        model_size=sum(id_ < base.model_size for id_ in survivors),
+        settings=renumbered(base.settings, new_ids),
+    )
+    return pruned, IdRemap(new_ids)
+
+
+def _is_removable(base: Bpe, id_: int, language: Language) -> bool:
+    text = base.token_bytes(id_)
+    # Single bytes are the alphabet that everything else is built from.
+    return len(text) > 1 and not base.is_special(id_) and language.is_residual(text)
+
+
+def usable_surfaces(base: Bpe, candidates: Iterable[str]) -> Iterator[str]:
+    """The candidates' decoded text, where that is safe to match as a literal."""
+    markers = _Markers([base.tokens[id_] for id_ in base.added if not base.tokens[id_].isspace()])
+    texts = (base.token_bytes(id_).decode(errors="replace") for id_ in range(len(base)))
+    suffixes = sorted({text[start:] for text in texts for start in range(len(text))})
+    for candidate in candidates:
+        text = base.family.token_bytes(candidate)
+        try:
+            surface = text.decode()
+        except UnicodeDecodeError:
+            continue
+        # A literal is matched anywhere, so one that occurs inside a base token would break up each use of that token.
+        at = bisect_left(suffixes, surface)
+        if at < len(suffixes) and suffixes[at].startswith(surface):
+            continue
+        # The decoder reads `Bác` as the byte-level spelling of other bytes; with a space in front it can't.
+        decodes_to_itself = base.family.token_bytes(surface) == text
+        if decodes_to_itself and surface not in base.ids and not surface.isspace() and not markers.overlap(surface):
+            yield surface
+
+
+def expand(base: Bpe, surfaces: Sequence[str]) -> Bpe:
+    """`base` with `surfaces` as added tokens, at the next ids."""
+    # Matched before a base's NFC, a literal would part a letter from its accent. The other two only respell spaces.
+    normalized = any(part["type"] not in ("Replace", "Prepend") for part in components(base.settings["normalizer"]))
+    flags = {**_LITERAL, "normalized": normalized}
+    added = {len(base) + offset: {"content": surface, **flags} for offset, surface in enumerate(surfaces)}
+    return replace(base, tokens=[*base.tokens, *surfaces], added=base.added | added)
+
+
+class _Markers:
+    """The base's literal tokens. The leftmost match wins, so a new ` <` would break up ` <|endoftext|>`."""
+
+    def __init__(self, contents: list[str]) -> None:
+        # Those that start with a letter are words from an earlier `expand`, and mark nothing.
+        contents = [content for content in contents if content.isascii() or not content.lstrip()[0].isalpha()]
+        self._joined = "\0".join(contents)
+        self._prefixes = {content[:end] for content in contents for end in range(1, len(content) + 1)}
+        self._suffixes = {content[start:] for content in contents for start in range(len(content))}
+
+    def overlap(self, surface: str) -> bool:
+        return surface in self._joined or any(
+            surface[cut:] in self._prefixes or surface[: cut + 1] in self._suffixes for cut in range(len(surface))
+        )

@@ -104,6 +104,8 @@ def _added(stats: list[dict[str, Any]]) -> dict[str, Any]:
         first, *rest = (each[key] for each in stats if key in each)
         if isinstance(first, dict):
             total[key] = _added([first, *rest])
+        elif isinstance(first, bool):
+            total[key] = any([first, *rest])
         else:
-            total[key] = any([first, *rest]) if isinstance(first, bool) else sum(rest, first)
+            total[key] = sum(rest, first)
     return total

@@ -20,11 +20,11 @@ from tokext.tokenizer.comparison import corrupted_texts, encode
 from tokext.tokenizer.continued_bpe import splice
 from tokext.tokenizer.families import Metaspace, components
 from tokext.tokenizer.load import LoadedTokenizer
-from tokext.tokenizer.pattern import GPT2_PATTERN, split_on
+from tokext.tokenizer.pattern import GPT2_PATTERN, JOINERS, keeps_matches_whole, split_on
 from tokext.tokenizer.terms import WORD_ENDS, split_terms, stated_terms, term_bytes, with_stated_terms
 
 _SPECIAL = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
-_IN_A_WORD = "[\\w\u200c\u200d]"
+_IN_A_WORD = rf"[\w{JOINERS}]"
 _METACHARACTER = re.compile(r"[\\^$.|?*+()\[\]{}]")
 _MAX_NAMED = 10
 
@@ -53,7 +53,8 @@ class Required:
         bpe = _with_specials(base, self._specials)
         if not all(_is_a_pre_token(bpe, term) for term in self.terms):
             bpe = self.set_apart(bpe)
-        if missing := split_terms(bpe, self.terms):
+        missing = split_terms(bpe, self.terms)
+        if missing:
             bpe = splice(bpe, [bpe.family.spell(term_bytes(bpe, term)) for term in missing], sys.maxsize)
         self.check(base, bpe)
         return bpe
@@ -75,11 +76,13 @@ class Required:
         """Raise `undeliverable_token` unless each term is one token of `extended`, and text around it round-trips."""
         if not self.terms:
             return
-        if split := split_terms(extended, self.terms):
+        split = split_terms(extended, self.terms)
+        if split:
             remedy = "Leave them out." if self._may_edit else "Leave them out, or drop `pretokenizer=keep`."
             raise _undeliverable(split, "can't be made one token of this base", remedy)
         texts = {f"q {term}, q": term for term in self.terms}
-        if corrupted := corrupted_texts(base.backend, extended.backend, list(texts)):
+        corrupted = corrupted_texts(base.backend, extended.backend, list(texts))
+        if corrupted:
             raise _undeliverable([texts[text] for text in corrupted], "would corrupt the text", "Leave them out.")
 
     def leaves_terms_whole(self, bpe: Bpe, literals: Iterable[str]) -> Iterator[str]:
@@ -99,25 +102,30 @@ class Required:
 
 
 def _with_specials(base: Bpe, specials: Sequence[str]) -> Bpe:
-    if taken := [token for token in specials if token in base.ids and not base.is_special(base.ids[token])]:
+    taken = [token for token in specials if token in base.ids and not base.is_special(base.ids[token])]
+    if taken:
         raise _undeliverable(taken, "can't be special, being ordinary in the base", "Choose other names.")
-    if not (new := [token for token in specials if token not in base.ids]):
+    new = [token for token in specials if token not in base.ids]
+    if not new:
         return base
     added = {len(base) + offset: {"content": token, **_SPECIAL} for offset, token in enumerate(new)}
     bpe = replace(base.with_tokens(new), added=base.added | added)
     # A byte-level decoder reads `«x»` as the spelling of other bytes.
-    if misread := [token for token in new if bpe.family.token_bytes(token) != token.encode()]:
+    misread = [token for token in new if bpe.family.token_bytes(token) != token.encode()]
+    if misread:
         raise _undeliverable(misread, "would be decoded as other text", "Use ASCII names.")
     # The leftmost match wins, so `a <` would take the start of `<s>`.
     ids = [id_ for id_ in bpe.added if bpe.is_special(id_)]
     for id_, found in zip(ids, encode(bpe.backend, [f"a {bpe.tokens[id_]} b" for id_ in ids]), strict=True):
-        if id_ not in found and (culprits := [bpe.tokens[other] for other in found if other in added]):
+        culprits = [bpe.tokens[other] for other in found if other in added]
+        if culprits and id_ not in found:
             raise _undeliverable(culprits, f"would break up {bpe.tokens[id_]!r}", "Choose other names.")
     return bpe
 
 
 def _is_a_pre_token(bpe: Bpe, term: str) -> bool:
-    if (pre_tokenizer := bpe.backend.pre_tokenizer) is None:
+    pre_tokenizer = bpe.backend.pre_tokenizer
+    if pre_tokenizer is None:
         return False
     text = term_bytes(bpe, term)
     splits = (pre_tokenizer.pre_tokenize_str(f"q{text.decode()}{end}") for end in WORD_ENDS)
@@ -130,8 +138,7 @@ def _sparing(pattern: str, part: dict[str, Any]) -> list[dict[str, Any]]:
         return [split_on(pattern + (r"|\p{N}" if part["individual_digits"] else r"|\p{N}+"))]
     if part["type"] == "ByteLevel" and part["use_regex"]:
         return [split_on(f"{pattern}|{GPT2_PATTERN}"), {**part, "use_regex": False}]
-    keeps_matches = (part.get("behavior"), part.get("invert")) in (("Isolated", False), ("Removed", True))
-    if part["type"] == "Split" and keeps_matches and "Regex" in part["pattern"]:
+    if part["type"] == "Split" and keeps_matches_whole(part) and "Regex" in part["pattern"]:
         return [{**part, "pattern": {"Regex": f"{pattern}|{part['pattern']['Regex']}"}}]
     return [part]
 

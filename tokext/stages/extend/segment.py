@@ -66,7 +66,8 @@ def segment(bpe: Bpe, counts: Mapping[str, int], phrases: bool = False) -> Segme
         return Segmentation(ids, weights, joinable, int(weights[~continued].sum()))
 
     columns, pre_tokens, size_bytes = [], 0, 0
-    for part in parallel_map(split, weighted_batches(counts, join=False) if phrases else word_batches(bpe, counts)):
+    batches = weighted_batches(counts, join=False) if phrases else word_batches(bpe, counts)
+    for part in parallel_map(split, batches):
         columns.append((part.ids, part.weights, part.joinable))
         pre_tokens += part.pre_tokens
         size_bytes += sum(column.nbytes for column in columns[-1])
@@ -143,7 +144,11 @@ def _word_rule(bpe: Bpe, space: str, phrases: bool) -> Callable[[Ids, Ids], NDAr
     def kind(char: str) -> int:
         if char == space:
             return marker
-        return letter if _LETTER.match(char) else other if _UNJOINABLE.match(char) else symbol
+        if _LETTER.match(char):
+            return letter
+        if _UNJOINABLE.match(char):
+            return other
+        return symbol
 
     first, last = (np.array([kind(token[end]) for token in bpe.tokens], np.int8) for end in (0, -1))
     is_single = np.array([len(token) == 1 for token in bpe.tokens])
@@ -153,6 +158,8 @@ def _word_rule(bpe: Bpe, space: str, phrases: bool) -> Callable[[Ids, Ids], NDAr
 
     def belong_together(left: Ids, right: Ids) -> NDArray[np.bool_]:
         in_word: NDArray[np.bool_] = is_text[right] & (is_space[left] | (last[left] == first[right]))
-        return in_word | ((last[left] == letter) & follows_a_word[right]) if phrases else in_word
+        if phrases:
+            in_word |= (last[left] == letter) & follows_a_word[right]
+        return in_word
 
     return belong_together

@@ -41,16 +41,12 @@ from tokext.formats.summaries import (
     TargetSummary,
 )
 from tokext.languages import Language, combine
-from tokext.stages.extend.break_even import check_break_even
 from tokext.stages.extend.build import Candidates, Extension, build_extension
-from tokext.stages.extend.llama_cpp import runtime_warning
-from tokext.stages.extend.measures import UNSEEN_LIMIT, unseen_share, unstable_boundary_share
 from tokext.stages.extend.mixture import Mixture
-from tokext.stages.extend.multiword import with_phrases
-from tokext.stages.extend.pretokenizer import choose_pattern
+from tokext.stages.extend.pretokenizer import choose_pattern, runtime_warning, with_phrases
 from tokext.stages.extend.required import Required
-from tokext.stages.extend.review import Review, review_warning
-from tokext.stages.extend.suitability import Suitability
+from tokext.stages.extend.review import UNSEEN_LIMIT, Review, review_warning, unseen_share, unstable_boundary_share
+from tokext.stages.extend.suitability import Suitability, check_break_even
 from tokext.storage.hub import local_folder, read_model_config
 from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_replaceable, staged_folder
@@ -76,7 +72,8 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     combine(languages).check_options(config.method, config.target_script_only)
     folder = expand_home(config.output_dir) / config.method
     check_replaceable(folder, _KIND)
-    if (base_folder := local_folder(config.base)) and base_folder.resolve() == folder.resolve():
+    base_folder = local_folder(config.base)
+    if base_folder and base_folder.resolve() == folder.resolve():
         raise TokextError("output_overlaps_input", f"{folder} is the base itself", "Choose another `output_dir`.")
     corpora = [ParallelCorpus(target.corpus, TRAINING_DOC_CAP) for target in config.targets]
     retention = Documents(
@@ -207,7 +204,8 @@ class Extender:
         if config.multiword_budget:
             phrase_base = with_phrases(self._patterned, language, max_words, self._survives_loading)
             phrase_base = self._required.set_apart(phrase_base)
-        if (prunes := config.method == "replace") not in self._candidates:
+        prunes = config.method == "replace"
+        if prunes not in self._candidates:
             self._candidates[prunes] = Candidates(self._patterned, self._mixture, self._required, config)
         return build_extension(self._candidates[prunes], phrase_base, self._mixture, config)
 
@@ -293,7 +291,8 @@ def _measure_warnings(unseen: float, unstable: float | None) -> list[str]:
 
 
 def _check_ranks(extension: Extension) -> None:
-    if dead := find_rank_dead_tokens(extension.bpe, extension.first_new_id):
+    dead = find_rank_dead_tokens(extension.bpe, extension.first_new_id)
+    if dead:
         raise TokextError(
             "rank_dead_tokens",
             f"{len(dead)} new tokens can never be produced, such as {dead[0]!r}",
@@ -304,7 +303,8 @@ def _check_ranks(extension: Extension) -> None:
 def _check_round_trip(base: Bpe, extended: Bpe, words: WordCounts) -> None:
     common = heapq.nlargest(_ROUND_TRIP_WORDS, words.counts, key=words.counts.__getitem__)
     texts = [*AWKWARD_TEXTS, *(f"{word.strip()}{word}x\n{word.strip()}." for word in common)]
-    if corrupted := corrupted_texts(base.backend, extended.backend, texts):
+    corrupted = corrupted_texts(base.backend, extended.backend, texts)
+    if corrupted:
         raise TokextError(
             "round_trip_failed",
             f"the extended tokenizer would corrupt text that the base preserves, such as {corrupted[0]!r}",

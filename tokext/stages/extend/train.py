@@ -93,8 +93,7 @@ def learn_merges(
     """Merge the most frequent adjacent pair over and over, and yield each new token with its count."""
     table = PairTable(words, len(bpe))
     symbols = list(bpe.tokens)
-    while best := table.pop():
-        pair, left, right, count = best
+    for pair, left, right, count in iter(table.pop, None):
         if count < min_frequency:
             return
         token = symbols[left] + symbols[right]
