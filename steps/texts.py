@@ -3,10 +3,9 @@
 import logging
 from typing import Annotated
 
-from tokext.artifacts import RETENTION, TARGET, Documents, Fingerprint, Role
-from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
+from tokext.artifacts import TARGET, Documents, Fingerprint, Role
+from tokext.config.corpus import SCORING_DOC_CAP
 from tokext.config.pipeline import PipelineConfig
-from tokext.config.sweep import SweepConfig
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
 from tokext.languages import profiles, resolve_language
@@ -18,20 +17,9 @@ logger = logging.getLogger(__name__)
 
 
 def read_given_texts(config: PipelineConfig) -> EvalSet:
-    """Each corpus that the config names to measure on. A target's is under the name of its language.
-
-    This is the one place that knows them, so a further kind of evaluation text is one more entry here.
-    """
-    corpora: dict[str, tuple[CorpusConfig, Role]] = {}
-    for target, language in zip(config.targets, config.target_names, strict=True):
-        if target.eval_corpus:
-            corpora[language] = target.eval_corpus, "target"
-    corpora[RETENTION] = config.retention_corpus, "retention"
-    corpora |= {name: (corpus, "retention") for name, corpus in config.retention_corpora.items()}
-    if isinstance(config, SweepConfig):
-        corpora |= {name: (corpus, "counted") for name, corpus in config.other_corpora.items()}
+    """Each corpus that the config gives to measure on. A target's is under the name of its language."""
     texts = {}
-    for name, (corpus, role) in corpora.items():
+    for name, role, _, corpus in config.evaluation_corpora:
         documents = Corpus(corpus, SCORING_DOC_CAP).read_spread()  # in an order that spreads a later cap over its files
         texts[name] = EvalText(documents=documents, role=role, language=name, source=corpus.as_configured())
     return EvalSet(texts=texts)

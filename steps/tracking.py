@@ -1,5 +1,6 @@
 """The first and last steps, which keep MLflow's record. Uncached, since a cached step logs nothing."""
 
+import logging
 import re
 from typing import Annotated
 
@@ -38,7 +39,12 @@ from tokext.steps.support.pinning import fingerprint_model
 from tokext.steps.support.space import check_space, require_weights
 from tokext.steps.texts import read_given_texts
 from tokext.storage.digests import json_digest
+from tokext.storage.hub import read_model_config
 from tokext.storage.urls import is_model_uri, redact
+from tokext.tokenizer.harmony import harmony_warning
+from tokext.tokenizer.load import load_tokenizer
+
+logger = logging.getLogger(__name__)
 
 _INPUTS_TAG = "tokext.inputs_digest"
 
@@ -53,6 +59,10 @@ def open_run(
     expire_steps_without_files()
     require_weights(config)
     base = fingerprint_model(config.base)
+    if (read_model_config(config.base) or {}).get("model_type") == "gpt_oss":
+        warning = harmony_warning(load_tokenizer(config.base))
+        if warning:  # `extend` gives it too, but only once the corpus has been counted
+            logger.warning("%s", warning)
     if not is_sweep:
         _check_can_register(config, base, run_id)
     return base, read_given_texts(config)

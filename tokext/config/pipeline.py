@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, model_validator
 
-from tokext.artifacts import RETENTION, TARGET, ModelRef
+from tokext.artifacts import RETENTION, TARGET, ModelRef, Role
 from tokext.config.base import Config, LoadsModel
 from tokext.config.cluster import ClusterConfig
 from tokext.config.corpus import CorpusConfig
@@ -25,7 +25,7 @@ from tokext.storage.urls import is_model_uri, redact
 
 _DEMO_BASE = "HuggingFaceTB/SmolLM2-135M"
 _DEMO_BUDGET = 400
-_RETENTION_SAMPLE = CorpusConfig(path="sample:english")
+_RETENTION_SAMPLE = CorpusConfig(path="sample:retention")
 
 
 def _number_or_off(is_possible: Callable[[float], bool], wanted: str) -> BeforeValidator:
@@ -92,6 +92,17 @@ class RegistryConfig(Config):
     )
 
 
+class EvaluationCorpus(NamedTuple):
+    """A corpus that a run is measured on."""
+
+    name: str
+    """The text's name, which for a target is its language."""
+    role: Role
+    key: str
+    """The dotted key of its block."""
+    corpus: CorpusConfig
+
+
 class PipelineConfig(NamesTargets, LoadsModel):
     """All keys of a run: the base and the corpora, a block for each stage, the gates and the registry."""
 
@@ -135,7 +146,8 @@ class PipelineConfig(NamesTargets, LoadsModel):
         """Only for Hindi: any other language must not be trained on the sample because a key was forgotten."""
         if not isinstance(data, Mapping) or "corpus" in data or data.get("languages"):
             return data
-        if tokenizer := data.get("tokenizer"):  # nothing is learned, so any text to score on will do
+        tokenizer = data.get("tokenizer")
+        if tokenizer:  # nothing is learned, so any text to score on will do
             stored = {"corpus": {"path": tokenizer}} if is_model_uri(str(tokenizer)) else {}
             return {**data, **({"corpus": data["eval_corpus"]} if data.get("eval_corpus") else stored)}
         if not runs_the_demo(data):
@@ -188,6 +200,19 @@ class PipelineConfig(NamesTargets, LoadsModel):
     def target_names(self) -> list[str]:
         """The name of each target language's profile."""
         return [self.extend.target_language(target.language).name for target in self.targets]
+
+    @property
+    def evaluation_corpora(self) -> list[EvaluationCorpus]:
+        """Each corpus that is given to measure on. A further kind of evaluation text is one more entry here."""
+        corpora = []
+        for target, name in zip(self.targets, self.target_names, strict=True):
+            if target.eval_corpus:
+                key = f"languages.{name}.eval_corpus" if self.languages else "eval_corpus"
+                corpora.append(EvaluationCorpus(name, "target", key, target.eval_corpus))
+        corpora.append(EvaluationCorpus(RETENTION, "retention", "retention_corpus", self.retention_corpus))
+        for name, corpus in self.retention_corpora.items():
+            corpora.append(EvaluationCorpus(name, "retention", f"retention_corpora.{name}", corpus))
+        return corpora
 
     def step_keys(self) -> dict[str, Any]:
         """The keys as configured that steps see. Where they run and where a sweep is saved bear on no result."""
@@ -243,13 +268,15 @@ def calibrating_on(run_keys: Mapping[str, Any], keys: Mapping[str, Any]) -> Mapp
     if keys.get("method") != "calibrated" or not isinstance(block, Mapping) or block.get("corpus"):
         return keys
     corpora = {"corpus": run_keys.get("corpus")}
-    if (languages := run_keys.get("languages")) and isinstance(languages, Mapping):
+    languages = run_keys.get("languages")
+    if languages and isinstance(languages, Mapping):
         blocks = {
             name: dict(each) for name, each in by_profile_name(languages).items() if isinstance(each, Mapping | Config)
         }
         others = {name: each.get("corpus") for name, each in blocks.items()}
         corpora = {"corpus": others.pop(next(iter(others), ""), None), **({"other_corpora": others} if others else {})}
-    if kept := run_keys.get("retention_corpora"):
+    kept = run_keys.get("retention_corpora")
+    if kept:
         corpora["other_retention_corpora"] = kept
     return {**keys, "calibrated": {**corpora, **{key: value for key, value in block.items() if value is not None}}}
 

@@ -9,7 +9,7 @@ from tokext.config.base import Config
 from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
 from tokext.config.extend import Budget, ExtendOptions
 from tokext.config.init_embeddings import InitOptions
-from tokext.config.pipeline import PipelineConfig, calibrating_on, check_text_names, runs_the_demo
+from tokext.config.pipeline import EvaluationCorpus, PipelineConfig, calibrating_on, check_text_names, runs_the_demo
 from tokext.errors import TokextError
 from tokext.formats import flatten
 from tokext.storage.urls import redact
@@ -107,6 +107,13 @@ class SweepConfig(PipelineConfig):
         return self
 
     @property
+    def evaluation_corpora(self) -> list[EvaluationCorpus]:
+        """Those of a run, and the corpora whose tokens are only counted."""
+        others = self.other_corpora.items()
+        counted = [EvaluationCorpus(name, "counted", f"other_corpora.{name}", corpus) for name, corpus in others]
+        return [*super().evaluation_corpora, *counted]
+
+    @property
     def reads_weights(self) -> bool:
         return bool(self.engines)
 
@@ -171,7 +178,8 @@ def _with_engines(data: dict[str, Any]) -> dict[str, Any]:
         keys = _merged(data.get("init_embeddings") or {}, {"method": engine} if isinstance(engine, str) else engine)
         return calibrating_on(data, keys) if isinstance(keys, Mapping) else keys
 
-    if not (engines := data.get("engines")):
+    engines = data.get("engines")
+    if not engines:
         return data
     return data | {"engines": list(map(complete, engines if isinstance(engines, list | tuple) else [engines]))}
 
