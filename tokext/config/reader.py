@@ -150,7 +150,8 @@ def _metered(value: Any) -> Any:
     if isinstance(value, list):
         return [_metered(item) for item in value]
     if isinstance(value, str) and "${" in value:
-        return rewritten(parse(value).text())
+        whole: Any = parse(value)
+        return rewritten(whole.text())  # without the end-of-input mark
     return value
 
 
