@@ -7,7 +7,7 @@ import pytest
 import yaml
 from zenml.client import Client
 
-from tokext import ExtendedTokenizer, TokextError
+from tokext import ExtendedTokenizer
 
 PAGE = (Path(__file__).parents[2] / "docs" / "zenml.md").read_text("utf-8")
 GOING_ON, WRAPPING = re.findall(r"(?ms)^```python\n(.*?)^```", PAGE)
@@ -32,7 +32,7 @@ def test_a_users_pipeline_goes_on_from_the_checkpoint_unless_a_gate_fails(run_ex
     assert run.status == "completed"
     assert run.steps["generate"].output.load().startswith(f"models:/{project.name}/1: नमस्ते")
 
-    with pytest.raises(TokextError, match="gate_failed"):
+    with pytest.raises(RuntimeError, match="fail_on_gates"):
         run_example(GOING_ON, "extend_and_generate", gates={"min_token_reduction": 0.99})
     generate = Client().get_pipeline("extend_and_generate").last_run.steps.get("generate")
     assert generate is None or generate.status == "skipped"
