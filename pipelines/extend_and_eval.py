@@ -40,14 +40,17 @@ def wire(**parameters: Any) -> tuple[Any, Any]:
         tokenizer, id_remap = extend_tokenizer(base, *training, texts, extend_keys(keys))
     before = measure_tokens(base, texts, "base", id="evaluate_base")
     after = measure_tokens(base, texts, config.evaluate.label, tokenizer, id="evaluate_tokenizer")
-    token_gates = None
+    checks = []
     if config.tokenizer_only or config.gates.on_failure == "stop":
-        token_gates = TOKEN_GATES_STEP
-        report = gate_tokens(keys, base, tokenizer, texts, before, after, id=token_gates)
+        checks.append(TOKEN_GATES_STEP)
+        report = gate_tokens(keys, base, tokenizer, texts, before, after, id=TOKEN_GATES_STEP)
     if config.tokenizer_only:
         return tokenizer, fail_on_gates(report)
 
-    checkpoint, verification = run.build_checkpoint(config.init_embeddings, tokenizer, id_remap, after=token_gates)
+    if config.tokenize:
+        tokenize_check(tokenizer, _tokenize_keys(config, config.tokenize))
+        checks.append("tokenize_check")
+    checkpoint, verification = run.build_checkpoint(config.init_embeddings, tokenizer, id_remap, after=checks)
     # Scoring is the costly part, so it waits for the steps that may still refuse the run.
     before = run.score(before, None, "score_base", after="verify_checkpoint")
     after = run.score(after, checkpoint, "score_checkpoint", after="verify_checkpoint")
@@ -60,8 +63,7 @@ def wire(**parameters: Any) -> tuple[Any, Any]:
 def _write_token_files(config: PipelineConfig, block: TokenizeBlock, run: Wiring, tokenizer: Any, report: Any) -> None:
     """Add the steps that write each target language's token files for the version in `report`."""
     _check_token_folder(block.output_dir, config)
-    keys, files = block.as_configured() | {"trust_remote_code": config.trust_remote_code}, []
-    tokenize_check(tokenizer, keys)
+    keys, files = _tokenize_keys(config, block), []
     for language, target in zip(config.target_names, run.targets, strict=True):
         inputs, parts = (report, tokenizer, target.source, run.texts, language, keys), []
         if block.parts > 1:
@@ -70,6 +72,10 @@ def _write_token_files(config: PipelineConfig, block: TokenizeBlock, run: Wiring
             tokenize_part(*inputs, index, id=step_id)
         files.append(tokenize_corpus(*inputs, id=f"tokenize_corpus{target.suffix}", after=parts))
     record_token_files(report, config.target_names, files)
+
+
+def _tokenize_keys(config: PipelineConfig, block: TokenizeBlock) -> dict[str, Any]:
+    return block.as_configured() | {"trust_remote_code": config.trust_remote_code}
 
 
 def _check_token_folder(output_dir: str, config: PipelineConfig) -> None:

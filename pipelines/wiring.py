@@ -3,10 +3,12 @@
 The values here are ZenML's stand-ins for the artifacts that the steps will make, so they are typed `Any`.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from zenml.client import Client
 
+from tokext.artifacts import TARGET
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.sweep import SweepConfig
@@ -46,7 +48,8 @@ class Wiring:
             self.vocabulary = self.pin("model", {"model_id": config.tokenizer}, "pin_vocabulary")
         self.targets = [] if config.scores_stored_text else self._targets(given)
         eval_texts = [target.eval_text for target in self.targets]
-        self.texts = gather_texts(self.base, given, config.target_names, eval_texts, self.vocabulary)
+        pins = [f"pin_corpus{target.suffix}" for target in self.targets]  # whose digests the last steps record
+        self.texts = gather_texts(self.base, given, config.target_names, eval_texts, self.vocabulary, after=pins)
         self._probe_text = None
 
     def pin(self, kind: str, keys: Keys, step_id: str) -> Any:
@@ -75,7 +78,7 @@ class Wiring:
         return [each.counts for each in targets], running_texts
 
     def build_checkpoint(
-        self, options: InitOptions, tokenizer: Any, id_remap: Any, suffix: str = "", after: str | None = None
+        self, options: InitOptions, tokenizer: Any, id_remap: Any, suffix: str = "", after: Sequence[str] = ()
     ) -> tuple[Any, Any]:
         """Add the steps that build and verify a checkpoint, and return it with its verification."""
         config, engine, keys = self._config, options.engine_options, options.as_configured()
@@ -86,7 +89,7 @@ class Wiring:
         # An engine that learns from no text keeps its checkpoint in the cache when the texts change.
         scored = self.texts if engine.corpora else None
         checkpoint = init_embeddings(
-            self.base, tokenizer, id_remap, keys, inputs, scored, id=f"init_embeddings{suffix}", after=after
+            self.base, tokenizer, id_remap, keys, inputs, scored, id=f"init_embeddings{suffix}", after=list(after)
         )
         multiple = options.pad_to_multiple_of
         return checkpoint, verify_checkpoint(
@@ -110,7 +113,9 @@ class Wiring:
             suffix = f"_{number}" if number else ""
             source, given_text = self.pin("corpus", target.corpus.as_configured(), f"pin_corpus{suffix}"), None
             if target.eval_corpus:
-                given_text = pick_text(given, config.target_names[number], id=f"read_eval_corpus{suffix}")
+                given_text = pick_text(
+                    given, config.target_names[number] if number else TARGET, id=f"read_eval_corpus{suffix}"
+                )
             if config.tokenizer and given_text:  # nothing is learned, and nothing need be held out
                 targets.append(Target(source, None, given_text, given_text, suffix))
             else:

@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 
 def read_given_texts(config: PipelineConfig) -> EvalSet:
-    """Each corpus that the config gives to measure on. A target's is under the name of its language."""
+    """Each corpus that the config gives to measure on. The first language's is `target`."""
     texts = {}
     for name, role, _, corpus in config.evaluation_corpora:
         documents = Corpus(corpus, SCORING_DOC_CAP).read_spread()  # in an order that spreads a later cap over its files
@@ -53,11 +53,19 @@ def gather_texts(
     for language, stored in _stored_texts(base, "inherited").items():
         if not any(_same_language(language, other) for other in texts):
             texts[language] = stored
-    for name, own in given.texts.items():
-        if own.role != "target":  # it takes the place of a stored text of that name, in that text's role
-            texts[name] = own.model_copy(update={"role": texts[name].role}) if name in texts else own
     first = next(iter(texts))
-    return EvalSet(texts={TARGET: texts.pop(first), **texts})
+    texts = {TARGET: texts.pop(first), **texts}
+    for name, own in given.texts.items():
+        if own.role == "target":
+            continue
+        if name not in texts:
+            texts[name] = own
+        elif own.role == "counted":
+            cause = f"`other_corpora.{name}` has the name of a text that is stored with the base"
+            raise TokextError("invalid_value", cause, "Give it another name.")
+        else:  # it takes the place of a stored text of that name, in that text's role
+            texts[name] = own.model_copy(update={"role": texts[name].role})
+    return EvalSet(texts=texts)
 
 
 def _same_language(one: str, other: str) -> bool:
@@ -83,7 +91,4 @@ def _stored_texts(source: Fingerprint, role: Role) -> dict[str, EvalText]:
         stored = stored_texts(client, resolve(client, uri)).values()
     if not stored:
         logger.warning("%s has no stored evaluation text. Gate its language with `retention_corpora`.", uri)
-    return {
-        text.language: EvalText(documents=text.documents, role=role, language=text.language, source={"path": uri})
-        for text in stored
-    }
+    return {text.language: text.as_eval_text(uri, role) for text in stored}

@@ -20,9 +20,10 @@ from tokext.errors import TokextError
 from tokext.materializers.folders import FILES
 from tokext.measurements import EvalSet, Measurement
 from tokext.registry import runs
+from tokext.registry.lineage import require_sound
 from tokext.registry.publish import Candidate, judge_tokens, publish
 from tokext.registry.run_record import artifact_tags, log_config, log_corpora, run_name
-from tokext.registry.versions import BASE_TAG, check_same_base, local_path
+from tokext.registry.versions import BASE_TAG, check_same_base, local_path, resolve
 from tokext.report.verdict import run_verdict
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import GATE_FAILED, MLFLOW_RUN_KEY, Keys, Needs, uncached_step
@@ -63,6 +64,9 @@ def open_run(
         warning = harmony_warning(load_tokenizer(config.base))
         if warning:  # `extend` gives it too, but only once the corpus has been counted
             logger.warning("%s", warning)
+    if is_model_uri(config.model_id) and not config.allow_failed:
+        with connect() as client:  # the result would be gated only against this base
+            require_sound(client, resolve(client, base.model.model_id))
     if not is_sweep:
         _check_can_register(config, base, run_id)
     return base, read_given_texts(config)

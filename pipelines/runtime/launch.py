@@ -2,15 +2,17 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 from zenml.client import Client
 from zenml.exceptions import EntityExistsError, IllegalOperationError
 from zenml.models import PipelineRunResponse
 from zenml.pipelines.compilation_context import PipelineCompilationContext
+from zenml.pipelines.pipeline_definition import Pipeline
 from zenml.utils.source_utils import get_source_root, set_custom_source_root
 
 from tokext.artifacts import RunReport
@@ -34,9 +36,12 @@ class TokextPipeline(HookedPipeline):
     config_type: ClassVar[type[PipelineConfig]] = PipelineConfig
     verbose = False
     """Whether the terminal gets the whole log."""
+    file_keys: Mapping[str, Any] = MappingProxyType({})
+    """Our keys from its config file, which ZenML reads only when it starts a run."""
 
     def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Self:
         """A copy with ZenML's options set. The file is checked first, since ZenML ignores keys it doesn't know."""
+        parameters = dict(self.file_keys)
         if config_path:
             with _errors_as_messages():
                 parameters, zenml_keys = read_pipeline_file(config_path)
@@ -44,7 +49,9 @@ class TokextPipeline(HookedPipeline):
                     config_path = write_run_file(self.config_type.parse(parameters), zenml_keys)
                 except TokextError as error:
                     raise together([error, *zenml_mistakes(self.config_type, zenml_keys)]) from None
-        return super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc,return-value]
+        copy: Self = super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc,assignment]
+        copy.file_keys = parameters
+        return copy
 
     def configured(self, config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool = False) -> Self:
         """A copy that runs a config that has been parsed already."""
@@ -56,11 +63,7 @@ class TokextPipeline(HookedPipeline):
         """Run the pipeline and return the run. Inside another pipeline, add the steps and return their outputs."""
         outer = PipelineCompilationContext.get()
         if outer:
-            earlier = set(outer.pipeline.invocations)
-            outputs = self.entrypoint(*args, **kwargs)
-            ours = {name: step for name, step in outer.pipeline.invocations.items() if name not in earlier}
-            place(outer.pipeline, self.config_type.parse(kwargs), ours)
-            return outputs
+            return self._add_steps_to(outer.pipeline, {**self.file_keys, **kwargs})
         _settle_source_root()
         with _errors_as_messages(), step_lines(self, self.verbose) as lines:
             orchestrator = Client().active_stack.orchestrator.config
@@ -76,6 +79,15 @@ class TokextPipeline(HookedPipeline):
             if code:
                 raise SystemExit(code)
         return run
+
+    def _add_steps_to(self, outer: Pipeline, keys: dict[str, Any]) -> Any:
+        config, earlier = self.config_type.parse(keys), set(outer.invocations)
+        if config.gates.on_failure == "stop":
+            cause = "`gates.on_failure: stop` would stop the whole of your pipeline"
+            raise TokextError("invalid_value", cause, "Leave it unset there.")
+        outputs = self.entrypoint(**keys)
+        place(outer, config, {name: step for name, step in outer.invocations.items() if name not in earlier})
+        return outputs
 
     def _launch(self, *args: Any, **kwargs: Any) -> PipelineRunResponse | None:
         self.last_snapshot_id = None

@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import bootstrap
 
 from tests.decision.measurements import eval_set, measured, pair
+from tokext.decision.bootstrap import change
 from tokext.decision.compare import METRICS, Metric, compare, flat_metrics
 from tokext.report.tables import figure_rows
 
@@ -28,6 +29,13 @@ def test_the_interval_is_that_of_scipys_paired_bootstrap():
     expected = bootstrap((old, new), lambda a, b: b.sum() / a.sum() - 1, paired=True, method="percentile", rng=1)
     assert (bpb.before, bpb.after) == pytest.approx((old.sum() / sizes.sum(), new.sum() / sizes.sum()))
     assert (bpb.change.low, bpb.change.high) == pytest.approx(tuple(expected.confidence_interval), abs=0.002)
+
+
+def test_a_large_text_is_drawn_in_blocks_and_keeps_its_totals():
+    before = np.random.default_rng(0).integers(10, 90, 200_000)
+    found = change(before, before + np.arange(200_000) % 2)
+    assert found.value == pytest.approx(100_000 / before.sum())
+    assert found.low < found.value < found.high < found.low + 0.001
 
 
 def test_a_further_metric_is_one_entry(monkeypatch):

@@ -125,4 +125,4 @@ def test_max_docs_is_spread_over_the_files_of_the_evaluation_corpus(project):
     for name in "ab":
         (folder / f"{name}.txt").write_text("".join(f"{name} नदी {n}\n" for n in range(5)))
     given = texts.read_given_texts(PipelineConfig.parse(project.keys(eval_corpus={"path": str(folder)})))
-    assert {text[0] for text in given.texts["hindi"].documents[:2]} == {"a", "b"}
+    assert {text[0] for text in given.texts["target"].documents[:2]} == {"a", "b"}

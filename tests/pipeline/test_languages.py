@@ -100,6 +100,14 @@ def test_a_parents_text_is_inherited_unless_it_is_in_the_runs_own_language(monke
     assert list(gathered.texts) == (["target", stored] if inherited else ["target"])
 
 
+def test_a_sweeps_other_corpus_may_have_the_languages_name_without_taking_its_place():
+    keys = {"language": "hindi", "corpus": {"path": "a.txt"}, "other_corpora": {"hindi": {"path": "sample:english"}}}
+    given = texts.read_given_texts(SweepConfig.parse(keys))
+    base = Fingerprint(digest="", pinned={"model_id": "base"})
+    gathered = texts.gather_texts.entrypoint(base, given, ["hindi"], [Documents(["own"], {})]).texts
+    assert (gathered["target"].documents, gathered["hindi"].role) == (["own"], "counted")
+
+
 def test_calibration_follows_every_corpus_of_the_run():
     engine = {"method": "calibrated", "calibrated": {"retention_corpus": {"path": "en.txt"}}}
     keys = {

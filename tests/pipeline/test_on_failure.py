@@ -7,6 +7,7 @@ import pytest
 import yaml
 from zenml.client import Client
 
+from tokext import TokextError
 from tokext.cli.main import main
 from tokext.pipelines.runtime.launch import run_report
 from tokext.steps.support.mlflow_store import connect
@@ -67,6 +68,8 @@ def test_a_failed_result_goes_no_further_unless_the_user_insists(project, run, m
     assert main(hand_off) == 2 and not job.exists()
     assert f"version_failed: models:/{project.name}/1 did not pass `min_token_reduction`" in capsys.readouterr().err
     assert main([*hand_off, "allow_failed=true"]) == 0
+    with pytest.raises(TokextError, match=r"^version_failed"):
+        project.run(model_id=f"models:/{project.name}/1")
 
     code, report, statuses = run()  # the same checkpoint, under gates that it meets
     assert (code, report["version"], statuses) == (0, "1", ("completed", "FINISHED"))

@@ -113,6 +113,8 @@ def test_files_of_the_earlier_rules_are_named_but_not_blended(run, tmp_path):
     assert not (tmp_path / "blend.json").exists()
     (tmp_path / "blend.json").write_text('{"train": "mine"}')
     assert "blend" in hand_off(run, tmp_path)
+    (tmp_path / "checkpoint" / "config.json").unlink()
+    hand_off(run, tmp_path)  # which fetches the whole folder again
     assert (tmp_path / "blend.json").read_text() == '{"train": "mine"}'
 
 

@@ -96,7 +96,7 @@ class EvaluationCorpus(NamedTuple):
     """A corpus that a run is measured on."""
 
     name: str
-    """The text's name, which for a target is its language."""
+    """The text's key in an `EvalSet`."""
     role: Role
     key: str
     """The dotted key of its block."""
@@ -115,6 +115,7 @@ class PipelineConfig(NamesTargets, LoadsModel):
     tokenizer_only: bool = Field(
         False, description="Extend and measure the tokenizer, and stop. No weights are read and nothing is registered."
     )
+    allow_failed: bool = Field(False, description="Take a version as the base although it failed its gates.")
     corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
     eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: see `holdout`.")
     retention_corpus: CorpusConfig = Field(_RETENTION_SAMPLE, description="Text on which the model must stay as good.")
@@ -208,7 +209,11 @@ class PipelineConfig(NamesTargets, LoadsModel):
         for target, name in zip(self.targets, self.target_names, strict=True):
             if target.eval_corpus:
                 key = f"languages.{name}.eval_corpus" if self.languages else "eval_corpus"
-                corpora.append(EvaluationCorpus(name, "target", key, target.eval_corpus))
+                corpora.append(
+                    EvaluationCorpus(
+                        TARGET if name == self.target_names[0] else name, "target", key, target.eval_corpus
+                    )
+                )
         corpora.append(EvaluationCorpus(RETENTION, "retention", "retention_corpus", self.retention_corpus))
         for name, corpus in self.retention_corpora.items():
             corpora.append(EvaluationCorpus(name, "retention", f"retention_corpora.{name}", corpus))

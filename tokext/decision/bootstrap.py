@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from tokext.formats.comparison import Change, Figure, Fraction
 
 _DRAWS = 1000
+_MOST_BLOCKS = 10_000
+"""More documents than this are drawn in blocks, which bounds the memory."""
 
 
 def change(before: Sequence[float], after: Sequence[float]) -> Change:
@@ -20,6 +22,9 @@ def change(before: Sequence[float], after: Sequence[float]) -> Change:
 def paired_figure(before: Fraction, after: Fraction) -> Figure:
     """Both values, and their change with a 95% interval from a paired bootstrap over the documents."""
     terms = np.array([*before, *after], np.float64)
+    if terms.shape[1] > _MOST_BLOCKS:
+        starts = np.linspace(0, terms.shape[1], _MOST_BLOCKS, endpoint=False).astype(int)
+        terms = np.add.reduceat(terms, starts, axis=1)
     sums = terms @ _resamples(terms.shape[1]).T
     with np.errstate(invalid="ignore", divide="ignore"):  # a draw may hold only documents without words
         low, high = np.nanquantile(_relative_change(sums), [0.025, 0.975])

@@ -246,6 +246,15 @@ def _artifacts(client: MlflowClient, config: CleanConfig, digests: set[str | Non
         if "candidate" in model.aliases
     }
 
+    def is_ours(artifact: ArtifactVersionResponse) -> bool:
+        """A user's own step may return a `Checkpoint` too, and no run of ours could build that again."""
+        if artifact.data_type.import_path != f"{Checkpoint.__module__}.{Checkpoint.__name__}":
+            return False
+        if not artifact.producer_step_run_id:
+            return artifact.content_hash in digests
+        step = zenml.get_run_step(artifact.producer_step_run_id).spec.source
+        return step.module.startswith("tokext.steps.") and (not config.name or artifact.content_hash in digests)
+
     def delete(artifact: ArtifactVersionResponse) -> None:
         if artifact.id in _in_use(dead):
             raise TokextError("registry_changed", f"a run has begun to use the artifact {artifact.id}", "Run again.")
@@ -255,8 +264,7 @@ def _artifacts(client: MlflowClient, config: CleanConfig, digests: set[str | Non
 
     query = {"artifact_store_id": store.id, "data_type": f"contains:{Checkpoint.__name__}", "hydrate": True}
     for artifact in depaginate(zenml.list_artifact_versions, **query):
-        is_ours = artifact.data_type.import_path == f"{Checkpoint.__module__}.{Checkpoint.__name__}"
-        if not is_ours or (config.name and artifact.content_hash not in digests) or not store.exists(artifact.uri):
+        if not is_ours(artifact) or not store.exists(artifact.uri):
             continue
         reason = None
         if artifact.id in in_use:

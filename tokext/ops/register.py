@@ -9,7 +9,7 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
-from tokext.artifacts import RETENTION, Checkpoint, ModelRef
+from tokext.artifacts import RETENTION, Checkpoint, ModelRef, Role
 from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.versions import RegisterConfig
@@ -123,14 +123,14 @@ class _Registration:
         return report
 
     def _language_texts(self) -> dict[str, EvalText]:
-        """The texts of the parent's languages, with `eval_corpus` in place of the first."""
-        source = {"path": self._parent.uri, "samples": int(self._parent_keys.get("holdout.max_docs", 0))}
+        """The texts of the parent's languages, or in their place `eval_corpus` and any corpus of a language's name."""
         texts = {}
         for stored in stored_texts(self._client, self._parent.version).values():
-            role = "inherited" if stored.inherited else "target"
-            texts[stored.language] = EvalText(
-                documents=stored.documents, role=role, language=stored.language, source=source
-            )
+            role: Role = "inherited" if stored.inherited else "target"
+            texts[stored.language] = stored.as_eval_text(self._parent.uri, role)
+            given = self._config.retention_corpora.get(stored.language)
+            if given:
+                texts[stored.language] = _read(given, stored.language).model_copy(update={"role": role})
         if self._config.eval_corpus:
             first = next(iter(texts), Checkpoint(self._parent_files).summary["language"])
             texts[first] = _read(self._config.eval_corpus, first).model_copy(update={"role": "target"})
@@ -146,12 +146,14 @@ class _Registration:
         languages = {text.language for text in stored_texts(self._client, self._parent.version).values()}
         texts = {}
         for key in dict.fromkeys([RETENTION, *stored, *named, *given]):
+            if key in languages:
+                continue
             if key in given:
                 texts[key] = _read(given[key], key)
             elif key in stored:
                 source = named[key].as_configured() if key in named else {"path": self._parent.uri}
                 texts[key] = EvalText(documents=stored[key], role="retention", language=key, source=source)
-            elif key not in languages:
+            else:
                 texts[key] = _read_again(named.get(key), key, self._parent.uri)
         return texts
 

@@ -107,7 +107,10 @@ def _fetch(client: MlflowClient, version: ModelVersion, folder: Path, *, replace
     require_files(version)
     with staged_folder(folder, "handoff", replace=replace) as staging:
         digests = _download(client, version, staging / _CHECKPOINT)
-        _write_settings(staging, _manifest(client, version, staging / _CHECKPOINT, digests, folder), {})
+        earlier = read_json(folder / _SETTINGS) if (folder / _SETTINGS).exists() else {}
+        if (folder / BLEND_JSON).exists():
+            shutil.copyfile(folder / BLEND_JSON, staging / BLEND_JSON)
+        _write_settings(staging, _manifest(client, version, staging / _CHECKPOINT, digests, folder), earlier)
 
 
 def _write_settings(folder: Path, manifest: dict[str, Any], earlier: dict[str, Any]) -> None:

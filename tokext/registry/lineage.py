@@ -117,7 +117,7 @@ def require_sound(client: MlflowClient, version: ModelVersion) -> None:
     failed = failed_gates(client, version)
     if failed and not was_ready(client, version):
         cause = f"{pinned_uri(version)} did not pass {', '.join(f'`{name}`' for name in failed)}"
-        remedy = f"Read the report of MLflow run {version.run_id}. To fetch it anyway, set `allow_failed=true`."
+        remedy = f"Read the report of MLflow run {version.run_id}. To use it anyway, set `allow_failed=true`."
         raise TokextError("version_failed", cause, remedy)
 
 

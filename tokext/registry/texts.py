@@ -11,8 +11,9 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
+from tokext.artifacts import Role
 from tokext.errors import TokextError
-from tokext.measurements import EvalSet, Measurement
+from tokext.measurements import EvalSet, EvalText, Measurement
 from tokext.registry.store import unless_missing
 from tokext.storage.digests import json_digest
 
@@ -30,15 +31,23 @@ class EvaluationText:
     tokens: int
     inherited: bool = False
     """Whether only an ancestor was extended for it, so that it has nothing to gain."""
+    cap: int = 0
+    """The limit that the user set on its documents, if any."""
+
+    def as_eval_text(self, model_uri: str, role: Role) -> EvalText:
+        """The text as one that a later run is measured on."""
+        source = {"path": model_uri, "samples": self.cap}
+        return EvalText(documents=self.documents, role=role, language=self.language, source=source)
 
 
 def language_texts(texts: EvalSet, measurement: Measurement) -> dict[str, EvaluationText]:
     """The texts of a result's own languages and of those that it inherits, with the tokens that it spends on each."""
-    return {
-        key: EvaluationText(text.language, text.documents, sum(measurement.counts[key].tokens), text.role != "target")
-        for key, text in texts.texts.items()
-        if text.role in ("target", "inherited")
-    }
+    stored = {}
+    for key, text in texts.texts.items():
+        if text.role in ("target", "inherited"):
+            tokens = sum(measurement.counts[key].tokens)
+            stored[key] = EvaluationText(text.language, text.documents, tokens, text.role == "inherited", text.cap)
+    return stored
 
 
 def store_texts(client: MlflowClient, version: ModelVersion, texts: EvalSet, measurement: Measurement) -> None:

@@ -92,15 +92,19 @@ def next_step(failed: Sequence[Check], setup: Setup, config_file: str | None = N
 
 
 def _test_on_more(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
-    if text == TARGET:
+    keys, changes = setup.facts.keys, {}
+    languages = list(keys.get("languages", ()))
+    if text in languages or (text == TARGET and languages):
+        key = f"languages.{languages[0] if text == TARGET else text}.eval_corpus"
+    elif text == TARGET:
         key = "eval_corpus"
+        if setup.facts.given_tokenizer and not keys.get("language"):
+            changes["language"] = name.lower()
     elif text == RETENTION:
         key = "retention_corpus"
-    elif text in setup.facts.keys.get("languages", ()):
-        key = f"languages.{text}.eval_corpus"
     else:
         key = f"retention_corpora.{text}"
-    return f"Test on more of {name}", {key: {"path": "YOUR_TEST_TEXT"}}
+    return f"Test on more of {name}", {key: {"path": "YOUR_TEST_TEXT"}, **changes}
 
 
 def _fill_the_budget(setup: Setup) -> tuple[str, Changes]:

@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokext.artifacts import Check, CheckReport, Price, RunReport
+from tokext.artifacts import RETENTION, Check, CheckReport, Price, RunReport
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.versions import TrainedGatesConfig
 from tokext.decision.facts import DEMO_WARNING, remake_token_files
@@ -186,7 +186,11 @@ def _trained_remedy(check: Check, report: TrainedReport) -> tuple[str, str]:
     if not text:
         return "no text in its language was scored", f"Set `eval_corpus` to such text, {again}"
     if check.status == "undecided":
-        keys = "`eval_corpus`" if text.role == "target" else "`retention_corpus` or `retention_corpora`"
+        keys = f"`retention_corpora.{gate_text(check)}`"
+        if text is report.against_parent.first:
+            keys = "`eval_corpus`"
+        if gate_text(check) == RETENTION:
+            keys = "`retention_corpus`"
         return f"there is too little of {text.name} to judge it on", f"Give more of it as {keys}, {again}"
     if text.role != "target":
         return f"it has forgotten too much of {text.name}", f"Train it with more of {text.name} mixed in, {again}"

@@ -10,7 +10,7 @@ from tokext.config.sweep import SweepConfig
 from tokext.decision.bootstrap import change
 from tokext.decision.compare import compare, flat_metrics
 from tokext.decision.facts import run_facts, warnings_of
-from tokext.decision.gates import gate_report, model_gates, token_gates
+from tokext.decision.gates import gate_report, model_gates, short_texts, token_gates, undecided_on
 from tokext.decision.measure import estimate_price
 from tokext.formats.comparison import Comparison
 from tokext.measurements import EvalSet, Measurement
@@ -54,6 +54,10 @@ def conclude(
         notes.append("The corpus can't fill the budget, so recommended.yaml turns the gate `budget_delivered` off.")
     facts = facts.model_copy(update={"keys": redact_values(keys), "notes": notes})
     checks = token_gates(GatesConfig.parse(keys.get("gates", {})), arm.summary, comparison)
+    if engine:
+        checks += engine.gates.checks
+    if not facts.is_demo:
+        checks = undecided_on(short_texts(texts, config.eval_init.max_docs), checks)
     return SweepReport(
         arms=arms,
         arm=choice.arm,
@@ -71,7 +75,7 @@ def conclude(
         },
         engines=engines,
         engine=engine.name if engine else None,
-        gates=gate_report(checks + engine.gates.checks if engine else checks),
+        gates=gate_report(checks),
         verification=engine.verification if engine else None,
         before=base.use,
         after=measured.use,
