@@ -159,8 +159,8 @@ def test_against_a_version_without_text_only_its_own_language_wins(add_version, 
 
 def test_a_holder_whose_text_was_altered_is_not_beaten_until_a_rerun_restores_it(add_version):
     promote(holder := add_version("registry/2"))
-    (text,) = (local_path(holder.version.source).parent / "evaluation_texts").iterdir()
-    text.write_text(text.read_text().replace("hindi", "tamil"))
+    for text in (local_path(holder.version.source).parent / "evaluation_texts").iterdir():
+        text.write_text(text.read_text().replace("hindi", "tamil"))
     assert "evaluation text of version 1 is gone or altered" in promote(add_version("registry/1")).detail
     add_version("registry/2")
     assert promote(add_version("registry/1")).status == "pass"
