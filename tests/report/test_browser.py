@@ -122,6 +122,7 @@ def test_a_sweep_shows_each_token_in_a_box(show, language, tmp_path):
     (tmp_path / "corpus.txt").write_text("\n".join(texts * 5))
     base_folder = write_tokenizer(tmp_path / "<script>", "specials_first")
     keys = {"model_id": base_folder, "language": language, "corpus": {"path": tmp_path / "corpus.txt"}}
+    keys["eval_init"] = {"max_docs": len(texts)}  # Without a cap, gates on so little text are undecided.
     config = SweepConfig.parse(keys | {"methods": ["add", "replace"], "extension_sizes": [10, 500]})
     evaluated, base, built = build_all(config, texts, tmp_path / "arms")
     choice = choose_arm(config, evaluated, base, built)
