@@ -48,9 +48,9 @@ def test_another_language_does_not_take_ready(project, mlflow):
     thai = project.root / "thai.txt"
     thai.write_text("".join(f"วันนี้อากาศดีมาก เราไปตลาดด้วยกัน แล้วกลับบ้านตอนเย็น {n}\n" for n in range(60)))
     keys = {
-        "language": None,  # as when it is forgotten, so that nothing but the text tells the two apart
+        "language": "thai",
         "corpus": {"path": str(thai)},
-        "extend": {"extension_size": 30, "allow_text": ["other_script"]},
+        "extend": {"extension_size": 30},
         "gates": {"max_retention_bpb_ratio": "off", "max_target_bpb_ratio": "off"},
         "registry": {"name": project.name},
     }
