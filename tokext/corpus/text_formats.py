@@ -42,7 +42,7 @@ def read_json(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Ite
         values = _streamed_values(source) if spans_lines(source.head) else _line_values(source, tally)
         for text in records.texts_in(values, config.text_field, file.name, "line", tally, file.is_later_span):
             try:
-                text.encode("utf-16-le")  # the quickest search for surrogates
+                text.encode("utf-16")  # the quickest search for surrogates
             except UnicodeEncodeError:
                 # Half of an emoji, left by a cut at a fixed length. No tokenizer accepts it.
                 tally["lone_surrogates"] += 1
@@ -58,13 +58,22 @@ def spans_lines(head: str) -> bool:
 def _line_values(source: TextFile, tally: records.Tally) -> Iterator[tuple[int, Any]]:
     for number, line in source.lines():
         try:
-            value = _DECODER.decode(line.removeprefix(BOM))
+            value = _json_value(line.removeprefix(BOM))
         except (ValueError, RecursionError) as error:
             if line.removeprefix(BOM).strip():
                 raise _not_json(source.name, number, error) from None
             tally["blank"] += 1
         else:
             yield number, value
+
+
+def _json_value(line: str) -> Any:
+    """The value on a line. `decode` alone would spend a third of its time on looking for white space around it."""
+    if line.startswith("{"):
+        value, end = _DECODER.raw_decode(line)
+        if line[end:] == "\n":
+            return value
+    return _DECODER.decode(line)
 
 
 def _streamed_values(source: TextFile) -> Iterator[tuple[int, Any]]:
