@@ -69,6 +69,11 @@ class FolderMaterializer(TokextMaterializer):
             shutil.copyfileobj(source, copy, _BLOCK_BYTES)
 
 
+def output_folder(output: str) -> Path:
+    """Where the running step should write the folder that it returns as `output`, so that nothing is copied."""
+    return FolderMaterializer(get_step_context().get_output_artifact_uri(output)).local_folder()
+
+
 class TokenizerMaterializer(FolderMaterializer):
     """Stores an extended tokenizer's folder, and previews its first new tokens."""
 
@@ -109,7 +114,8 @@ class CheckpointMaterializer(FolderMaterializer):
 
     def lead(self, data: Checkpoint) -> str:
         facts = {"base_model": "The base"} | self.facts(data)
-        return "{base_model} with {new_tokens:,} new tokens, whose rows the engine {method} filled.".format_map(facts)
+        state = "after training" if data.training else f"whose rows the engine {facts['method']} filled"
+        return f"{facts['base_model']} with {facts['new_tokens']:,} new tokens, {state}."
 
     def previews(self, data: Checkpoint) -> list[Table]:
         return [("Files", [(name, f"{(data.path / name).stat().st_size:,} bytes") for name in list_files(data.path)])]

@@ -33,6 +33,7 @@ _NOT_METADATA = {
     "counts",
     "scores",
     "use",
+    "trained",
 }
 
 
@@ -81,8 +82,10 @@ class ReportMaterializer(TokextMaterializer):
         return _measurement_tables(data) if isinstance(data, Measurement) else []
 
     def page(self, data: Report) -> str:
-        from tokext.report.pages import run_page
+        from tokext.report.pages import run_page, trained_page
 
+        if isinstance(data, RunReport) and data.trained:
+            return trained_page(data.trained)
         return run_page(data) if isinstance(data, RunReport) and data.comparison else super().page(data)
 
     def compute_content_hash(self, data: Report) -> str | None:

@@ -5,6 +5,7 @@ from typing import Any
 from zenml.enums import ArtifactType
 
 from tokext.materializers.base import PREVIEW_ROWS, Table, TokextMaterializer
+from tokext.storage.digests import json_digest
 from tokext.token_files.manifest import TOKENS_JSON, TokenFiles
 
 
@@ -29,3 +30,7 @@ class TokenFilesMaterializer(TokextMaterializer):
         return [
             ("Shards", [(each.name, f"{each.documents:,} documents", f"{each.tokens:,} tokens") for each in shards])
         ]
+
+    def compute_content_hash(self, data: TokenFiles) -> str:
+        """A digest without the version that they were written for, so that the same files keep training cached."""
+        return json_digest([data.path, [shard.sha256 for shard in data.shards]])

@@ -10,11 +10,13 @@ from tokext.config.tokenize import TokenizeBlock
 from tokext.materializers.sources import pin_source
 from tokext.pipelines.runtime.inputs import check_inputs, runs_here
 from tokext.pipelines.runtime.launch import TOKEN_GATES_STEP, TokextPipeline
+from tokext.pipelines.training import Extended, wire_training
 from tokext.pipelines.wiring import Wiring, extend_keys
 from tokext.steps.build import adopt_tokenizer, extend_tokenizer
 from tokext.steps.measure import measure_tokens
 from tokext.steps.token_files import record_token_files, tokenize_check, tokenize_corpus, tokenize_part
 from tokext.steps.tracking import fail_on_gates, gate_and_register, gate_tokens
+from tokext.steps.train import training_folder
 from tokext.storage.urls import is_url
 from tokext.token_files.folder import TokenFolder
 
@@ -26,7 +28,7 @@ def wire(**parameters: Any) -> tuple[Any, Any]:
     """Connect the steps for the config in `parameters`, and return the checkpoint and the report.
 
     The report comes only once the result has not failed its gates. With `tokenizer_only`, the tokenizer stands in the
-    checkpoint's place.
+    checkpoint's place, and with a `train` block the trained checkpoint does.
     """
     config = PipelineConfig.parse(parameters)
     check_inputs(config)
@@ -47,21 +49,29 @@ def wire(**parameters: Any) -> tuple[Any, Any]:
     if config.tokenizer_only:
         return tokenizer, fail_on_gates(report)
 
-    if config.tokenize:
-        tokenize_check(tokenizer, _tokenize_keys(config, config.tokenize))
+    block = config.tokenize
+    if config.train and not block:
+        block = TokenizeBlock(output_dir=training_folder("tokens"))
+    if block:
+        tokenize_check(tokenizer, _tokenize_keys(config, block))
         checks.append("tokenize_check")
     checkpoint, verification = run.build_checkpoint(config.init_embeddings, tokenizer, id_remap, after=checks)
     # Scoring is the costly part, so it waits for the steps that may still refuse the run.
     before = run.score(before, None, "score_base", after="verify_checkpoint")
-    after = run.score(after, checkpoint, "score_checkpoint", after="verify_checkpoint")
-    report = fail_on_gates(gate_and_register(keys, base, tokenizer, texts, before, after, checkpoint, verification))
-    if config.tokenize:
-        _write_token_files(config, config.tokenize, run, tokenizer, report)
-    return checkpoint, report
+    scored = run.score(after, checkpoint, "score_checkpoint", after="verify_checkpoint")
+    report = fail_on_gates(gate_and_register(keys, base, tokenizer, texts, before, scored, checkpoint, verification))
+    if not block:
+        return checkpoint, report
+    files = _write_token_files(config, block, run, tokenizer, report)
+    if not config.train:
+        return checkpoint, report
+    return wire_training(config, run, Extended(tokenizer, checkpoint, files, before, after, scored, report))
 
 
-def _write_token_files(config: PipelineConfig, block: TokenizeBlock, run: Wiring, tokenizer: Any, report: Any) -> None:
-    """Add the steps that write each target language's token files for the version in `report`."""
+def _write_token_files(
+    config: PipelineConfig, block: TokenizeBlock, run: Wiring, tokenizer: Any, report: Any
+) -> list[Any]:
+    """Add the steps that write each target language's token files for the version in `report`, and return those."""
     _check_token_folder(block.output_dir, config)
     keys, files = _tokenize_keys(config, block), []
     for language, target in zip(config.target_names, run.targets, strict=True):
@@ -72,6 +82,7 @@ def _write_token_files(config: PipelineConfig, block: TokenizeBlock, run: Wiring
             tokenize_part(*inputs, index, id=step_id)
         files.append(tokenize_corpus(*inputs, id=f"tokenize_corpus{target.suffix}", after=parts))
     record_token_files(report, config.target_names, files)
+    return files
 
 
 def _tokenize_keys(config: PipelineConfig, block: TokenizeBlock) -> dict[str, Any]:

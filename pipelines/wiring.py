@@ -96,16 +96,19 @@ class Wiring:
             self.base, checkpoint, self.texts, multiple, id=f"verify_checkpoint{suffix}"
         )
 
-    def score(self, counted: Any, checkpoint: Any, step_id: str, after: str) -> Any:
+    def scoring_keys(self) -> Keys:
+        """The keys that every model is scored with. The dtype is settled here, to be part of their cache keys."""
+        keys = {key: value for key, value in self._config.eval_init.as_configured().items() if key != "probe_corpus"}
+        return keys | {"dtype": _scoring_dtype(self._config)}
+
+    def score(self, counted: Any, checkpoint: Any, step_id: str, after: str, base: Any = None) -> Any:
         """Add a step that completes a measurement with a checkpoint's scores, or with the base's if there is none."""
-        options = self._config.eval_init
-        keys = {key: value for key, value in options.as_configured().items() if key != "probe_corpus"}
-        keys["dtype"] = _scoring_dtype(self._config)  # settled here, so that it is part of every model's cache key
+        options, keys, base = self._config.eval_init, self.scoring_keys(), base or self.base
         if options.probe_steps and not self._probe_text:
             own = options.probe_corpus
             source = self.pin("corpus", own.as_configured(), "pin_probe_corpus") if own else self.targets[0].source
             self._probe_text = read_probe_text(source, self.texts, options.probe_keys())
-        return score_model(self.base, self.texts, counted, keys, self._probe_text, checkpoint, id=step_id, after=after)
+        return score_model(base, self.texts, counted, keys, self._probe_text, checkpoint, id=step_id, after=after)
 
     def _targets(self, given: Any) -> list[Target]:
         config, targets = self._config, []

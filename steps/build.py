@@ -5,10 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from itertools import zip_longest
-from pathlib import Path
 from typing import Annotated
-
-from zenml import get_step_context
 
 from tokext.artifacts import (
     RETENTION,
@@ -25,7 +22,7 @@ from tokext.config.extend import ExtendConfig
 from tokext.config.init_embeddings import InitEmbeddingsConfig, InitOptions
 from tokext.config.verify import VerifyConfig
 from tokext.errors import TokextError
-from tokext.materializers.folders import FolderMaterializer
+from tokext.materializers.folders import output_folder
 from tokext.measurements import EvalSet
 from tokext.steps.definition import Keys, Needs, cached_step
 from tokext.steps.support.pinning import check_engine_unchanged, model_unchanged, with_pinned_inputs
@@ -44,7 +41,7 @@ def extend_tokenizer(
     config = ExtendConfig.parse(keys | asdict(base.model))
     loaded = load_tokenizer(base.model)
     training, retention_text = training_texts(word_counts, running_texts), texts.scored[RETENTION]
-    tokenizer = extend_from_counts(config, loaded, training, retention_text, _output_folder("tokenizer"), started)
+    tokenizer = extend_from_counts(config, loaded, training, retention_text, output_folder("tokenizer"), started)
     gc.collect()  # reference cycles hold the training's tables, and a local run loads models in this process next
     return tokenizer, id_remap_of(tokenizer)
 
@@ -58,7 +55,7 @@ def adopt_tokenizer(
 
     source = replace(vocabulary.model, trust_remote_code=base.model.trust_remote_code)
     with model_unchanged(vocabulary):
-        tokenizer = adopt(base.model, source, texts.scored[RETENTION], _output_folder("tokenizer"))
+        tokenizer = adopt(base.model, source, texts.scored[RETENTION], output_folder("tokenizer"))
     return tokenizer, id_remap_of(tokenizer)
 
 
@@ -77,7 +74,7 @@ def init_embeddings(
 
     if engine_inputs:
         keys = with_pinned_inputs(keys, engine_inputs)
-    folders = {"extended_tokenizer": tokenizer.path, "output_dir": _output_folder("checkpoint")}
+    folders = {"extended_tokenizer": tokenizer.path, "output_dir": output_folder("checkpoint")}
     config = InitEmbeddingsConfig.parse(keys | _base_keys(base, "base_model") | folders)
     check_space(base, config.dtype, builds_here=True)
     checkpoint = resize(config, scored=list(texts.scored.values()) if texts else [], id_remap=id_remap)
@@ -119,7 +116,3 @@ def id_remap_of(tokenizer: ExtendedTokenizer) -> IdRemap:
 
 def _base_keys(base: Fingerprint, model_key: str) -> Keys:
     return {model_key if key == "model_id" else key: value for key, value in asdict(base.model).items()}
-
-
-def _output_folder(output: str) -> Path:
-    return FolderMaterializer(get_step_context().get_output_artifact_uri(output)).local_folder()

@@ -60,7 +60,17 @@ def expire_steps_without_files() -> None:
     for step_run in depaginate(client.list_run_steps, cache_expired=False, hydrate=True, **query):
         if _lost_files(step_run, store_id):
             logger.info("The output of an earlier `%s` is gone or damaged, so it leaves the cache.", step_run.name)
-            client.update_step_run(step_run.id, cache_expires_at=step_run.created)
+            expire(step_run)
+
+
+def expire(step_run: StepRunResponse) -> None:
+    """Take a step out of the cache. A training step's further nodes go too, since it can't run again without them."""
+    client, steps = Client(), [step_run]
+    if step_run.name.startswith("train_"):
+        query = {"pipeline_run_id": step_run.pipeline_run_id, "name": f"startswith:{step_run.name}_"}
+        steps += depaginate(client.list_run_steps, **query)
+    for each in steps:
+        client.update_step_run(each.original_step_run_id or each.id, cache_expires_at=each.created)
 
 
 @pin_source

@@ -37,6 +37,7 @@ _BLOCKS = {
     "init": "init_embeddings",
     "score": "eval_init",
     "tokenize": "tokenize",
+    **dict.fromkeys(("plan", "write", "train", "join"), "train"),
 }
 
 
@@ -66,6 +67,8 @@ class Needs:
 
     gpu: Callable[[Keys], bool] = lambda keys: False
     """Whether it runs a model on a GPU, given its `keys` parameter."""
+    gpu_count: Callable[[Keys], int] | None = None
+    """How many GPUs it then takes, if its keys decide that."""
     checkpoint_copies: int = 0
     """How many copies of the weights it holds on its own disk."""
     retries: bool = True

@@ -22,16 +22,19 @@ from tokext.steps.support.pinning import (
     fingerprint_corpus,
     fingerprint_engine,
     fingerprint_model,
+    fingerprint_origin,
 )
 
 
 @uncached_step
-def pin_input(kind: Literal["corpus", "model", "engine"], keys: Keys) -> Annotated[Fingerprint, "source"]:
+def pin_input(kind: Literal["corpus", "model", "origin", "engine"], keys: Keys) -> Annotated[Fingerprint, "source"]:
     """Fingerprint an input, so that later steps are cached by its contents."""
     if kind == "corpus":
         return fingerprint_corpus(CorpusConfig.parse(keys))
     if kind == "model":
         return fingerprint_model(ModelRef(**keys))
+    if kind == "origin":
+        return fingerprint_origin(ModelRef(**keys))
     language = ExtendOptions.parse(keys["extend"]).target_language(keys["language"])
     return fingerprint_engine(InitOptions.parse(keys["init_embeddings"]), language)
 

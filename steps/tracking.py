@@ -59,6 +59,10 @@ def open_run(
     run_id = _open_mlflow_run(config)
     expire_steps_without_files()
     require_weights(config)
+    if config.train and config.train.trainer:
+        from tokext.stages.train.arguments import trainer_arguments  # imports torch
+
+        trainer_arguments(config.train.trainer)  # which refuses a mistake now, and not after the checkpoint is built
     base = fingerprint_model(config.base)
     if (read_model_config(config.base) or {}).get("model_type") == "gpt_oss":
         warning = harmony_warning(load_tokenizer(config.base))
@@ -140,8 +144,10 @@ def fail_on_gates(report: RunReport) -> Annotated[RunReport, "run_report"]:
     It is a step of its own, since a step that fails stores no report.
     """
     if report.failed:
-        cause = "; ".join(f"`{check.name}`: {check.detail}" for check in report.gates.faults)
-        raise TokextError(GATE_FAILED, cause, f"The report says what to change: {report.report_uri}")
+        cause = "; ".join(f"`{check.name}`: {check.detail}" for check in report.faults)
+        raise TokextError(
+            GATE_FAILED, cause, f"The report says what to change: {(report.trained or report).report_uri}"
+        )
     return report
 
 

@@ -14,12 +14,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import tokext
 from benchmarks import engines, gpu, pretrain
 from benchmarks.passages import against, sample_texts
-from benchmarks.process import BenchmarkError
 from benchmarks.texts import read_texts
 from tests.simulated_gpus import SimulatedGpus
 from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
-from tokext.stages.eval_init.windows import split_document
+from tests.train.helpers import QUICK
+from tokext.inference.windows import split_document
 
 
 @pytest.fixture(scope="module")
@@ -74,35 +74,19 @@ def test_the_interval_pairs_the_passages():
     assert low < 0.8 < 1.25 < high
 
 
-def test_each_arm_trains_once_over_the_same_text(corpora, base, tmp_path, capsys):
-    keys = f"--model {base} --arms base 60-subword --steps 6 --score-at 2 --hindi-passages 27 --passage-bytes 60"
-    rest = "--scored 2 1 1 --lr 0.01 --embedding-lr 0.03"
-    pretrain.main([str(corpora), str(tmp_path), *keys.split(), *rest.split()])
-    table = {(arm, int(step)): cells for arm, step, *cells in rows(capsys.readouterr().out)}
-    assert list(table) == [(arm, step) for arm in ("base", "60-subword") for step in (0, 2, 6)]
-
-    passages = [json.loads(line)["text"] for line in (tmp_path / "train.jsonl").read_text().splitlines()]
-    assert (len(passages), sum(map(str.isascii, passages))) == (30, 3)
-    texts, trained_on = sample_texts(corpora, [2, 1, 1])["Hindi Wikipedia"], []
-    for arm, start in (("base", base), ("60-subword", tmp_path / "60-subword/job/checkpoint")):
-        trained = tmp_path / arm / "trained/checkpoint-6"
-        assert list(trained.parent.glob("checkpoint-*")) == [trained]
-        before, after = (plain_bpb(folder, texts, 60) for folder in (start, trained))
-        assert [float(table[arm, step][1]) for step in (0, 6)] == pytest.approx([before, after], abs=1e-3)
-        assert after < 0.97 * before
-        ids = AutoTokenizer.from_pretrained(start)(passages, add_special_tokens=False).input_ids
-        trained_on.append(int(table[arm, 6][0].replace(",", "")))
-        assert 0 <= sum(len(each) + 1 for each in ids) - trained_on[-1] < len(passages)
-    assert trained_on[1] < 0.8 * trained_on[0]
-
-
-def test_bad_arguments_are_refused_before_any_run(corpora, tmp_path, capsys):
-    for keys, message in (("--arms 60-focus", "60-focus is not an arm"), ("--steps 4 --score-at 5", "after the last")):
-        with pytest.raises(SystemExit):
-            pretrain.main([str(corpora), str(tmp_path), *keys.split()])
-        assert message in capsys.readouterr().err
-    with pytest.raises(BenchmarkError, match="3 passages are too few for 300 steps"):
-        pretrain.main([str(corpora), str(tmp_path), "--hindi-passages", "3"])
+def test_the_table_of_training_holds_a_plain_loops_figures(corpora, base, tmp_path, capsys):
+    arguments = [str(corpora), str(tmp_path), *f"--model {base} --new-tokens 40 --scale 0.05".split()]
+    arguments += [f"{key}={value}" for key, value in QUICK.items()]
+    texts = pretrain.scored_texts(corpora, 0.05)
+    for options in ([], ["--control"]):
+        pretrain.main([*arguments, *options])
+        output = capsys.readouterr().out
+        trained, table = re.search(r"The model is (.*)\.", output)[1], rows(output)
+        assert [cells[0] for cells in table] == ["Hindi Wikipedia", "Hindi news", "English news", "Python source"]
+        for name, _, before, ratio in table:
+            expected = [plain_bpb(folder, texts[name], 4096) for folder in (base, trained)]
+            assert [float(before), float(ratio)] == pytest.approx([expected[0], expected[1] / expected[0]], abs=1e-3)
+        assert float(table[0][3]) < 0.97
 
 
 def test_the_gpu_benchmark_stops_the_fit_and_reports_its_peak(corpora, base, monkeypatch, caplog):

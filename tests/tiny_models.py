@@ -29,6 +29,8 @@ ARCHITECTURES = {
     "llama": _DECODER,
     "mistral": _DECODER,
     "qwen2": _DECODER,
+    # It scales its embedding and its logits.
+    "granite": _DECODER,
     "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "n_positions": 256},
     "gpt_neox": _PLAIN,
     # Its head has a bias.

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tokext.config.extend import ExtendConfig
     from tokext.config.init_embeddings import InitEmbeddingsConfig
     from tokext.config.tokenize import TokenizeConfig
+    from tokext.config.train import TrainConfig
     from tokext.config.verify import VerifyConfig
     from tokext.errors import TokextError
     from tokext.ops.run import run
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from tokext.stages.extend import extend
     from tokext.stages.init_embeddings import init_embeddings
     from tokext.stages.tokenize import tokenize
+    from tokext.stages.train import train
     from tokext.stages.verify import verify
     from tokext.token_files.dataset import TokenDataset
     from tokext.token_files.manifest import TokenFiles
@@ -48,6 +50,7 @@ __all__ = [
     "TokenFiles",
     "TokenizeConfig",
     "TokextError",
+    "TrainConfig",
     "VerifyConfig",
     "eval_init",
     "evaluate",
@@ -56,6 +59,7 @@ __all__ = [
     "init_embeddings",
     "run",
     "tokenize",
+    "train",
     "verify",
 ]
 
@@ -76,6 +80,7 @@ _MODULES = {
     "TokenFiles": "token_files.manifest",
     "TokenizeConfig": "config.tokenize",
     "TokextError": "errors",
+    "TrainConfig": "config.train",
     "VerifyConfig": "config.verify",
     "eval_init": "stages.eval_init",
     "evaluate": "stages.evaluate",
@@ -84,6 +89,7 @@ _MODULES = {
     "init_embeddings": "stages.init_embeddings",
     "run": "ops.run",
     "tokenize": "stages.tokenize",
+    "train": "stages.train",
     "verify": "stages.verify",
 }
 

@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from tokext.formats import FORMAT_VERSION, read_json
 from tokext.formats.comparison import RETENTION, TARGET, Comparison, Headline, Role, RunFacts
 from tokext.formats.summaries import ExtendSummary, InitSummary
+from tokext.formats.training import TRAIN_SUMMARY, TrainSummary
 
 SUMMARY = "summary.json"
 ID_REMAP = "id_remap.json"
@@ -46,7 +47,7 @@ class ExtendedTokenizer:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """What `init_embeddings` returns: a model's folder that `AutoModelForCausalLM` and `AutoTokenizer` load."""
+    """What `init_embeddings` and `train` return: a folder that `AutoModelForCausalLM` and `AutoTokenizer` load."""
 
     path: Path
 
@@ -54,6 +55,13 @@ class Checkpoint:
     def summary(self) -> InitSummary:
         """The folder's `init_summary.json`."""
         return cast(InitSummary, read_json(self.path / INIT_SUMMARY))
+
+    @property
+    def training(self) -> TrainSummary | None:
+        """The folder's `train_summary.json`, if `train` wrote the folder."""
+        if not (self.path / TRAIN_SUMMARY).exists():
+            return None
+        return TrainSummary.model_validate(read_json(self.path / TRAIN_SUMMARY))
 
 
 @dataclass(frozen=True)
@@ -307,6 +315,33 @@ class RunDetails(Record):
     facts: RunFacts | None = None
 
 
+class TrainedReport(Report):
+    """A trained version, and how it scores against its parent and the original base."""
+
+    model_uri: str
+    parent: str
+    alias: str | None
+    """None if it did not pass its gates."""
+    new_version: bool
+    bpb: dict[str, dict[str, float]]
+    """By text, the bits per byte of `base` (if it could be loaded), any `control`, `parent` and `trained`."""
+    token_reduction: dict[str, float]
+    """By text, the share of the base's tokens that the extended tokenizer saves."""
+    warnings: list[str]
+    mlflow_run_id: str
+    report_uri: str
+    lineage: dict[str, str]
+    texts: dict[str, Role]
+    gates: CheckReport
+    facts: RunFacts
+    against_parent: Comparison
+    against_base: Comparison | None
+    against_control: Comparison | None = None
+    """Against the unextended base after the same training, if the run had a control."""
+    training: TrainSummary | None = None
+    """The recipe and the curves, if `train` made the model."""
+
+
 class RunReport(Report):
     """What a pipeline run returns: its metrics and gates, and the version that it registered."""
 
@@ -332,11 +367,18 @@ class RunReport(Report):
     """The folder of the extended tokenizer, for a run with `tokenizer_only`."""
     comparison: Comparison | None = None
     """The result against the base, with intervals. Reports of 0.1.0 have only the `metrics`."""
+    trained: TrainedReport | None = None
+    """The version that a `train` block made of the result."""
 
     @property
     def failed(self) -> bool:
-        """Whether the result is unfit to train. One that is sound, but no better than `ready`, has not failed."""
-        return bool(self.gates.faults)
+        """Whether the result is unfit to train, or to use after training. No better than `ready` is no failure."""
+        return bool(self.faults)
+
+    @property
+    def faults(self) -> list[Check]:
+        """The gates that it failed, before training or after."""
+        return [*self.gates.faults, *(self.trained.gates.faults if self.trained else [])]
 
 
 class StoredCheckpoint(Record):

@@ -13,6 +13,7 @@ from tokext.config.eval_init import ScoringOptions
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.sweep import SweepConfig
+from tokext.config.train import TrainBlock
 from tokext.corpus.files import list_corpus, storage_errors
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError, check_all
@@ -34,6 +35,10 @@ from tokext.storage.disk import Need, free_bytes, require_space
 from tokext.storage.hub import local_folder, weight_sizes
 from tokext.storage.urls import redact
 from tokext.tokenizer.load import load_tokenizer
+from tokext.training.memory import training_memory
+
+# In copies of a 16-bit checkpoint. Outer layers are taken to be a sixth of a model.
+_TRAINING_COPIES = {"none": 2, "outer": 3, "all": 13}
 
 
 def dry_run(pipeline: TokextPipeline, config: PipelineConfig) -> Plan:
@@ -121,6 +126,9 @@ class _Rehearsal:
                     config.base, engine.dtype, builds_here=True, registry_folder=None if is_elsewhere else home()
                 )
                 needs += own[1:] if number else own  # the base is fetched once
+            if config.train and not is_sweep:  # which saves 12 bytes for each weight that trains, twice over
+                folder, size, _ = needs[1]
+                needs.append((folder, size * _TRAINING_COPIES[config.train.layers], "training and its result"))
         if not self._is_local:
             return self._cluster_disk(needs)
         try:
@@ -148,11 +156,15 @@ class _Rehearsal:
             keys: dict[str, Any] = steps[name].parameters.get("keys", {})
             if not (needs_of(steps[name].step).gpu(keys) if self._is_local else wanted[name].gpus):
                 continue
-            options: InitOptions | ScoringOptions | None = None
+            options: InitOptions | ScoringOptions | TrainBlock | None = None
             if name.startswith("init_embeddings"):
                 options = InitOptions.parse(keys)
             elif name.startswith("score"):  # whose `dtype` was settled for this machine, which may have no GPU
                 options = ScoringOptions.parse(keys | {"dtype": self._config.eval_init.model_dtype})
+            elif name.startswith("train_"):
+                options = self._config.train
+            elif name == "write_replay":  # which takes about what scoring does
+                options = ScoringOptions()
             need = plan_of(type(options), options.model_dump_json(exclude_unset=True)) if options else None
             sizes = {"least_bytes": round(need.least), "fastest_bytes": round(need.fastest)} if need else {}
             planned.append(PlannedMemory(step=name, **sizes))
@@ -160,7 +172,7 @@ class _Rehearsal:
             self._compare_with_gpus(planned)
         return planned
 
-    def _memory_of(self, kind: type[InitOptions | ScoringOptions], keys: str) -> MemoryNeed | None:
+    def _memory_of(self, kind: type[InitOptions | ScoringOptions | TrainBlock], keys: str) -> MemoryNeed | None:
         config, options = self._config, kind.model_validate_json(keys)
         if "model_id" not in self._ids:
             return None
@@ -170,6 +182,8 @@ class _Rehearsal:
             new_tokens = max(self._ids["tokenizer"] - self._ids["model_id"], 0)
         if isinstance(options, ScoringOptions):
             return scoring_memory(base, options, new_tokens)
+        if isinstance(options, TrainBlock):
+            return training_memory(base, options, new_tokens)
         return fit_memory(base, options, new_tokens) if options.method == "calibrated" else None
 
     def _compare_with_gpus(self, planned: list[PlannedMemory]) -> None:

@@ -37,6 +37,8 @@ def corpora(config: PipelineConfig) -> dict[str, CorpusConfig]:
         named[f"languages.{target.language}.corpus" if config.languages else "corpus"] = target.corpus
     named |= {each.key: each.corpus for each in config.evaluation_corpora}
     named["eval_init.probe_corpus"] = config.eval_init.probe_corpus_in_use
+    if config.train:
+        named |= {f"train.replay.corpora.{name}": block for name, block in config.train.replay.corpora.items()}
     engines = [("init_embeddings", config.init_embeddings)]
     if isinstance(config, SweepConfig):
         engines += [(f"engines.{index}", engine) for index, engine in enumerate(config.engines)]

@@ -26,8 +26,10 @@ from tokext.pipelines.runtime.run_file import write_run_file, zenml_mistakes
 from tokext.pipelines.runtime.zenml_private import HookedPipeline, print_result, under_zenml_command
 from tokext.report.terminal import describe_facts, describe_run
 from tokext.steps.support.dashboards import describe_pages
+from tokext.steps.train import WORK_DIR_KEY
 
 TOKEN_GATES_STEP, GATES_STEP = "gate_tokens", "gate_and_register"
+_PLANNING_STEP, _TRAINED_GATES_STEP = "plan_training", "register_trained"
 
 
 class TokextPipeline(HookedPipeline):
@@ -128,7 +130,8 @@ def describe(run: PipelineRunResponse, pages: dict[str, str]) -> str:
 
 def run_report(run: PipelineRunResponse) -> RunReport:
     """The report that a finished run's last step stored."""
-    report: RunReport = (run.steps.get(GATES_STEP) or run.steps[TOKEN_GATES_STEP]).output.load()
+    last = next(name for name in (_TRAINED_GATES_STEP, GATES_STEP, TOKEN_GATES_STEP) if name in run.steps)
+    report: RunReport = run.steps[last].output.load()
     return report
 
 
@@ -157,11 +160,16 @@ def _settle_source_root() -> None:
 
 
 def _ended_at_gates(run: PipelineRunResponse) -> bool:
-    """Whether the run stopped at its token gates, or failed because its result did."""
-    stop, last = run.steps.get(TOKEN_GATES_STEP), run.steps.get(GATES_STEP)
-    if stop and stop.status.is_successful and not stop.output.load().gates.passed:
+    """Whether the run failed because its result did, or stopped at its token gates or short of training."""
+    done = {name for name, step in run.steps.items() if step.status.is_successful}
+    if TOKEN_GATES_STEP in done and not run.steps[TOKEN_GATES_STEP].output.load().gates.passed:
         return True
-    return last is not None and last.status.is_successful and last.output.load().failed
+    if _TRAINED_GATES_STEP in done:
+        return run_report(run).failed
+    if GATES_STEP not in done:
+        return False
+    is_untrained = _PLANNING_STEP in done and WORK_DIR_KEY not in run.run_metadata
+    return is_untrained or bool(run.steps[GATES_STEP].output.load().failed)
 
 
 def _is_not_a_users_error(record: logging.LogRecord) -> bool:

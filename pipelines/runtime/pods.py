@@ -52,8 +52,10 @@ def pods(cluster: ClusterConfig, steps: Mapping[str, StepInvocation]) -> dict[st
         own: dict[str, Any] = {}
         for name in (kind, step_id):
             own |= overrides.get(name, PodConfig()).model_dump(exclude_none=True)
-        needs = needs_of(steps[step_id].step)
-        on_gpu = own.get("gpus", cluster.gpu.gpus != 0 and needs.gpu(steps[step_id].parameters.get("keys", {})))
+        needs, step_keys = needs_of(steps[step_id].step), steps[step_id].parameters.get("keys", {})
+        on_gpu = own.get("gpus", cluster.gpu.gpus != 0 and needs.gpu(step_keys))
+        if on_gpu and needs.gpu_count:
+            own = {"gpus": needs.gpu_count(step_keys)} | own
         pool = cluster.gpu if on_gpu else cluster.cpu
         keys: dict[str, Any] = {"gpus": int(bool(on_gpu))} | pool.model_dump(exclude_none=True) | own
         if cluster.checkpoint_size and needs.checkpoint_copies:
@@ -164,6 +166,9 @@ def _pod_settings(pod: PodConfig, config: PipelineConfig, shared: dict[str, Any]
     if pod.tolerations:
         tolerations = [toleration.model_dump(exclude_none=True) for toleration in pod.tolerations]
         settings["tolerations"] = [*shared.get("tolerations", []), *tolerations]
+    if (pod.gpus or 0) > 1:  # NCCL passes gradients through shared memory, of which a container has 64 MB
+        settings["volumes"] = [*shared.get("volumes", []), {"name": "shm", "emptyDir": {"medium": "Memory"}}]
+        settings["volume_mounts"] = [*shared.get("volume_mounts", []), {"name": "shm", "mountPath": "/dev/shm"}]
     secret = config.cluster.hf_token_secret
     if secret:
         token = {"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": {"name": secret, "key": "HF_TOKEN"}}}

@@ -34,6 +34,17 @@ def fingerprint_model(model: ModelRef) -> Fingerprint:
     return Fingerprint(digest=json_digest([contents, model.trust_remote_code]), pinned=asdict(pinned), stamp=stamp)
 
 
+def fingerprint_origin(version: ModelRef) -> Fingerprint:
+    """The fingerprint of the original base that a registered version descends from."""
+    from tokext.registry.lineage import origin_of  # MLflow takes seconds to import
+    from tokext.registry.versions import resolve
+    from tokext.steps.support.mlflow_store import connect
+
+    with connect() as client:
+        origin = origin_of(resolve(client, version.model_id))
+    return fingerprint_model(replace(origin, trust_remote_code=version.trust_remote_code))
+
+
 def fingerprint_corpus(config: CorpusConfig, known_checksums: Mapping[int, str] | None = None) -> Fingerprint:
     """A corpus's fingerprint. The files whose checksums are given, by position, aren't read again."""
     found = fingerprint(config, known_checksums)

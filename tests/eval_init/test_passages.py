@@ -11,8 +11,8 @@ from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
 from tokext.artifacts import Documents, ModelRef
 from tokext.config.eval_init import ScoringOptions
+from tokext.inference.windows import split_document
 from tokext.stages.eval_init import score_model
-from tokext.stages.eval_init.windows import split_document
 
 # Model-written, and cut by hand at 20 bytes. A Thai or Devanagari character takes 3.
 PASSAGES = [

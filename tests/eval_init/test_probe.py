@@ -14,7 +14,7 @@ from tests.tiny_models import write_model
 from tests.tiny_tokenizers import write_tokenizer
 from tokext import TokextError
 from tokext.corpus.passages import cut_passages
-from tokext.stages.eval_init import probe
+from tokext.stages.eval_init import probe, probe_text
 from tokext.storage.digests import folder_digest
 
 PROBE = {"probe_steps": 3, "probe_batch_size": 2, "probe_passage_bytes": 60, "probe_corpus": {"path": "sample:english"}}
@@ -59,7 +59,7 @@ def loop_curve(folder, batches, scratch):
 def test_the_curve_is_that_of_a_plain_loop(
     architecture, tied, tokens_per_pass, tokenizer, score, batches, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(probe, "TOKENS_PER_PASS", tokens_per_pass)
+    monkeypatch.setattr(probe_text, "_TOKENS_PER_PASS", tokens_per_pass)
     folder = write_model(tmp_path / "model", tokenizer, architecture, tied, initializer_range=0.3)
     before = folder_digest(folder)
     result = score(folder, probe_eval_every=2, **PROBE)

@@ -18,9 +18,9 @@ from tokext.config.eval_init import ScoringOptions
 from tokext.corpus.reader import Corpus
 from tokext.inference.loading import CheckedModel
 from tokext.inference.placement import Placement, choose_placement
+from tokext.inference.windows import encode_text
 from tokext.stages.eval_init import REFERENCE_LABEL, score_model
 from tokext.stages.eval_init.stage import unique_labels
-from tokext.stages.eval_init.windows import encode_text
 from tokext.tokenizer.load import load_tokenizer
 
 

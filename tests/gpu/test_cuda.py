@@ -11,8 +11,11 @@ import torch
 from safetensors.torch import load_file
 
 from tests.tiny_models import write_encoder, write_model
+from tests.train.helpers import train
 from tokext import EvalInitConfig, InitEmbeddingsConfig, TokextError, eval_init, init_embeddings
 from tokext.stages.init_embeddings.calibrated import memory
+from tokext.stages.train import run
+from tokext.training.memory import TrainingPlan
 
 TEXT = {"path": "sample:hindi", "skip_docs": 110, "samples": 8}
 PROBE = {"probe_steps": 3, "probe_passage_bytes": 100, "probe_corpus": {"path": "sample:hindi"}}
@@ -130,3 +133,21 @@ def test_a_hidden_gpu_is_an_error(tokenizer, tmp_path):
     assert "device_unavailable" in done.stderr
     assert "built for CUDA" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_training_gains_what_it_does_on_the_cpu(model, extended, tmp_path):
+    checkpoint = init(model, extended, tmp_path / "checkpoint")
+    results = [train(checkpoint, tmp_path / device, device=device).path for device in ("cuda", "cpu")]
+    gains = [score(checkpoint, dtype="float32").bpb - score(folder, dtype="float32").bpb for folder in results]
+    assert gains[0] == pytest.approx(gains[1], rel=0.2)
+    assert gains[0] > 0.01
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+@pytest.mark.parametrize("shard", [False, True])
+def test_two_gpus_learn_what_one_does(model, extended, tmp_path, monkeypatch, shard):
+    checkpoint = init(model, extended, tmp_path / "checkpoint")
+    one = train(checkpoint, tmp_path / "one").training
+    monkeypatch.setattr(run, "first_that_fits", lambda *_: TrainingPlan(1, recompute=shard, shard=shard, need=0))
+    two = train(checkpoint, tmp_path / "two", gpus=2).training
+    assert [point.loss for point in two.curve[1:]] == pytest.approx([point.loss for point in one.curve[1:]], rel=0.02)

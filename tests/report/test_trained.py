@@ -1,11 +1,11 @@
 import pytest
 
 from tests.decision.measurements import eval_set, measured
+from tokext.artifacts import TrainedReport
 from tokext.config.versions import TrainedGatesConfig
 from tokext.decision.compare import compare
 from tokext.decision.facts import text_facts
 from tokext.decision.gates import gate_report, trained_gates
-from tokext.decision.results import TrainedReport
 from tokext.formats.comparison import RunFacts
 from tokext.report.verdict import trained_verdict
 

@@ -22,6 +22,7 @@ from tokext.config.schedule import ScheduleConfig
 from tokext.config.stack import StackConfig
 from tokext.config.sweep import SweepConfig
 from tokext.config.tokenize import TokenizeConfig
+from tokext.config.train import TrainConfig
 from tokext.config.verify import VerifyConfig
 from tokext.config.versions import RegisterConfig, VersionsConfig
 from tokext.languages import profiles
@@ -105,6 +106,15 @@ def _tokenize(config: TokenizeConfig) -> Outcome:
     facts = {key: getattr(files, key) for key in ("documents", "tokens", "dtype", "tokenizer_digest")}
     facts |= {"shards": len(files.shards), "output": files.path}
     return Outcome(terminal.describe_facts(facts), files.model_dump())
+
+
+def _train(config: TrainConfig) -> Outcome:
+    checkpoint = tokext.train(config)
+    if checkpoint is None:
+        return Outcome("This node has done its part. Node 0 writes the checkpoint.", {})
+    summary = checkpoint.training
+    assert summary
+    return Outcome(terminal.describe_training(summary, checkpoint.path), summary.model_dump(mode="json"))
 
 
 def _verify(config: VerifyConfig) -> Outcome:
@@ -238,6 +248,7 @@ COMMANDS = {
     "evaluate": Command("Measure a tokenizer's fertility.", EvaluateConfig, _evaluate),
     "eval_init": Command("Measure models' bits per byte.", EvalInitConfig, _eval_init),
     "tokenize": Command("Write a corpus as token files for pretraining.", TokenizeConfig, _tokenize),
+    "train": Command("Train an extended checkpoint until it is fit to use.", TrainConfig, _train),
     "verify": Command("Audit a tokenizer or checkpoint against its base.", VerifyConfig, _verify, "path"),
     "handoff": Command("Fetch a registered version, and print its folder.", HandoffConfig, _handoff, "model"),
     "register": Command("Score a trained checkpoint, and register it.", RegisterConfig, _register, "path"),

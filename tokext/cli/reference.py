@@ -15,6 +15,7 @@ from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.sweep import SweepConfig
+from tokext.config.train import TrainOptions
 
 _INTRODUCTION = """# Config reference
 
@@ -34,6 +35,7 @@ _SHARED: dict[type[Config], str] = {
     ExtendOptions: "Extension keys",
     InitOptions: "Initialization keys",
     ScoringOptions: "Scoring keys",
+    TrainOptions: "Training keys",
 }
 
 
@@ -54,6 +56,8 @@ def _rows(model: type[Config], prefix: str = "", link_shared: bool = False) -> I
         elif link_shared and block in _SHARED:
             yield prefix + name, "", f"A block of {_link(block)}."
         else:
+            if link_shared and TrainOptions in _shared_bases(block):
+                yield prefix + name, "", f"{field.description} A block of {_link(TrainOptions)}."
             yield from _rows(block, f"{prefix}{name}.", link_shared)
 
 

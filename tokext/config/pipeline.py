@@ -18,6 +18,7 @@ from tokext.config.model_names import ModelName, parse_model_uri
 from tokext.config.reader import read_yaml
 from tokext.config.targets import NamesTargets, by_profile_name
 from tokext.config.tokenize import TokenizeBlock
+from tokext.config.train import TrainBlock
 from tokext.errors import TokextError
 from tokext.languages import Language, combine
 from tokext.storage.paths import expand_home
@@ -49,8 +50,15 @@ Share = Annotated[Limit, _number_or_off(lambda share: 0 <= share < 1, "at least 
 Ratio = Annotated[Limit, _number_or_off(lambda ratio: ratio > 0, "above 0, such as 1.01 for 1% more")]
 
 
-class GatesConfig(Config):
-    """The limits that a version must meet to take the alias `ready`."""
+class TrainedLimits(Config):
+    """The limits that a trained model must meet, against the original base, to take its alias."""
+
+    max_trained_target_bpb_ratio: Ratio = Field(1.0, description="After training, target BPB over the base's, at most.")
+    max_trained_retention_bpb_ratio: Ratio = Field(1.02, description="The same for each retention text.")
+
+
+class GatesConfig(TrainedLimits):
+    """The limits that a version must meet to take the alias `ready` and, after training, the alias `trained`."""
 
     budget_delivered: bool = Field(True, description="`tokens_spliced` must equal `extension_size`.")
     min_token_reduction: Share = Field(0.05, description="The share by which held-out tokens must fall, or `off`.")
@@ -131,6 +139,7 @@ class PipelineConfig(NamesTargets, LoadsModel):
     gates: GatesConfig = Field(default_factory=GatesConfig, description="What a version needs to become `ready`.")
     registry: RegistryConfig = Field(default_factory=RegistryConfig, description="Names in MLflow.")
     tokenize: TokenizeBlock | None = Field(None, description="If set, a run ends by writing token files.")
+    train: TrainBlock | None = Field(None, description="If set, a result that passed is trained, and registered again.")
     cluster: ClusterConfig = Field(default_factory=ClusterConfig, description="What steps get on a cluster.")
 
     @model_validator(mode="before")
@@ -182,8 +191,8 @@ class PipelineConfig(NamesTargets, LoadsModel):
         if self.scores_stored_text and self.corpus in learns_from:
             cause = "the engine or the probe has no text to learn from"
             raise TokextError("corpus_source_unset", cause, "Set `language` and `corpus`.")
-        if self.tokenize and (self.scores_stored_text or self.corpus == self.eval_corpus):
-            cause = "`tokenize` has no text but that which the model is scored on"
+        if (self.tokenize or self.train) and (self.scores_stored_text or self.corpus == self.eval_corpus):
+            cause = f"`{'train' if self.train else 'tokenize'}` has no text but that which the model is scored on"
             raise TokextError("corpus_source_unset", cause, "Set `language` and `corpus`.")
         return self
 

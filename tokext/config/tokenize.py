@@ -22,6 +22,7 @@ class TokenizeOptions(Config):
         None, min_length=1, description="The token that ends a document. Unset: the base's end-of-text token."
     )
     parse_special_tokens: bool = Field(False, description="Turn text that spells a special token into that token.")
+    chat_template: bool = Field(True, description="Render records that have roles with the chat template, if any.")
     max_shards: PositiveInt = Field(256, description="Write no more `.bin` and `.idx` pairs than this.")
     workers: WorkerCount = None
 

@@ -9,14 +9,12 @@ from tokext.config.base import Config
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.model_names import ModelName
-from tokext.config.pipeline import Ratio, check_text_names
+from tokext.config.pipeline import TrainedLimits, check_text_names
 
 
-class TrainedGatesConfig(Config):
-    """The limits that a trained model must meet, against the original base, to take its alias."""
+class TrainedGatesConfig(TrainedLimits):
+    """The gates of `register`."""
 
-    max_trained_target_bpb_ratio: Ratio = Field(1.0, description="Target BPB over the base's, at most; or `off`.")
-    max_trained_retention_bpb_ratio: Ratio = Field(1.02, description="The same for each retention text.")
     on_failure: Literal["fail", "register"] = Field("fail", description="After a failed gate: exit 1, or exit 0.")
 
 

@@ -10,7 +10,7 @@ from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
 from tokext.corpus.files import DataFile, list_corpus
 from tokext.corpus.formats import Reader, choose_readers
 from tokext.corpus.hf_datasets import HfDataset
-from tokext.corpus.records import Shard, Tally
+from tokext.corpus.records import Shard, Tally, opening
 from tokext.corpus.sampling import draw, only, select
 from tokext.errors import TokextError
 from tokext.storage.urls import redact
@@ -115,7 +115,7 @@ class Corpus:
                 continue
             if limit and len(text) > limit:
                 tally["truncated"] += 1
-                text = text[:limit]
+                text = opening(text, limit)
             tally["docs"] += 1
             yield text
 

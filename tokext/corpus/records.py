@@ -19,6 +19,38 @@ Tally = Counter[str]
 Shard = Callable[[Tally], Iterator[str]]
 
 
+class Chat(str):
+    """A conversation's turns joined by line breaks, which is its text, with the turns themselves for a template."""
+
+    turns: list[dict[str, str]]
+
+    @classmethod
+    def of(cls, turns: list[dict[str, str]]) -> "Chat":
+        """The chat of turns that each have a `role` and a `content`."""
+        chat = cls("\n".join(turn["content"] for turn in turns))
+        chat.turns = turns
+        return chat
+
+
+def opening(text: str, chars: int) -> str:
+    """The first characters of a document. A chat stays one."""
+    if not isinstance(text, Chat):
+        return text[:chars]
+    turns = []
+    for turn in text.turns:
+        if chars >= 0:
+            turns.append(turn | {"content": turn["content"][:chars]})
+        chars -= len(turn["content"]) + 1
+    return Chat.of(turns)
+
+
+def with_each_part(text: str, change: Callable[[str], str]) -> str:
+    """A document after `change`, which a chat undergoes turn by turn."""
+    if isinstance(text, Chat):
+        return Chat.of([turn | {"content": change(turn["content"])} for turn in text.turns])
+    return change(text)
+
+
 def malformed(where: str, cause: str, remedy: str = "Mend the file there.") -> TokextError:
     """The error for a record that breaks its format's syntax."""
     return TokextError("malformed_corpus", f"{where}: {cause}", remedy)
@@ -109,7 +141,12 @@ def _lookup(record: Any, field: str) -> Any:
     if inner and not found:
         return _ABSENT
     texts = [value for value in found if value is not None]
-    return ("\n".join(texts) or None) if all(isinstance(text, str) for text in texts) else texts
+    if not all(isinstance(text, str) for text in texts):
+        return texts
+    spoken = [(item, value) for item, value in zip(inner, values, strict=True) if isinstance(value, str)]
+    if all(isinstance(item.get("role"), str) for item, _ in spoken):
+        return Chat.of([{"role": item["role"], "content": value} for item, value in spoken]) or None
+    return "\n".join(texts) or None
 
 
 def _columns(record: Any, depth: int = 4) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import json_stream
@@ -46,7 +47,7 @@ def read_json(file: DataFile, config: CorpusConfig, tally: records.Tally) -> Ite
             except UnicodeEncodeError:
                 # Half of an emoji, left by a cut at a fixed length. No tokenizer accepts it.
                 tally["lone_surrogates"] += 1
-                text = _SURROGATE.sub("\ufffd", text)
+                text = records.with_each_part(text, partial(_SURROGATE.sub, "\ufffd"))
             yield text
 
 

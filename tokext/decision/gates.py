@@ -4,8 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 from tokext.artifacts import RETENTION, TARGET, Check, CheckReport
-from tokext.config.pipeline import GatesConfig, Limit
-from tokext.config.versions import TrainedGatesConfig
+from tokext.config.pipeline import GatesConfig, Limit, TrainedLimits
 from tokext.formats.comparison import Comparison, TextComparison
 from tokext.measurements import EvalSet
 
@@ -33,7 +32,7 @@ def model_gates(gates: GatesConfig, comparison: Comparison) -> list[Check]:
     return kept + _bpb_gates("max_target_bpb_ratio", gates.max_target_bpb_ratio, comparison.targets)
 
 
-def trained_gates(gates: TrainedGatesConfig, against_base: Comparison | None) -> list[Check]:
+def trained_gates(gates: TrainedLimits, against_base: Comparison | None) -> list[Check]:
     """The gates on a trained model. They are undecided without its comparison with the original base."""
     targets, kept = (against_base.targets, against_base.kept) if against_base else ({}, {})
     return [

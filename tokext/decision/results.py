@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tokext.artifacts import TARGET, Check, CheckReport, ExtendedTokenizer, Report
-from tokext.config.pipeline import PipelineConfig
+from tokext.artifacts import TARGET, Check, CheckReport, ExtendedTokenizer
+from tokext.config.pipeline import PipelineConfig, TrainedLimits
 from tokext.decision.compare import compare, flat_metrics, metric_name
 from tokext.decision.facts import run_facts
-from tokext.decision.gates import model_gates, short_texts, token_gates, undecided_on
-from tokext.formats.comparison import Comparison, Role, RunFacts
+from tokext.decision.gates import gate_report, model_gates, short_texts, token_gates, trained_gates, undecided_on
+from tokext.formats.comparison import Comparison, RunFacts
 from tokext.formats.summaries import ExtendSummary
-from tokext.measurements import EvalSet, Measurement
+from tokext.formats.training import TrainSummary
+from tokext.measurements import EvalSet, Measurement, Scores
 
 
 @dataclass(frozen=True)
@@ -88,24 +89,51 @@ class Results:
         return {self._reported_key(key): value for key, value in by_key.items()}
 
 
-class TrainedReport(Report):
-    """What `tokext register` returns: the new version, and how it scores against its parent and the original base."""
+@dataclass(frozen=True)
+class TrainedResults:
+    """The measurements of a trained model, and of those that it is compared with, on the same texts."""
 
-    model_uri: str
-    parent: str
-    alias: str | None
-    """None if it did not pass its gates."""
-    new_version: bool
-    bpb: dict[str, dict[str, float]]
-    """By text, the bits per byte of `base` (if it could be loaded), `parent` and `trained`."""
-    token_reduction: dict[str, float]
-    """By text, the share of the base's tokens that the extended tokenizer saves."""
-    warnings: list[str]
-    mlflow_run_id: str
-    report_uri: str
-    lineage: dict[str, str]
-    texts: dict[str, Role]
-    gates: CheckReport
+    limits: TrainedLimits
+    texts: EvalSet
+    short_texts: list[str]
+    """The keys of those that are too short to pass a gate on."""
     facts: RunFacts
-    against_parent: Comparison
-    against_base: Comparison | None
+    base: Measurement | None
+    """The original base's, if that could be loaded."""
+    parent: Measurement
+    trained: Measurement
+    control: Measurement | None = None
+    training: TrainSummary | None = None
+
+    @cached_property
+    def against_parent(self) -> Comparison:
+        """The trained model against the version that it was trained from."""
+        return compare(self.texts, self.parent, self.trained)
+
+    @cached_property
+    def against_base(self) -> Comparison | None:
+        """The trained model against the original base."""
+        return self.base and compare(self.texts, self.base, self.trained)
+
+    @cached_property
+    def against_control(self) -> Comparison | None:
+        """The trained model against the base after the same training, which nothing has probed."""
+        if not self.control:
+            return None
+        scores = {key: _without_probe(each) for key, each in self.trained.scores.items()}
+        return compare(self.texts, self.control, self.trained.model_copy(update={"scores": scores}))
+
+    @cached_property
+    def gates(self) -> CheckReport:
+        """Whether it is fit to use."""
+        return gate_report(undecided_on(self.short_texts, trained_gates(self.limits, self.against_base)))
+
+    @property
+    def bpb(self) -> dict[str, dict[str, float]]:
+        """By text, each model's bits per byte, with the trained one's last."""
+        models = {"base": self.base, "control": self.control, "parent": self.parent, "trained": self.trained}
+        return {key: {name: each.scores[key].bpb for name, each in models.items() if each} for key in self.texts.texts}
+
+
+def _without_probe(scores: Scores) -> Scores:
+    return scores.model_copy(update={"report": scores.report.model_copy(update={"probe": None}), "probe_bits": []})

@@ -2,11 +2,13 @@
 
 import logging
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -99,6 +101,12 @@ def empty_model(source: ModelRef, dtype: str) -> Any:
 def layers_of(model: Any) -> list[Any]:
     """The blocks whose activations can be recomputed."""
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
+
+
+def recompute_in(layers: list[Any]) -> None:
+    """Make the layers keep only their input for the backward pass. transformers' switch would also turn dropout on."""
+    for layer in layers:
+        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
 
 
 def trace_activations(model: Any, window: int, frozen: bool = True) -> Activations | None:

@@ -4,12 +4,18 @@ A hook on the head splits it without knowing how the model is laid out, which ke
 their own code.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
+
+# Wide enough for bfloat16.
+_TOLERANCE = 0.03
 
 
 class _HeadReached(Exception):
@@ -49,6 +55,13 @@ class SplitModel:
             self.logits(inputs)
         return seen[0] if len(seen) == 1 else None
 
+    def is_linear(self, ids: Tensor) -> bool:
+        """Whether the model can be split, and its head is the product with its `weight` plus its `bias`."""
+        if self.project is None or not hasattr(self.head, "bias"):
+            return False
+        states = self.states(ids).to(self.head.weight.device)
+        return agree(self.head(states).to(states.device), linear(states, self.head.weight, self.head.bias))
+
     def _find_projection(self, logits: Tensor) -> Callable[[Tensor], Tensor] | None:
         """The cheapest function from the head's input to the logits that gives what the model itself gives."""
         if self.head is None:
@@ -76,3 +89,49 @@ class SplitModel:
         """Logits with whatever the model does after its head, at the cost of a forward pass over one token."""
         with self.head.register_forward_pre_hook(lambda *_: (states,)):
             return self.logits(self._sample_ids[:1, :1])
+
+
+@dataclass(frozen=True)
+class LogitRule:
+    """The factor and the soft cap that some architectures put after the head."""
+
+    scale: float = 1.0
+    cap: float | None = None
+
+    def __call__(self, raw: Tensor) -> Tensor:
+        logits = raw if self.scale == 1 else raw * self.scale
+        if self.cap:
+            return torch.tanh(logits / self.cap) * self.cap
+        return logits
+
+
+def logit_rule(split: SplitModel, ids: Tensor) -> LogitRule | None:
+    """The model's rule, found by trying values on the (1, positions) `ids`. None if it does more than scale and cap."""
+    if split.project is split.head:
+        return LogitRule()
+
+    def response(value: float) -> float:
+        with split.head.register_forward_hook(lambda _, __, output: torch.full_like(output, value)):
+            return float(split.logits(ids)[0, -1, ids[0, 0]])
+
+    small, large = 2.0**-4, 2.0**14
+    scale = response(small) / small
+    limit = response(large)
+    cap = None if math.isclose(limit, scale * large, rel_tol=_TOLERANCE) else limit
+    for logit in (-20, 5):
+        expected = cap * math.tanh(logit / cap) if cap else logit
+        if not (scale > 0 and math.isclose(response(logit / scale), expected, rel_tol=_TOLERANCE)):
+            return None
+    return LogitRule(scale, cap)
+
+
+def input_scale(embed: Any, ids: Tensor, rows: Tensor) -> float | None:
+    """The factor by which the embedding scales the `rows` of the (1, positions) `ids`. None if it does more."""
+    embedded, rows = embed(ids)[0].float().cpu(), rows.float().cpu()
+    scale = float(embedded.norm() / rows.norm())
+    return scale if agree(embedded, rows * scale) else None
+
+
+def agree(actual: Tensor, expected: Tensor) -> bool:
+    """Whether two tensors are equal but for rounding."""
+    return actual.shape == expected.shape and bool((actual - expected).norm() <= _TOLERANCE * expected.norm())

@@ -22,6 +22,11 @@ GPU_SLICE_LOGITS = 2**27
 _TILE = 1024
 
 
+def logits_per_slice(device: torch.device) -> int:
+    """How many logits are held at a time."""
+    return GPU_SLICE_LOGITS if device.type == "cuda" else _CPU_SLICE_LOGITS
+
+
 class SlicedLoss:
     """A model's cross-entropy, computed from a slice of the logits at a time."""
 
@@ -29,8 +34,7 @@ class SlicedLoss:
         self._split = SplitModel(model)
         self._head, self._project = self._split.head, self._split.project
         self.on_gpu: bool = model.device.type == "cuda"
-        budget = GPU_SLICE_LOGITS if self.on_gpu else _CPU_SLICE_LOGITS
-        self._slice = max(budget // self._split.rows, 1)
+        self._slice = max(logits_per_slice(model.device) // self._split.rows, 1)
         self._tiled = self._project is self._head and _is_plain_cpu_linear(self._head)
         if self._project is None:
             logger.warning("%s has no separable output head, so it scores one window at a time.", type(model).__name__)

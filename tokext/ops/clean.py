@@ -42,6 +42,7 @@ from tokext.registry.versions import (
     local_path,
     pinned_uri,
 )
+from tokext.steps.caching import expire
 from tokext.steps.support.mlflow_store import connect, require_zenml
 from tokext.storage.staging import list_files
 from tokext.storage.urls import redact
@@ -239,12 +240,7 @@ def _artifacts(client: MlflowClient, config: CleanConfig, digests: set[str | Non
     """The checkpoints in the active artifact store. With `config.name`, only those that have one of `digests`."""
     zenml, in_use = Client(), _in_use(dead)
     store = zenml.active_stack.artifact_store
-    # Without its artifact, a run on unchanged data would build the checkpoint again.
-    latest = {
-        client.get_model_version(model.name, str(model.aliases["candidate"])).tags.get(DIGEST_TAG): model.name
-        for model in all_pages(client.search_registered_models)
-        if "candidate" in model.aliases
-    }
+    latest = _cached_versions(client)
 
     def is_ours(artifact: ArtifactVersionResponse) -> bool:
         """A user's own step may return a `Checkpoint` too, and no run of ours could build that again."""
@@ -259,7 +255,7 @@ def _artifacts(client: MlflowClient, config: CleanConfig, digests: set[str | Non
         if artifact.id in _in_use(dead):
             raise TokextError("registry_changed", f"a run has begun to use the artifact {artifact.id}", "Run again.")
         if artifact.producer_step_run_id:
-            zenml.update_step_run(artifact.producer_step_run_id, cache_expires_at=artifact.created)
+            expire(zenml.get_run_step(artifact.producer_step_run_id))
         store.rmtree(artifact.uri)
 
     query = {"artifact_store_id": store.id, "data_type": f"contains:{Checkpoint.__name__}", "hydrate": True}
@@ -270,7 +266,7 @@ def _artifacts(client: MlflowClient, config: CleanConfig, digests: set[str | Non
         if artifact.id in in_use:
             reason = "a running run uses it"
         elif artifact.content_hash in latest:
-            reason = f"the cache of models:/{latest[artifact.content_hash]}@candidate"
+            reason = f"the cache of {latest[artifact.content_hash]}"
         entry = StoredCheckpoint(
             kind="artifact",
             name=str(artifact.id),
@@ -279,6 +275,19 @@ def _artifacts(client: MlflowClient, config: CleanConfig, digests: set[str | Non
             kept_because=reason,
         )
         yield _Found(entry, None if io_utils.is_remote(artifact.uri) else Path(artifact.uri), partial(delete, artifact))
+
+
+def _cached_versions(client: MlflowClient) -> dict[str | None, str]:
+    """By digest, the versions without whose artifacts a run on unchanged data would build or train a model again."""
+    cached = {}
+    for model in all_pages(client.search_registered_models):
+        if "candidate" in model.aliases:
+            candidate = client.get_model_version(model.name, str(model.aliases["candidate"]))
+            cached[candidate.tags.get(DIGEST_TAG)] = f"models:/{model.name}@candidate"
+        query = f"name = '{model.name}' and tags.`{TRAINED_TAG}` = 'true'"
+        for trained in client.search_model_versions(query, max_results=1, order_by=["version_number DESC"]):
+            cached[trained.tags.get(DIGEST_TAG)] = pinned_uri(trained)
+    return cached
 
 
 def _freed_bytes(items: list[_Found]) -> int:

@@ -7,44 +7,30 @@ from pathlib import Path
 from typing import Any
 
 from mlflow import MlflowClient
-from mlflow.entities.model_registry import ModelVersion
 
-from tokext.artifacts import RETENTION, Checkpoint, ModelRef, Role
+from tokext.artifacts import RETENTION, Checkpoint, ModelRef, Role, TrainedReport
 from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.versions import RegisterConfig
 from tokext.corpus.reader import Corpus
-from tokext.decision.compare import by_logged_key, compare, flat_metrics
+from tokext.decision.compare import compare
 from tokext.decision.facts import text_facts
-from tokext.decision.gates import gate_report, short_texts, trained_gates, undecided_on
+from tokext.decision.gates import short_texts
 from tokext.decision.measure import at_equal_context, count_tokens, with_scores
-from tokext.decision.results import TrainedReport
+from tokext.decision.results import TrainedResults
 from tokext.errors import TokextError
 from tokext.formats.comparison import Comparison, RunFacts
 from tokext.measurements import EvalSet, EvalText, Measurement
-from tokext.registry import runs
-from tokext.registry.lineage import descent_tags, failure_tag, record_gates
-from tokext.registry.listing import languages_of, retention_corpora_of
+from tokext.registry.lineage import descent_tags, origin_of
+from tokext.registry.listing import retention_corpora_of
 from tokext.registry.model_source import CachedVersion
-from tokext.registry.promotion import set_alias
-from tokext.registry.texts import store_texts, stored_retention_texts, stored_texts
+from tokext.registry.texts import stored_retention_texts, stored_texts
+from tokext.registry.trained import TrainedFiles, publish_trained
 from tokext.registry.trained_folder import assemble, check_tokenizer
 from tokext.registry.versions import (
-    BASE_TAG,
-    LANGUAGES_TAG,
-    MODEL_URI_TAG,
-    ORIGIN_REVISION_TAG,
     ORIGIN_TAG,
-    TRAINED_TAG,
-    describe,
-    pinned_uri,
-    register,
     run_data,
-    shown_uri,
 )
-from tokext.report import REPORT
-from tokext.report.pages import trained_page
-from tokext.report.versions import trained_description
 from tokext.storage.digests import folder_digest
 from tokext.storage.paths import expand_home
 from tokext.storage.side_files import side_names
@@ -81,46 +67,13 @@ class _Registration:
         trained = self._measure("trained", self._trained.at(self._folder))
         parent = self._measure("parent", self._trained.at(self._parent.fetch(weights=True)))
         base = self._measure_base()
-        against_parent = compare(texts, parent, trained)
-        against_base = compare(texts, base, trained) if base else None
-        self._check_gain(against_parent, has_tokenizer)
-        checks = trained_gates(self._config.gates, against_base)
-        gates = gate_report(undecided_on(short_texts(texts, self._options.max_docs), checks))
-
-        client, parent_version = self._client, self._parent.version
-        languages = ",".join(languages_of(client, parent_version))
-        lineage = self._lineage | {BASE_TAG: self._parent.uri, TRAINED_TAG: "true", LANGUAGES_TAG: languages}
-        with runs.run_beside(client, parent_version, f"register-{self._source.name}", self._keys()) as run_id:
-            tags = lineage | failure_tag(gates)
-            version, is_new = register(client, parent_version.name, run_id, digest, lambda: self._folder, tags)
-            store_texts(client, version, texts, trained)
-            models = [each for each in (base, parent, trained) if each]
-            saved = {key: text.token_reduction for key, text in against_base.texts.items()} if against_base else {}
-            report = TrainedReport(
-                model_uri=pinned_uri(version),
-                parent=self._parent.uri,
-                alias=self._config.alias if gates.passed else None,
-                new_version=is_new,
-                bpb={key: {each.label: each.scores[key].bpb for each in models} for key in texts.texts},
-                token_reduction=saved,
-                warnings=sorted(self._warnings),
-                mlflow_run_id=run_id,
-                report_uri=shown_uri(f"{client.get_run(run_id).info.artifact_uri}/{REPORT}"),
-                lineage=lineage,
-                texts=against_parent.roles,
-                gates=gates,
-                facts=RunFacts(texts=text_facts(texts, trained), notes=sorted(self._warnings)),
-                against_parent=against_parent,
-                against_base=against_base,
-            )
-            _record(client, version, report, trained.vocab_size)
-            if gates.passed:
-                set_alias(client, version.name, self._config.alias, version.version)
-            elif self._config.alias in client.get_model_version(version.name, version.version).aliases:
-                client.delete_registered_model_alias(version.name, self._config.alias)
-        if not gates.passed:
-            client.set_terminated(run_id, "FAILED")
-        return report
+        self._check_gain(compare(texts, parent, trained), has_tokenizer)
+        facts = RunFacts(texts=text_facts(texts, trained), notes=sorted(self._warnings))
+        short, training = short_texts(texts, self._options.max_docs), Checkpoint(self._source).training
+        results = TrainedResults(self._config.gates, texts, short, facts, base, parent, trained, training=training)
+        files, name = TrainedFiles(digest, lambda: self._folder), f"register-{self._source.name}"
+        version, alias = self._parent.version, self._config.alias
+        return publish_trained(self._client, version, files, results, alias, name, self._keys())
 
     def _language_texts(self) -> dict[str, EvalText]:
         """The texts of the parent's languages, or in their place `eval_corpus` and any corpus of a language's name."""
@@ -177,12 +130,10 @@ class _Registration:
 
     def _measure_base(self) -> Measurement | None:
         """The original base's measurement. None if it can no longer be found where the parent recorded it."""
-        config, revision = self._config, self._lineage[ORIGIN_REVISION_TAG]
-        base = ModelRef(config.base_model or self._lineage[ORIGIN_TAG], None, config.trust_remote_code)
-        if revision and ":" not in revision and not config.base_model:  # a folder's is a digest, which no loader takes
-            base = replace(base, revision=revision)
+        config = self._config
+        base = ModelRef(config.base_model) if config.base_model else origin_of(self._parent.version)
         try:
-            return self._measure("base", base)
+            return self._measure("base", replace(base, trust_remote_code=config.trust_remote_code))
         except TokextError as error:
             if config.base_model or error.name not in ("model_not_found", "hub_unavailable"):
                 raise
@@ -242,19 +193,3 @@ def _scoring_options(given: ScoringOptions, parent_keys: Mapping[str, str]) -> S
         if parent_keys.get(f"eval_init.{key}", "None") != "None":
             inherited[key] = parent_keys[f"eval_init.{key}"]
     return at_equal_context(ScoringOptions.parse(inherited | given.as_configured()))
-
-
-def _record(client: MlflowClient, version: ModelVersion, report: TrainedReport, vocab_size: int) -> None:
-    """Log the figures under the names that a pipeline run gives them, with the report and the gates."""
-    run_id = report.mlflow_run_id
-    metrics: dict[str, float] = {"final_vocab_size": vocab_size, "gates_passed": report.gates.passed}
-    for key, text in by_logged_key(report.against_parent).items():
-        metrics[f"parent_{key}_bpb"], metrics[f"{key}_bpb"] = text.figures["bpb"].before, text.figures["bpb"].after
-    if report.against_base:
-        metrics |= flat_metrics(report.against_base)
-    runs.log_results(client, run_id, metrics, {**report.lineage, MODEL_URI_TAG: report.model_uri})
-    runs.log_report(client, run_id, "trained", report.model_dump())
-    client.log_text(run_id, trained_page(report), REPORT)
-    runs.set_description(client, run_id, trained_description(report))
-    describe(client, version, trained_description(report))
-    record_gates(client, version, report.gates)

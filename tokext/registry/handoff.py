@@ -16,7 +16,7 @@ from tokext.config.handoff import HandoffConfig
 from tokext.errors import TokextError
 from tokext.formats import read_json
 from tokext.registry.lineage import compatible, require_sound
-from tokext.registry.manifest import build_manifest, with_token_files
+from tokext.registry.manifest import REPLAY_TEXT, build_manifest, fetch_replay, with_recipe, with_token_files
 from tokext.registry.mlflow_model import MLFLOW_FILES
 from tokext.registry.store import all_pages, connect, home
 from tokext.registry.versions import (
@@ -107,6 +107,7 @@ def _fetch(client: MlflowClient, version: ModelVersion, folder: Path, *, replace
     require_files(version)
     with staged_folder(folder, "handoff", replace=replace) as staging:
         digests = _download(client, version, staging / _CHECKPOINT)
+        fetch_replay(client, version, staging)
         earlier = read_json(folder / _SETTINGS) if (folder / _SETTINGS).exists() else {}
         if (folder / BLEND_JSON).exists():
             shutil.copyfile(folder / BLEND_JSON, staging / BLEND_JSON)
@@ -135,7 +136,8 @@ def _manifest(
     used |= {int(version.tags[DISPLACED_TAG])} if DISPLACED_TAG in version.tags else set()
     path = folder / _CHECKPOINT
     manifest = build_manifest(version, Checkpoint(checkpoint), digests, path, sorted(valid), sorted(used - valid))
-    return with_token_files(manifest, version)
+    replay = folder / REPLAY_TEXT if checkpoint.with_name(REPLAY_TEXT).exists() else None
+    return with_recipe(with_token_files(manifest, version), checkpoint, replay)
 
 
 def _download(client: MlflowClient, version: ModelVersion, destination: Path) -> dict[str, str]:

@@ -11,7 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 from mlflow.exceptions import MlflowException
 
-from tokext.artifacts import CheckReport
+from tokext.artifacts import CheckReport, ModelRef
 from tokext.config.model_names import parse_model_uri
 from tokext.errors import TokextError
 from tokext.formats import read_json
@@ -47,6 +47,14 @@ def descent_tags(parent: ModelVersion) -> dict[str, str]:
         ORIGIN_TAG: tags.get(ORIGIN_TAG, tags.get(BASE_TAG, "")),
         ORIGIN_REVISION_TAG: tags.get(ORIGIN_REVISION_TAG, tags.get(BASE_REVISION_TAG, "")),
     }
+
+
+def origin_of(version: ModelVersion) -> ModelRef:
+    """The original base of a version, where its first ancestor found that."""
+    tags = descent_tags(version)
+    revision = tags[ORIGIN_REVISION_TAG]
+    is_commit = revision and ":" not in revision  # a folder's is a digest, which no loader takes
+    return ModelRef(tags[ORIGIN_TAG], revision if is_commit else None)
 
 
 def ancestors(client: MlflowClient, version: ModelVersion) -> Iterator[ModelVersion]:

@@ -9,10 +9,12 @@ from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import Checkpoint
+from tokext.config.train import TrainOptions
 from tokext.decision.facts import remake_token_files
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION
 from tokext.registry.lineage import failing_loaders
+from tokext.registry.store import unless_missing
 from tokext.registry.versions import HANDED_OFF_TAG, IDS_TAG, PARENT_TAG, SCORE_TAG, pinned_uri
 from tokext.token_files.blend import blends_of, dataset_settings
 from tokext.token_files.folder import TokenFolder
@@ -22,6 +24,8 @@ from tokext.tokenizer.portability import SUBCLASS_FILE
 
 _WRITTEN_LATER = (HANDED_OFF_TAG, SCORE_TAG, IDS_TAG)
 _MEND = "Run the pipeline again: with the same vocabulary, the result takes `ready` with no gain"
+REPLAY_TEXT = "replay.jsonl"
+_ASSUMED_TOKENS, _WARMUP_SHARE = 10**9, 0.05
 TOKEN_FILES_TAG = "tokext.token_files"
 _HANDED_OFF_FIELDS = {"path", "dtype", "documents", "tokens", "blend", "validation_blend"}
 
@@ -76,6 +80,51 @@ def build_manifest(
             "tokenizer": {"pretrained_model_name_or_path": folder, **trust},
             "arguments": {"bf16": True},
         },
+    }
+
+
+def store_replay(client: MlflowClient, version: ModelVersion, texts: Sequence[str]) -> None:
+    """Keep the replay text that a version was trained with, for a hand-off to another trainer."""
+    if texts:
+        lines = "".join(json.dumps({"text": text}, ensure_ascii=False) + "\n" for text in texts)
+        client.log_text(str(version.run_id), lines, REPLAY_TEXT)
+
+
+def fetch_replay(client: MlflowClient, version: ModelVersion, folder: Path) -> None:
+    """Copy the version's replay text into the folder, if it has one."""
+    with unless_missing():
+        if REPLAY_TEXT in (file.path for file in client.list_artifacts(str(version.run_id))):
+            client.download_artifacts(str(version.run_id), REPLAY_TEXT, str(folder))
+
+
+def with_recipe(manifest: dict[str, Any], checkpoint: Path, replay: Path | None) -> dict[str, Any]:
+    """`handoff.json` with the rates that `train` would take for all layers and one pass over the token files.
+
+    They stand apart from the trainers' settings, which a job combines with rates of its own.
+    """
+    from tokext.checkpoint.layout import is_output  # these import torch
+    from tokext.checkpoint.weights import Weights
+    from tokext.training.recipe import choose_recipe
+
+    files = manifest["token_files"].values()
+    tokens = sum(each["tokens"] for each in files) or _ASSUMED_TOKENS
+    summary, weights, options = Checkpoint(checkpoint).summary, Weights(checkpoint), TrainOptions(layers="all")
+    tables = [name for name in summary["vocabulary_tensors"] if len(weights.tensors[name].shape) == 2]
+    head = next((name for name in tables if is_output(name)), tables[0])
+    recipe = choose_recipe(options, weights.view(head), tokens, tokens)
+    rates = {"learning_rate": recipe.learning_rate, "new_rows_learning_rate": recipe.new_rows_learning_rate}
+    return manifest | {
+        "recipe": {
+            **rates,
+            "tokens": tokens,
+            "tokens_per_step": recipe.batch_size * recipe.sequence_length,
+            "replay_share": options.replay.share,
+            "replay_text": replay and str(replay),
+            "hf_trainer": {"learning_rate": recipe.learning_rate, "warmup_steps": _WARMUP_SHARE, "adam_beta2": 0.95},
+            "megatron_bridge": {
+                "optimizer": {"lr": recipe.learning_rate, "decoupled_lr": recipe.new_rows_learning_rate}
+            },
+        }
     }
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from huggingface_hub import constants
 from mlflow import MlflowClient
 
+from tokext.registry.texts import stored_retention_texts, stored_texts
 from tokext.registry.versions import (
     DIGEST_TAG,
     TOKENIZER_TAG,
@@ -41,7 +42,7 @@ class CachedVersion:
     """A version's copy in the cache under HF_HOME. On a local store, the copy's weights are symbolic links."""
 
     def __init__(self, client: MlflowClient, uri: str) -> None:
-        self.version = resolve(client, uri)
+        self._client, self.version = client, resolve(client, uri)
         require_files(self.version)
         self.uri, self.digest = pinned_uri(self.version), str(self.version.tags[DIGEST_TAG])
         self._files = files_of(client, self.version)
@@ -57,6 +58,11 @@ class CachedVersion:
     def is_local(self) -> bool:
         """Whether the store is on this machine, so that fetching the weights takes no space."""
         return self._store is not None
+
+    def scored_texts(self) -> dict[str, list[str]]:
+        """By name, the documents that the version was measured on."""
+        languages = {key: text.documents for key, text in stored_texts(self._client, self.version).items()}
+        return languages | stored_retention_texts(self._client, self.version)
 
     def fetch(self, *, weights: bool) -> Path:
         """The copy's folder, with the small files and, if asked for, the weights."""

@@ -6,7 +6,7 @@ import re
 import shlex
 import socket
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
 from tokext.errors import TokextError
 from tokext.formats import flatten
+from tokext.formats.training import CurvePoint
 from tokext.registry.store import artifact_location, unless_missing
 from tokext.storage.urls import redact, redact_values
 
@@ -138,6 +139,15 @@ def log_results(client: MlflowClient, run_id: str, metrics: Mapping[str, float],
         metrics=[Metric(key, metrics[key], now, 0) for key in keys],
         tags=[RunTag(key, value) for key, value in tags.items()],
     )
+
+
+def log_curves(client: MlflowClient, run_id: str, prefix: str, points: Iterable[CurvePoint]) -> None:
+    """Log the figures of training steps as the metrics `PREFIX/NAME`."""
+    now = int(time.time() * 1000)
+    metrics = [
+        Metric(f"{prefix}/{name}", value, now, point.step) for point in points for name, value in point.metrics.items()
+    ]
+    client.log_batch(run_id, metrics=metrics)
 
 
 def log_report(client: MlflowClient, run_id: str, name: str, report: Mapping[str, Any]) -> None:

@@ -10,6 +10,7 @@ from tokext.checkpoint.row_plan import row_count_mismatch
 from tokext.checkpoint.weights import dtype_name
 from tokext.errors import TokextError
 from tokext.formats import read_json, write_json
+from tokext.formats.training import TRAIN_SUMMARY
 from tokext.storage.side_files import side_names
 from tokext.storage.staging import list_files, write_manifest
 from tokext.storage.weight_files import INDEX_SUFFIX, is_weight_file, weight_files
@@ -19,7 +20,7 @@ from tokext.tokenizer.digest import read_bpe
 from tokext.tokenizer.load import TOKENIZER_JSON
 from tokext.tokenizer.save import OTHER_VOCABULARY_FILES
 
-_FROM_THE_TRAINER = ("config.json", "generation_config.json", "chat_template.jinja", f"*{INDEX_SUFFIX}")
+_FROM_THE_TRAINER = ("config.json", "generation_config.json", "chat_template.jinja", TRAIN_SUMMARY, f"*{INDEX_SUFFIX}")
 
 
 def check_tokenizer(trained: ModelRef, parent: Bpe, documents: list[str]) -> bool:
@@ -59,7 +60,7 @@ def assemble(trained: ModelRef, parent: Path, base_model: str, folder: Path) -> 
     if model.layout.rows < summary["vocab_size"]:
         raise row_count_mismatch(f"{source} has {model.layout.rows:,} rows for {summary['vocab_size']:,} tokens")
     for name in list_files(parent):
-        if not is_weight_file(name) and not name.endswith(INDEX_SUFFIX):
+        if not is_weight_file(name) and not name.endswith((INDEX_SUFFIX, TRAIN_SUMMARY)):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(parent / name, folder / name)
     # A module's weights, such as `2_Dense/`'s, are the trainer's if it saved them, and else the parent's.

@@ -3,6 +3,7 @@
 from typing import Any
 
 from tokext.artifacts import Checkpoint, CheckReport, Documents, ExtendedTokenizer, PartCounts, RunReport, WordCounts
+from tokext.formats.training import TrainSummary
 from tokext.measurements import EvalSet, Measurement
 from tokext.report.wording import counted, data_size
 from tokext.storage.urls import redact
@@ -30,14 +31,16 @@ def in_brief(output: Any) -> str:
         case ExtendedTokenizer(summary=summary):
             sizes = "{tokens_spliced:,} new tokens, from {base_vocab_size:,} ids to {final_vocab_size:,}"
             return sizes.format_map(summary)
+        case Checkpoint(training=TrainSummary() as training):
+            return f"trained on {training.tokens:,} tokens and replayed {training.replay_tokens:,}"
         case Checkpoint(summary=summary):
             return "{new_tokens:,} new rows by `{method}`, of {padded_vocab_size:,} in all".format_map(summary)
         case Measurement():
             return _measured(output)
         case CheckReport():
             return _passed(output, "checks")
-        case RunReport(gates=gates):
-            return _passed(gates, "gates")
+        case RunReport():
+            return _passed((output.trained or output).gates, "gates")
         case TokenFiles(shards=shards):
             written = f"{output.tokens:,} tokens of {counted(output.documents, 'document')}"
             return f"wrote {written} to {redact(output.path)}, in {counted(len(shards), 'shard')}"

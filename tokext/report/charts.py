@@ -1,18 +1,20 @@
-"""A sweep's curves, as inline SVG."""
+"""The curves of a sweep and of training, as inline SVG."""
 
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import cycle
+from textwrap import shorten
 from typing import Any
 
 import matplotlib
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter, StrMethodFormatter
 
 from tokext.decision.compare import METRICS
+from tokext.formats.training import CurvePoint
 from tokext.sweep.artifacts import ArmResult, SweepReport
 
 # `add` and `replace` nearly coincide, so the lines differ in more than colour.
@@ -25,10 +27,12 @@ _LINES: list[dict[str, Any]] = [
     {"color": "#56b4e9", "marker": "v", "linestyle": ":", "markersize": 6},
     {"color": "#555555", "marker": "D", "linestyle": "-.", "markersize": 4},
 ]
+_LABEL_CHARS = 30
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tokext",
     "font.size": 10,
+    "text.parse_math": False,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#999999",
@@ -77,6 +81,31 @@ def corpus_chart(report: SweepReport) -> Markup:
     return _svg(draw)
 
 
+def training_charts(curve: Sequence[CurvePoint], names: Mapping[str, str]) -> Markup:
+    """SVG charts of the losses by step, and of each text's bits per byte against its own before training."""
+    steps, scored = curve[1:], [point for point in curve if point.bpb]
+
+    def draw_losses(axes: Axes) -> None:
+        x = [point.step for point in steps]
+        axes.plot(x, [point.loss for point in steps], color=_LINES[0]["color"], label="loss on the corpus")
+        if steps[0].replay_loss is not None:
+            drift = [point.replay_loss for point in steps]
+            axes.plot(x, drift, color=_LINES[1]["color"], linestyle="--", label="drift on replay text")
+        axes.set(xlabel="Step", ylabel="Nats per token", ylim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+
+    def draw_scores(axes: Axes) -> None:
+        for (key, start), line in zip(scored[0].bpb.items(), cycle(_LINES)):
+            changes = [point.bpb[key] / start - 1 for point in scored]
+            label = shorten(names.get(key, key), _LABEL_CHARS, placeholder="…")
+            axes.plot([point.step for point in scored], changes, label=label, **line)
+        axes.set(xlabel="Step", ylabel="Change in bits per byte")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+    return _svg(draw_losses) + (_svg(draw_scores) if scored else Markup())
+
+
 def _points(arms: Sequence[ArmResult], x: str, y: str) -> tuple[list[float], list[float]]:
     return [getattr(each, x) for each in arms], [getattr(each, y) for each in arms]
 
@@ -89,7 +118,7 @@ def _label(axes: Axes, x: str, metric: str, title: str) -> None:
 
 
 def _svg(draw: Callable[[Axes], None]) -> Markup:
-    """Safe as markup, since the only text in a chart is ours."""
+    """Safe as markup, since matplotlib escapes the text in a chart."""
     with matplotlib.rc_context(_STYLE), io.StringIO() as file:
         figure = Figure(figsize=(4.2, 3.8), layout="constrained")
         draw(figure.subplots())

@@ -5,9 +5,8 @@ from functools import cache
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tokext.artifacts import RunReport
+from tokext.artifacts import RunReport, TrainedReport
 from tokext.decision.compare import METRICS
-from tokext.decision.results import TrainedReport
 from tokext.formats import FORMAT_VERSION
 from tokext.formats.comparison import Comparison
 from tokext.report import markup, tables
@@ -25,9 +24,14 @@ def run_page(report: RunReport) -> str:
 
 
 def trained_page(report: TrainedReport) -> str:
-    """The HTML of the `report.html` that `tokext register` logs."""
-    title = f"tokext register · {report.model_uri}"
-    return _render("trained.html", title=title, report=report, verdict=trained_verdict(report))
+    """The HTML of a trained version's `report.html`."""
+    title, curves = f"tokext register · {report.model_uri}", None
+    if report.training:
+        from tokext.report.charts import training_charts  # matplotlib takes a second
+
+        title = f"tokext train · {report.model_uri}"
+        curves = training_charts(report.training.curve, report.against_parent.names)
+    return _render("trained.html", title=title, report=report, verdict=trained_verdict(report), curves=curves)
 
 
 def sweep_page(report: SweepReport, config_file: str | None = None) -> str:

@@ -4,10 +4,9 @@ import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tokext.artifacts import RETENTION, TARGET, Check, RunReport, Token
+from tokext.artifacts import RETENTION, TARGET, Check, RunReport, Token, TrainedReport
 from tokext.decision.compare import METRICS
 from tokext.decision.gates import gate_text
-from tokext.decision.results import TrainedReport
 from tokext.formats import flatten
 from tokext.formats.comparison import Change, Comparison, RunFacts
 from tokext.report.remedies import Remedy, overrides

@@ -7,9 +7,9 @@ from typing import Any
 
 from tabulate import tabulate
 
-from tokext.artifacts import TARGET, BpbReport, CheckReport, CleanReport, FertilityReport, RunReport
+from tokext.artifacts import TARGET, BpbReport, CheckReport, CleanReport, FertilityReport, RunReport, TrainedReport
 from tokext.decision.compare import METRICS
-from tokext.decision.results import TrainedReport
+from tokext.formats.training import TrainSummary
 from tokext.languages import profiles
 from tokext.report import RECOMMENDED, REPORT
 from tokext.report.tables import figure_rows, trained_rows
@@ -59,6 +59,22 @@ def describe_bpb(report: BpbReport, reference_label: str) -> str:
     return f"{tabulate(rows, 'keys', disable_numparse=True)}\n\n{note}"
 
 
+def describe_training(summary: TrainSummary, folder: Path) -> str:
+    """The result of `train`: its size and rates, and each text's score before and after."""
+    recipe, first, last = summary.recipe, summary.curve[0].bpb, summary.curve[-1].bpb
+    facts = {
+        "tokens": summary.tokens,
+        "replay_tokens": summary.replay_tokens,
+        "steps": summary.steps,
+        "tokens_per_second": round(summary.tokens_per_second),
+        "layers": f"{recipe.layers}, at the rate {recipe.learning_rate:g}",
+        "new rows": f"at the rate {recipe.new_rows_learning_rate:g}",
+        **{f"BPB, {text}": f"{first[text]:.3f} before training, {bpb:.3f} after" for text, bpb in last.items()},
+        "output": str(folder),
+    }
+    return describe_facts(facts)
+
+
 def describe_checks(report: CheckReport, heading: str = "Check") -> str:
     """A table of checks or gates with their results."""
     rows = [(c.name, c.status.upper() if c.is_unmet else c.status, c.detail) for c in report.checks]
@@ -73,6 +89,8 @@ def describe_languages() -> str:
 
 def describe_run(report: RunReport, pages: Mapping[str, str]) -> str:
     """The end of a run: its figures, where to find the result, and the verdict. `pages` are dashboards' addresses."""
+    if report.trained:
+        return f"\n{describe_facts(pages)}\n\n{describe_trained(report.trained)}"
     assert report.comparison
     rows = [(row.label, row.before, row.after, row.change) for row in figure_rows(report.comparison)]
     age = "new" if report.new_version else "already registered"

@@ -4,12 +4,11 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from tokext.artifacts import RETENTION, Check, CheckReport, Price, RunReport
+from tokext.artifacts import RETENTION, Check, CheckReport, Price, RunReport, TrainedReport
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.versions import TrainedGatesConfig
 from tokext.decision.facts import DEMO_WARNING, remake_token_files
 from tokext.decision.gates import gate_text, trained_gates
-from tokext.decision.results import TrainedReport
 from tokext.formats.comparison import Comparison, RunFacts
 from tokext.report import findings
 from tokext.report.remedies import Setup, next_step, remedy, run_command, why
@@ -130,12 +129,18 @@ def trained_verdict(report: TrainedReport) -> Verdict:
     if targets and report.against_base:
         gain += f" {findings.tokens_saved(comparison)}"
     parts = {"Gain": gain, "Cost": f"It predicts {findings.predictions(comparison.kept.values())}."}
+    if report.against_control:
+        ahead = findings.predictions(report.against_control.targets.values())
+        parts["Control"] = f"Against the unextended model after the same training, it predicts {ahead}."
     verdict = Verdict("caution", "", parts, None, findings.basis(report.facts), findings.notes(report.facts))
     caution = findings.sample_caution(report.facts)
     if not report.gates.passed:
         fault, advice = _trained_remedy(report.gates.faults[0], report)
         verdict, gate = replace(verdict, outcome="failed"), why(report.gates.faults)
         return verdict.ending(f"Don't use {version}: {fault}", advice, None, Caution=caution, Gate=gate)
+    if report.facts.is_demo:
+        headline = "The demo worked, but its model is not for use"
+        return replace(verdict, outcome="demo").ending(headline, *_own_corpus("run", report.lineage["origin.model_id"]))
     by_default = trained_gates(TrainedGatesConfig(), comparison)
     behind = listed(comparison.names[gate_text(check)] for check in by_default if check.status == "fail")
     if behind:
@@ -192,6 +197,12 @@ def _trained_remedy(check: Check, report: TrainedReport) -> tuple[str, str]:
         if gate_text(check) == RETENTION:
             keys = "`retention_corpus`"
         return f"there is too little of {text.name} to judge it on", f"Give more of it as {keys}, {again}"
+    if report.training and text.role != "target":
+        keys = "`replay.corpora`, or raise `replay.share`"
+        return f"it has forgotten too much of {text.name}", f"Train again with other text of that kind in {keys}."
+    if report.training and text.bpb and text.bpb.ratio < 1:
+        advice = f"Train again with more than these {report.training.tokens:,} `tokens`."
+        return f"it is still behind the original model at {text.name}", advice
     if text.role != "target":
         return f"it has forgotten too much of {text.name}", f"Train it with more of {text.name} mixed in, {again}"
     if text.bpb and text.bpb.ratio >= 1:

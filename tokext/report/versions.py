@@ -6,8 +6,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from tokext.artifacts import CheckReport, RunReport
-from tokext.decision.results import TrainedReport
+from tokext.artifacts import CheckReport, RunReport, TrainedReport
 from tokext.report.tables import figure_rows, trained_rows
 
 _MAX_DESCRIPTION_CHARS = 5000

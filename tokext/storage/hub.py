@@ -52,6 +52,9 @@ class VersionSource(Protocol):
     def is_local(self) -> bool:
         """Whether fetching the weights takes no space."""
 
+    def scored_texts(self) -> dict[str, list[str]]:
+        """By name, the documents that the version was measured on."""
+
     def fetch(self, *, weights: bool) -> Path:
         """A local folder with the small files and, if asked for, the weights."""
 

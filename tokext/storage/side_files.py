@@ -5,6 +5,7 @@ from collections.abc import Collection
 from fnmatch import fnmatch
 from pathlib import PurePosixPath
 
+from tokext.formats.training import TRAIN_SUMMARY
 from tokext.storage.staging import MANIFEST
 from tokext.storage.weight_files import INDEX_SUFFIX, is_weight_file
 
@@ -23,6 +24,7 @@ _RECORDS = (
     *("params.json", "*.sha256", "checklist.chk", "*imatrix*", "MLmodel", "registered_model_meta", MANIFEST),
     *("trainer_state.json", "training_args.bin", "optimizer.pt", "optimizer.bin", "scheduler.pt", "scheduler.bin"),
     *("scaler.pt", "rng_state*", "events.out.tfevents.*", "adapter_config.json", "*.jsonl*", "*.parquet", "*.arrow"),
+    TRAIN_SUMMARY,
 )
 _EXPORT_FOLDERS = (
     *("original", "onnx", "openvino", "coreml", "metal", "gguf", "mlx", "*.mlpackage", "*.mlmodelc"),

@@ -6,25 +6,19 @@ caches its sample indices by prefix, from applying old ones to new tokens.
 """
 
 import hashlib
-import json
 import re
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from os import PathLike, fspath
-from pathlib import Path, PurePosixPath
-from typing import Any
-
-from fsspec.core import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
+from pathlib import Path
 
 from tokext.config.corpus import CorpusConfig
-from tokext.errors import TokextError, first_line
-from tokext.formats import check_format, write_json
+from tokext.errors import TokextError
+from tokext.formats import check_format
 from tokext.storage.digests import stated_checksum
-from tokext.storage.paths import expand_home, output_path
-from tokext.storage.staging import check_parent, disk_errors, staging_beside
-from tokext.storage.urls import is_url, redact, redact_values
+from tokext.storage.folder import Folder
+from tokext.storage.paths import expand_home
+from tokext.storage.staging import check_parent
+from tokext.storage.urls import is_url, redact
 from tokext.token_files.manifest import BLEND_JSON, TOKENS_JSON, TokenFiles
 
 _DIGEST_CHARS = 12
@@ -44,13 +38,10 @@ def validation_name(digest: str) -> str:
     return f"valid-{digest[:_DIGEST_CHARS]}"
 
 
-class TokenFolder:
-    """The files in a local folder or under an fsspec URL, each of which appears whole or not at all."""
+class TokenFolder(Folder):
+    """The shards of one corpus under one tokenizer, and the lists of them."""
 
-    def __init__(self, location: str | PathLike[str]) -> None:
-        location = fspath(location)
-        self.location = location.rstrip("/") if is_url(location) else str(output_path(location))
-        self.label = redact(self.location)
+    UNUSABLE = "token_folder_unusable"
 
     @property
     def is_shared(self) -> bool:
@@ -105,27 +96,6 @@ class TokenFolder:
                 "missing_token_files", cause, "Check the path, or run `tokext tokenize` to its end."
             ) from None
 
-    def sizes(self) -> dict[str, int]:
-        """The bytes of each entry, by name. Empty if the folder doesn't exist."""
-        with self._store() as (fs, root):
-            fs.invalidate_cache()  # other processes write here too
-            if fs.isfile(root):
-                raise TokextError("output_not_writable", f"{self.label} is a file", "Name a folder.")
-            try:
-                entries = fs.ls(root, detail=True)
-            except FileNotFoundError:
-                return {}
-        inside = [entry for entry in entries if entry["name"].rstrip("/") != root]  # a console's mark of a folder
-        return {PurePosixPath(entry["name"]).name: entry["size"] for entry in inside}
-
-    def read_json(self, name: str) -> Any:
-        """The contents of a JSON file, or None if it is missing or torn."""
-        with self._store() as (fs, root):
-            try:
-                return json.loads(fs.cat_file(f"{root}/{name}"))
-            except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
-                return None
-
     def read(self, name: str, start: int, end: int) -> bytes:
         """A range of a file's bytes."""
         with self._store() as (fs, root):
@@ -143,30 +113,6 @@ class TokenFolder:
             for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
                 digest.update(block)
         return digest.hexdigest()
-
-    @contextmanager
-    def staged(self, name: str) -> Iterator[Path]:
-        """Yield an empty local folder, whose files move here if the block succeeds."""
-        with self._store() as (fs, root):
-            is_local = isinstance(fs, LocalFileSystem)
-            if is_local:
-                fs.makedirs(root, exist_ok=True)
-        if is_local:
-            with staging_beside(Path(root, name)) as staging:
-                yield staging
-                for file in staging.iterdir():
-                    file.replace(Path(root, file.name))
-            return
-        with disk_errors(Path(tempfile.gettempdir())), tempfile.TemporaryDirectory(prefix="tokext-") as scratch:
-            yield Path(scratch)
-            with self._store():
-                for file in Path(scratch).iterdir():
-                    fs.put_file(str(file), f"{root}/{file.name}")
-
-    def write_json(self, name: str, data: Any) -> None:
-        """Write JSON without its credentials, replacing the file in one step."""
-        with self.staged(name) as staging:
-            write_json(staging / name, redact_values(data))
 
     @contextmanager
     def removed_if_empty(self) -> Iterator[None]:
@@ -197,14 +143,3 @@ class TokenFolder:
             if match and is_unwanted(match[1]):
                 with self._store() as (fs, root):
                     fs.rm(f"{root}/{name}", recursive=True)
-
-    @contextmanager
-    def _store(self) -> Iterator[tuple[Any, str]]:
-        """The file system and the folder's path on it. A bucket's client can't be passed to another process."""
-        try:
-            yield url_to_fs(self.location) if is_url(self.location) else (LocalFileSystem(), self.location)
-        except TokextError:
-            raise
-        except Exception as error:  # each store's client has exceptions of its own
-            cause = f"can't use {self.label}: {redact(first_line(error))}"
-            raise TokextError("token_folder_unusable", cause, "Check the path and your access to it.") from None

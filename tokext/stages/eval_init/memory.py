@@ -17,7 +17,7 @@ from tokext.inference.footprint import (
 )
 from tokext.inference.logits import GPU_SLICE_LOGITS
 from tokext.inference.placement import Placement
-from tokext.stages.eval_init.probe import TOKENS_PER_PASS
+from tokext.stages.eval_init.probe_text import passages_per_pass
 from tokext.stages.eval_init.scoring import GPU_BATCH_TOKENS
 from tokext.storage.urls import redact
 
@@ -39,10 +39,10 @@ def scoring_memory(source: ModelRef, options: ScoringOptions, new_tokens: int = 
     window = min(options.max_length, context_of(model.config) or options.max_length)
     traced = trace_activations(model, min(window, _TRACED_WINDOW), frozen=not options.probe_steps)
     if options.probe_steps:
-        # A token is at least a byte.
-        tokens = min(options.probe_batch_size * options.probe_passage_bytes, max(TOKENS_PER_PASS, window))
-        per_token = (traced.total if traced else 0) + (len(table) + new_tokens) * _BYTES_PER_LOGIT
-        need = weights // table.itemsize * _BYTES_PER_PARAMETER + with_headroom(tokens * per_token)
+        tokens = passages_per_pass(options) * options.probe_passage_bytes
+        logits = min(tokens * (len(table) + new_tokens), GPU_SLICE_LOGITS) * _BYTES_PER_LOGIT
+        activations = tokens * (traced.total if traced else 0)
+        need = weights // table.itemsize * _BYTES_PER_PARAMETER + with_headroom(activations + logits)
         return MemoryNeed(need, need)
 
     def scoring(tokens: int) -> int:

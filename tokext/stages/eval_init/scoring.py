@@ -3,6 +3,7 @@
 import logging
 import math
 import sys
+from typing import Protocol
 
 import torch
 from tqdm import tqdm
@@ -10,8 +11,7 @@ from tqdm import tqdm
 from tokext.artifacts import BpbResult
 from tokext.config.eval_init import ScoringOptions
 from tokext.errors import TokextError
-from tokext.inference.logits import SlicedLoss
-from tokext.stages.eval_init.windows import EncodedText, pad
+from tokext.inference.windows import EncodedText, pad
 
 logger = logging.getLogger(__name__)
 
@@ -19,7 +19,16 @@ _CPU_BATCH_TOKENS = 2048
 GPU_BATCH_TOKENS = 16384
 
 
-def document_bits(loss: SlicedLoss, text: EncodedText, options: ScoringOptions, label: str) -> list[float]:
+class Loss(Protocol):
+    """A model's loss on batches, as `SlicedLoss` gives it."""
+
+    on_gpu: bool
+
+    def nats(self, inputs: torch.Tensor, scored: torch.Tensor, targets: torch.Tensor) -> list[float]:
+        """Each row's summed negative log-likelihood of `targets`, at the positions where `scored` is true."""
+
+
+def document_bits(loss: Loss, text: EncodedText, options: ScoringOptions, label: str) -> list[float]:
     """The model's negative log-likelihood of each document, in bits. Batches halve when memory runs out."""
     queue, size = text.windows(options.max_length, options.stride), options.batch_size
     budget = GPU_BATCH_TOKENS if loss.on_gpu else _CPU_BATCH_TOKENS

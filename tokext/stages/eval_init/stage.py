@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokext.artifacts import BpbReport, BpbResult, Documents, ModelRef, ProbePoint
 from tokext.checkpoint.pretrained import kernel_downloads
@@ -16,11 +16,11 @@ from tokext.errors import TokextError
 from tokext.inference.loading import CheckedModel, check_model
 from tokext.inference.logits import SlicedLoss
 from tokext.inference.placement import Placement, choose_placement
+from tokext.inference.windows import EncodedText, encode_text
 from tokext.measurements import Scores
 from tokext.stages.eval_init.memory import check_probe_fits
-from tokext.stages.eval_init.probe import sample_probe_text, train_probe
+from tokext.stages.eval_init.probe_text import sample_probe_text
 from tokext.stages.eval_init.scoring import bpb_result, document_bits
-from tokext.stages.eval_init.windows import EncodedText, encode_text
 from tokext.storage.paths import expand_home
 from tokext.storage.staging import check_report_path, write_report
 from tokext.storage.urls import redact_values
@@ -179,10 +179,7 @@ def _score(
             raise TokextError(name, error.cause, error.remedy) from None
         loss = SlicedLoss(loaded)
         first = [document_bits(loss, text, options, label) for text in texts]
-        later = {}
-        if probe_text:
-            for step in train_probe(loaded, model, probe_text.texts, options, label):
-                later[step] = [document_bits(loss, text, options, label) for text in texts]
+        later = _probe_bits(loaded, model, texts, probe_text, options, label) if probe_text else {}
     del loaded, loss
     placement.release()
     scored = []
@@ -197,6 +194,26 @@ def _score(
             result, probe_bits = result.model_copy(update={"probe_curve": curve}), by_step[curve[-1].step]
         scored.append(_Scored(result, first[index], probe_bits))
     return scored
+
+
+def _probe_bits(
+    loaded: Any,
+    model: CheckedModel,
+    texts: Sequence[EncodedText],
+    probe_text: Documents,
+    options: ScoringOptions,
+    label: str,
+) -> dict[int, list[list[float]]]:
+    """By step of the probe, the bits in each document of each text."""
+    from tokext.stages.eval_init.probe import train_probe  # imports the Trainer, which scoring alone needn't
+
+    loss, bits = SlicedLoss(loaded), {}
+
+    def score(step: int) -> None:
+        bits[step] = [document_bits(loss, text, options, label) for text in texts]
+
+    train_probe(loaded, model, probe_text.texts, options, label, score)
+    return bits
 
 
 def _probe_point(step: int, bpb: float, probe_text: Documents, options: ScoringOptions) -> ProbePoint:

@@ -17,6 +17,7 @@ from tokext.storage.urls import is_model_uri, redact
 from tokext.token_files.manifest import RULES_VERSION
 from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.bpe import raw_backend
+from tokext.tokenizer.chats import ChatEncoder, ChatTemplate
 from tokext.tokenizer.digest import tokenizer_digest
 from tokext.tokenizer.encoder import DocumentEncoder
 from tokext.tokenizer.load import LoadedTokenizer
@@ -37,7 +38,7 @@ class JobTokenizer:
     other_eos_token: str | None
     encoding_digest: str
     """Of all that decides a document's ids. Unlike `digest`, it covers the merges, the pattern, BOS and EOS."""
-    encoder: DocumentEncoder
+    encoder: DocumentEncoder | ChatEncoder
 
 
 @paused_gc()
@@ -59,13 +60,19 @@ def load_for_job(config: TokenizeConfig) -> JobTokenizer:
         settings = hashlib.sha256(backend.to_str().encode()).hexdigest()
         model = next(vocabulary)
         backend.encode_special_tokens = False
+        # Only a dotted field leads through a list of turns.
+        reads_chats = config.chat_template and loaded.hf.chat_template and "." in config.corpus.text_field
+        chats = ChatTemplate(loaded.hf) if reads_chats else None
         if not config.parse_special_tokens:
             backend = with_specials_as_text(backend)
         encoder = DocumentEncoder(backend, model, bos_id, eos_id)
         encoder.encode([])  # loads its compiled code once, and not in each worker
         digest, vocab_size = next(vocabulary)
-    encoding_digest = json_digest([RULES_VERSION, settings, config.parse_special_tokens, bos_id, eos_id])
-    return JobTokenizer(name, digest, vocab_size, bos_id, eos_id, other_eos_token, encoding_digest, encoder)
+    rules = [RULES_VERSION, settings, config.parse_special_tokens, bos_id, eos_id]
+    if chats:
+        rules.append(loaded.hf.chat_template)
+    chosen = ChatEncoder(encoder, chats, bos_id, eos_id) if chats else encoder
+    return JobTokenizer(name, digest, vocab_size, bos_id, eos_id, other_eos_token, json_digest(rules), chosen)
 
 
 def _read_vocabulary(loaded: LoadedTokenizer) -> Iterator[Any]:

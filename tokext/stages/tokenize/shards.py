@@ -12,6 +12,7 @@ from tokext.corpus.records import Tally
 from tokext.token_files.folder import TokenFolder
 from tokext.token_files.manifest import TokenShard
 from tokext.token_files.megatron import IndexedWriter, TokenDtype
+from tokext.tokenizer.chats import ChatEncoder
 from tokext.tokenizer.encoder import DocumentEncoder
 
 logger = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def write_shard(
     name: str,
     batches: Iterable[list[str]],
     tally: Tally,
-    encoder: DocumentEncoder,
+    encoder: DocumentEncoder | ChatEncoder,
     dtype: TokenDtype,
 ) -> Iterator[int | Receipt]:
     """Write the shard `name`. Yields each batch's count of tokens, and then the receipt, with `tally` as it is then."""

@@ -1,23 +1,18 @@
 """The base model, made to read and predict the extended vocabulary without being resized."""
 
-import math
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding, linear
-from torch.utils.checkpoint import checkpoint
 
 from tokext.checkpoint.row_plan import NEW, RowPlan
 from tokext.errors import TokextError
-from tokext.inference.footprint import layers_of
-from tokext.inference.head import SplitModel
+from tokext.inference.footprint import layers_of, recompute_in
+from tokext.inference.head import SplitModel, agree, input_scale, logit_rule
 from tokext.inference.placement import upload
 from tokext.stages.init_embeddings.calibrated.text import Ints, Labels
 
-# Wide enough for bfloat16.
-_TOLERANCE = 0.03
 # The ids whose logits a CPU works on at once. They stay in its cache, where whole rows would go to memory and back.
 _CPU_TILE = 1024
 
@@ -43,9 +38,14 @@ class FrozenModel:
         self._embed, self._bias = model.get_input_embeddings(), bias
         self._test_ids = test_ids[None].to(model.device)
         with torch.no_grad():
-            self._input_scale = self._find_input_scale(rows[0][test_ids].float())
+            scale = input_scale(self._embed, self._test_ids, rows[0][test_ids])
+            if scale is None:
+                raise cannot_calibrate("the model's embedding does more than look up and scale a row")
             old_bias = self._check_head(rows[1][test_ids].float())
-            self._logit_scale, self._logit_cap = self._find_squash()
+            rule = logit_rule(self._split, self._test_ids)
+            if rule is None:
+                raise cannot_calibrate("the model does more to its logits than scale and cap them")
+        self._input_scale, self._rule = scale, rule
         self.device = torch.device(device)
 
         sources = torch.tensor(plan.sources, device=self.device)
@@ -61,9 +61,8 @@ class FrozenModel:
         self._head_tiles = list(zip(*(each.split(self._tile) for each in head), strict=True))
 
     def recompute_activations(self) -> None:
-        """Keep only each layer's input for the backward pass. transformers' own switch would also turn dropout on."""
-        for layer in layers_of(self._split.model):
-            layer.forward = partial(checkpoint, layer.forward, use_reentrant=False, preserve_rng_state=False)
+        """Keep only each layer's input for the backward pass."""
+        recompute_in(layers_of(self._split.model))
 
     def is_new(self, ids: Ints) -> Tensor:
         """Whether each id is a new token's."""
@@ -86,7 +85,7 @@ class FrozenModel:
         totals, picked = [], states.new_zeros(())
         index = self._kept_index[upload(labels.ids, self.device)] if labels else None
         for tile, (rows, bias) in enumerate(self._head_tiles):
-            logits = self._squash(linear(states, rows, bias))
+            logits = self._rule(linear(states, rows, bias))
             totals.append(logits.logsumexp(1))
             if index is not None:  # a label's own tile is the last to overwrite it
                 column = index - tile * self._tile
@@ -95,17 +94,17 @@ class FrozenModel:
 
     def new_logits(self, states: Tensor, output_rows: Tensor) -> Tensor:
         """The logits of the new tokens, under `output_rows`."""
-        return self._squash(linear(states, output_rows) + self._bias)
+        return self._rule(linear(states, output_rows) + self._bias)
 
     def product_for(self, logits: Tensor) -> Tensor:
         """The product of state and row that gives a new token these logits, as far as a cap allows."""
-        if self._logit_cap:
-            logits = self._logit_cap * torch.atanh((logits / self._logit_cap).clamp(-0.99, 0.99))
-        return logits / self._logit_scale - self._bias
+        if self._rule.cap:
+            logits = self._rule.cap * torch.atanh((logits / self._rule.cap).clamp(-0.99, 0.99))
+        return logits / self._rule.scale - self._bias
 
     def product_change(self, change: Tensor) -> Tensor:
         """The change in the product of state and row that changes a logit by `change`, leaving the cap aside."""
-        return change / self._logit_scale
+        return change / self._rule.scale
 
     def losses(self, labels: Labels, new_logits: Tensor, old_total: Tensor, old: Tensor | float = 0.0) -> Tensor:
         """Cross-entropy at each position. Without the `old` labels' logits it is off by a term that no row affects."""
@@ -113,49 +112,12 @@ class FrozenModel:
         picked = torch.where(self._is_new[labels.ids], new_logits.gather(1, self._new_index[labels.ids]), old)
         return torch.logaddexp(old_total, new_logits.logsumexp(1)) - (picked * labels.weights).sum(1)
 
-    def _squash(self, raw: Tensor) -> Tensor:
-        """The head's output after the model's logit scale and soft cap."""
-        logits = raw if self._logit_scale == 1 else raw * self._logit_scale
-        if self._logit_cap:
-            return torch.tanh(logits / self._logit_cap) * self._logit_cap
-        return logits
-
-    def _find_input_scale(self, rows: Tensor) -> float:
-        embedded = self._embed(self._test_ids)[0].float().cpu()
-        scale = float(embedded.norm() / rows.norm())
-        if not _agree(embedded, rows * scale):
-            raise cannot_calibrate("the model's embedding does more than look up and scale a row")
-        return scale
-
     def _check_head(self, rows: Tensor) -> Tensor:
         """Check that the head is a linear layer with the stored `rows`, and return its bias."""
         states = self._split.states(self._test_ids)
         head = self._split.head
         bias: Tensor = head(torch.zeros_like(states))[0, 0].float()
         logits = head(states)[0] - bias
-        if not _agree(logits[:, self._test_ids[0].to(logits.device)].float().cpu(), states[0].float().cpu() @ rows.T):
+        if not agree(logits[:, self._test_ids[0].to(logits.device)].float().cpu(), states[0].float().cpu() @ rows.T):
             raise cannot_calibrate("the model's head is not a product with its stored rows")
         return bias
-
-    def _find_squash(self) -> tuple[float, float | None]:
-        """The factor and the soft cap that some architectures put after the head, found by trying values."""
-        if self._split.project is self._split.head:
-            return 1.0, None
-
-        def response(value: float) -> float:
-            with self._split.head.register_forward_hook(lambda _, __, output: torch.full_like(output, value)):
-                return float(self._split.logits(self._test_ids)[0, -1, self._test_ids[0, 0]])
-
-        small, large = 2.0**-4, 2.0**14
-        scale = response(small) / small
-        limit = response(large)
-        cap = None if math.isclose(limit, scale * large, rel_tol=_TOLERANCE) else limit
-        for logit in (-20, 5):
-            expected = cap * math.tanh(logit / cap) if cap else logit
-            if not (scale > 0 and math.isclose(response(logit / scale), expected, rel_tol=_TOLERANCE)):
-                raise cannot_calibrate("the model does more to its logits than scale and cap them")
-        return scale, cap
-
-
-def _agree(actual: Tensor, expected: Tensor) -> bool:
-    return actual.shape == expected.shape and bool((actual - expected).norm() <= _TOLERANCE * expected.norm())
