@@ -50,7 +50,10 @@ def tokenize_corpus(
     report: RunReport, tokenizer: ExtendedTokenizer, source: Fingerprint, texts: EvalSet, language: str, keys: Keys
 ) -> Annotated[TokenFiles, "token_files"]:
     """Write the shards that no part has written. They hold no scored text, and the language's is the validation set."""
-    return _job(tokenizer, source, texts, language, keys).finish(f"models:/{report.model_name}/{report.version}")
+    from tokext.stages.tokenize.stage import with_split_warning
+
+    job = _job(tokenizer, source, texts, language, keys)
+    return with_split_warning(job.finish(f"models:/{report.model_name}/{report.version}"))
 
 
 @uncached_step

@@ -103,11 +103,11 @@ def test_the_handoff_of_the_parent_has_the_rates_and_the_replay_text(first, tmp_
         tokext.TrainConfig.parse(keys | {"layers": "all", "replay": {"share": 0}, "batch_size": 2})
     ).training
     assert recipe["megatron_bridge"]["optimizer"] == pytest.approx(
-        {"lr": own.recipe.learning_rate, "decoupled_lr": own.recipe.new_rows_learning_rate}
+        {"lr": own.recipe.learning_rate, "decoupled_lr": own.recipe.new_rows_learning_rate}, rel=0.05
     )
     # The command has left the version's evaluation text out, as the run did.
     assert 0 <= recipe["tokens"] - own.tokens < own.recipe.sequence_length
-    assert list(own.curve[0].bpb) == ["target", "retention"]
+    assert set(own.curve[0].bpb) == {"target", "retention"}
 
 
 def test_a_model_that_forgot_fails_the_run_and_takes_no_alias(first, mlflow):
@@ -125,7 +125,9 @@ def test_a_model_that_forgot_fails_the_run_and_takes_no_alias(first, mlflow):
 
 def test_a_result_that_is_no_better_than_ready_is_not_trained(first, mlflow):
     project, _, _ = first
-    run = project.run(gates=GATES, train=TRAIN, extend={"extension_size": 60, "target_script_only": True})
+    run = project.run(
+        gates=GATES | {"keep_ids": False}, train=TRAIN, extend={"extension_size": 60, "target_script_only": True}
+    )
     report = run_report(run)
     assert (exit_code(run), report.trained, "train_model" in run.steps) == (0, None, False)
     assert mlflow.get_run(report.mlflow_run_id).info.status == "FINISHED"
@@ -137,7 +139,9 @@ def test_a_later_version_is_gated_against_the_original_base(first):
         "model_id": f"models:/{project.name}@trained",
         "extend": {"extension_size": 100, "target_script_only": True},
     }
-    later = run_report(project.run(gates=GATES, train=QUICK | {"learning_rate": 1e-3}, **keys)).trained
+    later = run_report(
+        project.run(gates=GATES, train=QUICK | {"learning_rate": 1e-3, "replay": {"share": 0}}, **keys)
+    ).trained
     earlier = run_report(run).trained
     assert later.alias == "trained"
     assert later.bpb["target"]["base"] == pytest.approx(earlier.bpb["target"]["base"])

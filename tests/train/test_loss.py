@@ -14,8 +14,8 @@ from tokext.tokenizer.digest import read_bpe
 from tokext.training.rows import ancestry_of
 from tokext.training.student import Student, free_layers, frozen_copy
 
-NEW_IDS = [500, 501, 502]
-ANCESTRY = {500: {3: 0.5, 4: 0.5}, 501: {500: 0.5, 5: 0.5, 3: 0.25, 4: 0.25}, 502: {}}
+NEW_IDS = [400, 401, 402]
+ANCESTRY = {400: {3: 0.5, 4: 0.5}, 401: {400: 0.5, 5: 0.5, 3: 0.25, 4: 0.25}, 402: {}}
 
 
 @pytest.mark.parametrize(
@@ -39,7 +39,7 @@ def test_loss_and_gradients_are_those_of_whole_logits(architecture, tied, settin
     with torch.no_grad():
         for parameter in student.parameters():
             parameter += 0.05 * torch.randn_like(parameter) * parameter.requires_grad
-    ids = torch.tensor([[1, 7, 500, 9, 501, 502, 8, 0], [1, 20, 21, 501, 22, 23, 24, 25]])
+    ids = torch.tensor([[1, 7, 400, 9, 401, 402, 8, 0], [1, 20, 21, 401, 22, 23, 24, 25]])
     inputs, targets, weights = ids[:, :-1], ids[:, 1:], torch.tensor([0.3, 0.7])
     scored = torch.tensor([[True] * 6 + [False], [True] * 7])
     loss, nats = student(inputs, scored, targets, weights, torch.tensor([False, True]))
@@ -47,7 +47,7 @@ def test_loss_and_gradients_are_those_of_whole_logits(architecture, tied, settin
     gradients = torch.autograd.grad(loss, trained)
 
     def table(weight, rows):
-        inherited = dict(zip([3, 4, 5, 500], rows.inherited, strict=True))
+        inherited = dict(zip([3, 4, 5, 400], rows.inherited, strict=True))
         changes = [
             own + sum(w * inherited[a] for a, w in ANCESTRY[id_].items())
             for id_, own in zip(NEW_IDS, rows.own, strict=True)
@@ -65,7 +65,7 @@ def test_loss_and_gradients_are_those_of_whole_logits(architecture, tied, settin
     torch.testing.assert_close(nats, expected.detach(), rtol=1e-4, atol=1e-5)
     assert loss.item() == pytest.approx((expected @ weights).item(), rel=1e-4)
     for ours, theirs in zip(gradients, torch.autograd.grad(expected @ weights, trained), strict=True):
-        torch.testing.assert_close(ours, theirs, rtol=1e-3, atol=1e-4)
+        assert (ours - theirs).norm() <= 1e-4 * theirs.norm() + 1e-6
 
 
 def test_no_more_than_a_slice_of_logits_is_held(checkpoint, monkeypatch):

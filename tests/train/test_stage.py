@@ -176,7 +176,7 @@ def test_weights_that_are_not_finite_stop_the_run(checkpoint, tmp_path):
         shutil.copytree(checkpoint, tmp_path / "m"), lambda w: w["model.norm.weight"].fill_(torch.nan)
     )
     with pytest.raises(TokextError, match=r"^non_finite_loss"):
-        train(broken, tmp_path / "out", replay={"share": 0})
+        train(broken, tmp_path / "out")
 
 
 def test_models_and_token_files_that_would_train_nothing_new_are_refused(checkpoint, tmp_path):

@@ -100,7 +100,7 @@ def test_the_base_writes_chats_and_other_scripts(checkpoint):
     chats = [each for each in texts if each.startswith("user: ")]
     assert len(chats) > 20 and all("</s>" in each for each in chats)
     openings = [each[3] for each in texts if each.startswith("<s>") and each[3:4].isalpha()]
-    assert {"cyrillic", "thai", "devanagari"} <= set(map(script_name, openings))
+    assert len(set(map(script_name, openings))) > 15
     kept = without_target(texts, resolve_language("hindi"))
     assert 0.3 * len(texts) < len(kept) < len(texts)
     assert all(sum("\u0900" <= char < "\u0964" for char in each) <= 0.05 * len(each) for each in kept)

@@ -164,7 +164,10 @@ class PipelineConfig(NamesTargets, LoadsModel):
             return data
         extend = data.get("extend") or {}
         extend = {"extension_size": _DEMO_BUDGET, **extend} if isinstance(extend, Mapping) else extend
-        return {**data, "language": "hindi", "corpus": {"path": "sample:hindi"}, "extend": extend}
+        # A demo claims nothing, so it is scored on the shorter of the two samples.
+        kept = data.get("retention_corpus") or {"path": "sample:english"}
+        texts = {"corpus": {"path": "sample:hindi"}, "retention_corpus": kept}
+        return {**data, "language": "hindi", **texts, "extend": extend}
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

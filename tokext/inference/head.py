@@ -118,6 +118,8 @@ def logit_rule(split: SplitModel, ids: Tensor) -> LogitRule | None:
     scale = response(small) / small
     limit = response(large)
     cap = None if math.isclose(limit, scale * large, rel_tol=_TOLERANCE) else limit
+    if cap and abs(scale * small) < cap:  # which has bent even the small value a little
+        scale = cap * math.atanh(scale * small / cap) / small
     for logit in (-20, 5):
         expected = cap * math.tanh(logit / cap) if cap else logit
         if not (scale > 0 and math.isclose(response(logit / scale), expected, rel_tol=_TOLERANCE)):

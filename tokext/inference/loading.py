@@ -119,6 +119,15 @@ def check_model(model: ModelRef, tokenizer: LoadedTokenizer) -> CheckedModel:
     return CheckedModel(model_id, tokenizer, start_id, context_of(config), source, auto_class_of(config))
 
 
+@torch.no_grad()
+def with_finite_logits(model: Any) -> Any:
+    """The loaded model, unless it predicts NaN, which would otherwise surface as some later step's fault."""
+    ids = torch.arange(1, 5, device=model.device)[None]
+    if model(input_ids=ids, attention_mask=torch.ones_like(ids), use_cache=False)[0].isnan().any():
+        raise TokextError("non_finite_loss", "the model predicts NaN before any training", "Check its weights.")
+    return model
+
+
 def _without_rowless_specials(tokenizer: LoadedTokenizer, rows: int) -> LoadedTokenizer:
     """A copy that reads the special tokens from id `rows` on, such as Gemma 3's image token, as ordinary text."""
     if not hasattr(tokenizer.hf, "backend_tokenizer"):

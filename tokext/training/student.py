@@ -69,7 +69,8 @@ class Student(nn.Module):
     def __init__(self, model: Any, ancestry: Ancestry, teacher: Any = None, new_ids: Sequence[int] = ()) -> None:
         super().__init__()
         self.model, self.teacher = model, teacher
-        self.hf_device_map = getattr(model, "hf_device_map", None)  # by which the Trainer knows a model on several GPUs
+        if hasattr(model, "hf_device_map"):  # by which the Trainer knows a model that is spread over GPUs
+            self.hf_device_map = model.hf_device_map
         self._split = SplitModel(model)
         self._teacher_split = SplitModel(teacher) if teacher else None
         self._logit_rule, self._input_scale = self._study(bool(ancestry))

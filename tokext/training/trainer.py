@@ -75,19 +75,30 @@ def _collate(places: list[list[Example]]) -> dict[str, Tensor]:
     }
 
 
+class _PlacedArguments(TrainingArguments):
+    @property
+    def place_model_on_device(self) -> bool:
+        return False
+
+
 class StudentTrainer(Trainer):
     """Trains a `Student`. The rows, and any table that is free, have their own rate.
 
     Each step's log has `loss` and `replay_loss` in nats a token, and the `tokens` and `replay_tokens` behind them.
     """
 
-    def __init__(self, student: Student, steps: Steps, rows_rate: float, **arguments: Any) -> None:
-        args = TrainingArguments(**{**DEFAULT_ARGUMENTS, **arguments, **FIXED_ARGUMENTS}, max_steps=steps.count)
+    def __init__(
+        self, student: Student, steps: Steps, rows_rate: float, *, is_placed: bool = False, **arguments: Any
+    ) -> None:
+        """`is_placed` leaves the model on the devices where it is. `arguments` are `TrainingArguments`."""
+        kind = _PlacedArguments if is_placed else TrainingArguments
+        args = kind(**{**DEFAULT_ARGUMENTS, **arguments, **FIXED_ARGUMENTS}, max_steps=steps.count)
         args._n_gpu = min(args.n_gpu, 1)  # or one process that sees several GPUs would copy the model to each
         per_pass = args.per_device_train_batch_size * args.world_size
         args.gradient_accumulation_steps = math.ceil(steps.batch_size / per_pass)
         places = _Places(steps, per_pass * args.gradient_accumulation_steps)
         super().__init__(student, args, _collate, places)  # type: ignore[arg-type]
+        self.accelerator.device_placement = not is_placed
         self.remove_callback(PrinterCallback)
         self.student, self._rows_rate = student, rows_rate
         self.loss_is_scaled_for_ga = True  # an example's weight is already its share of the whole step

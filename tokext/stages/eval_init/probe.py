@@ -56,12 +56,12 @@ def train_probe(
             Student(model, {}),
             _Passages(checked, passages, options),
             options.probe_embedding_lr,
+            is_placed=True,
             output_dir=unused,
             learning_rate=options.probe_backbone_lr,
             lr_scheduler_type="constant",
             per_device_train_batch_size=passages_per_pass(options),
             use_cpu=model.device.type == "cpu",
-            place_model_on_device=False,
             dataloader_pin_memory=False,
         )
         trainer.add_callback(Scoring())

@@ -10,10 +10,12 @@ from functools import cached_property
 from typing import Any
 
 from tokext.artifacts import TrainingText, WordCounts
+from tokext.compute.workers import parallel_map
 from tokext.config.extend import ExtendConfig
+from tokext.corpus.chunks import batches
 from tokext.corpus.words import training_form
 from tokext.formats.summaries import TargetSummary
-from tokext.languages import combine
+from tokext.languages import Language, combine
 from tokext.stages.extend.segment import segment
 from tokext.tokenizer.bpe import Bpe
 
@@ -41,7 +43,7 @@ class Mixture:
     def running_text(self) -> tuple[dict[str, int], int]:
         """The weighted counts of the normalized documents for multiword tokens, and `min_frequency` on their scale."""
         counts = [
-            dict(Counter(filter(None, (training_form(each, language.normalize) for each in text.running_text))))
+            _training_forms(text.running_text, language)
             for language, text in zip(self.languages, self.texts, strict=True)
         ]
         scales = self._scales([_count_tokens(self._base, each) for each in counts] if len(counts) > 1 else [1])
@@ -109,3 +111,12 @@ def _added(stats: list[dict[str, Any]]) -> dict[str, Any]:
         else:
             total[key] = sum(rest, first)
     return total
+
+
+def _training_forms(documents: list[str], language: Language) -> dict[str, int]:
+    """How often each document occurs in the form that tokens are learned from."""
+
+    def forms(batch: list[str]) -> list[str]:
+        return [training_form(document, language.normalize) for document in batch]
+
+    return dict(Counter(form for batch in parallel_map(forms, batches(documents, 1000)) for form in batch if form))

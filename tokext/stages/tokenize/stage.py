@@ -33,7 +33,15 @@ _BATCH_DOCS = 10_000
 
 def tokenize(config: TokenizeConfig) -> TokenFiles:
     """Write a corpus as token files in `config.output_dir`. The shards that an earlier call finished are kept."""
-    return TokenizeJob(config).finish()
+    return with_split_warning(TokenizeJob(config).finish())
+
+
+def with_split_warning(files: TokenFiles) -> TokenFiles:
+    """The files, after a warning if Megatron can't split them as it usually does."""
+    if files.documents < FEWEST_DOCUMENTS:
+        message = "%s documents are too few for Megatron's `split: 9999,8,2`. Give it %s, which needs no split."
+        logger.warning(message, f"{files.documents:,}", BLEND_JSON)
+    return files
 
 
 class TokenizeJob:
@@ -110,9 +118,6 @@ class TokenizeJob:
         self._folder.write_json(TOKENS_JSON, files.model_dump(mode="json"))
         self._folder.write_json(BLEND_JSON, blends_of([files]))
         self._folder.remove_shards(lambda name: name not in (*self._names, self._validation_name))
-        if files.documents < FEWEST_DOCUMENTS:
-            message = "%s documents are too few for Megatron's `split: 9999,8,2`. Give it %s, which needs no split."
-            logger.warning(message, f"{files.documents:,}", BLEND_JSON)
         return files
 
     def _write(self, indices: range) -> list[Receipt]:

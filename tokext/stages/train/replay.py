@@ -24,7 +24,7 @@ from tokext.config.train import TrainOptions
 from tokext.corpus.holdout import sample_training_text, unscored_documents
 from tokext.corpus.reader import Corpus
 from tokext.corpus.records import Chat
-from tokext.inference.loading import CheckedModel, check_model
+from tokext.inference.loading import CheckedModel, check_model, with_finite_logits
 from tokext.inference.placement import choose_placement
 from tokext.languages import Language, profiles, resolve_language
 from tokext.languages.scripts import letters_in, script_name
@@ -79,7 +79,7 @@ def write_replay(model: ModelRef, request: ReplayRequest, device: str, new_ids: 
     progress = tqdm(total=request.tokens, desc="Writing replay text", unit=" tokens", disable=None, leave=False)
     with progress, kernel_downloads(False), torch.random.fork_rng():
         torch.manual_seed(0)
-        texts = _Writer(checked, checked.load(placement), request, new_ids, progress).write()
+        texts = _Writer(checked, with_finite_logits(checked.load(placement)), request, new_ids, progress).write()
     placement.release()
     return texts
 

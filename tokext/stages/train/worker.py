@@ -17,6 +17,7 @@ from tokext.config.eval_init import ALL, PASSAGE_BYTES, ScoringOptions
 from tokext.errors import TokextError
 from tokext.formats.training import CurvePoint
 from tokext.inference.footprint import recompute_in
+from tokext.inference.loading import with_finite_logits
 from tokext.inference.placement import Placement, choose_placement
 from tokext.inference.windows import encode_text
 from tokext.stages.eval_init.scoring import document_bits
@@ -67,7 +68,7 @@ def run_job(assignment: Assignment, observe: Observer) -> None:
 
 
 def _student(subject: Subject, job: Job) -> Student:
-    model = subject.checked.load(Placement("cpu", "float32"))
+    model = with_finite_logits(subject.checked.load(Placement("cpu", "float32")))
     free_layers(model, job.recipe.layers)
     teacher = frozen_copy(model, share_frozen=not job.plan.shard) if job.recipe.replay_sequences else None
     student = Student(model, subject.ancestry, teacher, subject.new_ids)
