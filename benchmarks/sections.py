@@ -121,13 +121,20 @@ def startup(bench: Bench) -> None:
         row(f"`tokext {command}`", f"{statistics.median(times):.2f}")
 
 
+def train(bench: Bench) -> None:
+    from benchmarks import training  # imports torch
+
+    training.train(bench)
+
+
 def gpu(bench: Bench) -> None:
     folders = bench.corpora, bench.tokenizers, "--scratch", bench.scratch
     print(run_python("benchmarks.gpu", *map(str, folders)).stdout, end="", flush=True)
 
 
 _LARGE = (gigabytes.large_extend, gigabytes.large_evaluate, gigabytes.tokenize)
-SECTIONS = {each.__name__: each for each in (*_LARGE, extend, multiword, evaluate, surgery, bpb, scale, startup, gpu)}
+_OTHERS = (extend, multiword, evaluate, surgery, bpb, train, scale, startup, gpu)
+SECTIONS = {each.__name__: each for each in (*_LARGE, *_OTHERS)}
 
 
 @cache

@@ -113,7 +113,7 @@ class TrainedResults:
     @cached_property
     def against_base(self) -> Comparison | None:
         """The trained model against the original base."""
-        return self.base and compare(self.texts, self.base, self.trained)
+        return compare(self.texts, self.base, self.trained) if self.base else None
 
     @cached_property
     def against_control(self) -> Comparison | None:

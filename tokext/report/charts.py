@@ -87,9 +87,9 @@ def training_charts(curve: Sequence[CurvePoint], names: Mapping[str, str]) -> Ma
 
     def draw_losses(axes: Axes) -> None:
         x = [point.step for point in steps]
-        axes.plot(x, [point.loss for point in steps], color=_LINES[0]["color"], label="loss on the corpus")
+        axes.plot(x, [point.metrics["loss"] for point in steps], color=_LINES[0]["color"], label="loss on the corpus")
         if steps[0].replay_loss is not None:
-            drift = [point.replay_loss for point in steps]
+            drift = [point.metrics["replay_loss"] for point in steps]
             axes.plot(x, drift, color=_LINES[1]["color"], linestyle="--", label="drift on replay text")
         axes.set(xlabel="Step", ylabel="Nats per token", ylim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

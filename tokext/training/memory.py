@@ -67,7 +67,7 @@ def training_plans(
         if not traced:
             return logits
         kept = traced.largest_layer + traced.layers * head[0].nbytes if recompute else traced.total
-        return logits + tokens * kept  # type: ignore[no-any-return]
+        return logits + tokens * kept
 
     sizes = [min(math.ceil(batch_size / options.processes), max(_PASS_TOKENS[device] // length, 1))]
     while sizes[-1] > 1:

@@ -97,14 +97,14 @@ class StudentTrainer(Trainer):
         per_pass = args.per_device_train_batch_size * args.world_size
         args.gradient_accumulation_steps = math.ceil(steps.batch_size / per_pass)
         places = _Places(steps, per_pass * args.gradient_accumulation_steps)
-        super().__init__(student, args, _collate, places)  # type: ignore[arg-type]
+        super().__init__(student, args, _collate, places)
         self.accelerator.device_placement = not is_placed
         self.remove_callback(PrinterCallback)
         self.student, self._rows_rate = student, rows_rate
         self.loss_is_scaled_for_ga = True  # an example's weight is already its share of the whole step
         self._totals = torch.zeros(2, 2, dtype=torch.float64)
 
-    def create_optimizer(self, model: Any = None) -> torch.optim.Optimizer:
+    def create_optimizer(self, model: Any = None) -> Any:
         rows = {*self.student.rows.parameters(), *token_tables(self.student.model)}
         groups: list[dict[str, Any]] = [
             {"params": [], "weight_decay": self.args.weight_decay},
@@ -119,11 +119,11 @@ class StudentTrainer(Trainer):
                 matrices.append(parameter)
             else:
                 vectors.append(parameter)
-        kind, options = self.get_optimizer_cls_and_kwargs(self.args, self.model)
+        kind, options = self.get_optimizer_cls_and_kwargs(self.args, self.student.model)
         self.optimizer = kind([group for group in groups if group["params"]], **options)
         return self.optimizer
 
-    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:  # type: ignore[override]
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
         loss, nats = model(**inputs)
         counted = torch.stack([nats.cpu(), inputs["scored"].sum(1).cpu()], 1) * (inputs["weights"].cpu() > 0)[:, None]
         self._totals.index_add_(0, inputs["is_replay"].cpu().long(), counted.double())

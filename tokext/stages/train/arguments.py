@@ -49,7 +49,7 @@ def trainer_arguments(given: Mapping[str, Any]) -> dict[str, Any]:
         if key in _OUR_KEYS or key in _UNSUPPORTED:
             remedy = f"Set `{_OUR_KEYS[key]}` instead." if key in _OUR_KEYS else "Leave it unset."
             raise TokextError("invalid_value", f"`trainer.{key}` is tokext's to set", remedy)
-        adapter = TypeAdapter(types[key], config=ConfigDict(arbitrary_types_allowed=True))
+        adapter: TypeAdapter[Any] = TypeAdapter(types[key], config=ConfigDict(arbitrary_types_allowed=True))
         try:
             arguments[key] = adapter.dump_python(adapter.validate_python(_typed(value)), mode="json")
         except ValidationError as error:

@@ -12,7 +12,6 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-import tokext
 from tokext.config.train import TrainOptions
 from tokext.errors import TokextError
 from tokext.formats.training import CurvePoint
@@ -43,7 +42,7 @@ def run_processes(
         *("--module", "tokext.stages.train.worker", TypeAdapter(Assignment).dump_json(assignment).decode()),
     ]
     # The processes must run this very code, whatever the working directory holds.
-    search_path = filter(None, [str(Path(tokext.__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    search_path = filter(None, [str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH")])
     environment = os.environ | {"PYTHONSAFEPATH": "1", "PYTHONPATH": os.pathsep.join(search_path)}
     last_lines, failure = deque[str](maxlen=_SHOWN_LINES), None
     with subprocess.Popen(

@@ -67,7 +67,7 @@ def written_tokens(options: TrainOptions, files: Sequence[TokenFiles]) -> int:
     if not options.replay.share:
         return 0
     needed = max(replay_tokens(options, files) // (1 + len(options.replay.corpora)), _FEWEST_TOKENS)
-    return min(2 ** math.ceil(math.log2(needed)), options.replay.max_written_tokens)  # type: ignore[no-any-return]
+    return min(2 ** math.ceil(math.log2(needed)), options.replay.max_written_tokens)
 
 
 def write_replay(model: ModelRef, request: ReplayRequest, device: str, new_ids: Sequence[int] = ()) -> list[str]:

@@ -95,7 +95,7 @@ def _version_texts(config: TrainConfig, subject: Subject, *, has_own_texts: bool
 
 
 def _tokenize(config: TrainConfig, run: TrainingRun, scored: dict[str, Documents]) -> list[str]:
-    corpora = [each.corpus for each in config.languages.values()] or [config.corpus]
+    corpora = [config.corpus] if config.corpus else [each.corpus for each in config.languages.values()]
     keys = {
         "tokenizer": run.subject.checkpoint.model_id,
         "trust_remote_code": config.trust_remote_code,

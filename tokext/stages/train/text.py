@@ -48,8 +48,9 @@ class TrainingSteps:
         recipe = self._recipe
         if place >= self._targets:
             turn, source = divmod(step * recipe.replay_sequences + place - self._targets, len(self._replay))
-            ids = self._replay[source][turn % len(self._replay[source])]
-            return [Example(Window(ids, len(ids) - 1), 1 / (recipe.replay_sequences * recipe.sequence_length), True)]
+            replayed = self._replay[source][turn % len(self._replay[source])]
+            weight = 1 / (recipe.replay_sequences * recipe.sequence_length)
+            return [Example(Window(replayed, len(replayed) - 1), weight, is_replay=True)]
         if step * self._targets + place >= len(self._order):
             return []
         dataset, index = self._order[step * self._targets + place]

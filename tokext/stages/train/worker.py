@@ -79,7 +79,7 @@ def _student(subject: Subject, job: Job) -> Student:
 
 def _arguments(job: Job, student: Student, device: str) -> dict[str, Any]:
     recipe = job.recipe
-    arguments = {
+    arguments: dict[str, Any] = {
         "learning_rate": recipe.learning_rate,
         "seed": recipe.seed,
         "per_device_train_batch_size": job.plan.sequences_per_pass,
@@ -151,7 +151,8 @@ class _Monitor(TrainerCallback):
     def nats(self, inputs: torch.Tensor, scored: torch.Tensor, targets: torch.Tensor) -> list[float]:
         none = torch.zeros(len(inputs))
         batch = [each.to(self._trainer.args.device) for each in (inputs, scored, targets, none, none.bool())]
-        return list(self._trainer.model(*batch)[1].tolist())
+        model: Any = self._trainer.model
+        return list(model(*batch)[1].tolist())
 
     def _scores(self) -> dict[str, float]:
         return {
