@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
@@ -27,7 +28,7 @@ def train(bench: Bench) -> None:
             "init_embeddings", base_model=base, extended_tokenizer=folder / "add", output_dir=model
         ).result
         bench.run("tokenize", corpus, tokenizer=model, output_dir=tokens)
-        shared = {"model": model, "token_files": tokens, "batch_size": _BATCH_SIZE}
+        shared: dict[str, Any] = {"model": model, "token_files": tokens, "batch_size": _BATCH_SIZE}
         peer = measure("train_peer.train", **shared, output=folder / "peer", steps=_STEPS, length=length)
         keys = {"tokens": _STEPS * _BATCH_SIZE * length, "sequence_length": length, "layers": "all", "replay__share": 0}
         ours = command("train", **shared, **keys, output_dir=folder / "ours")

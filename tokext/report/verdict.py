@@ -67,7 +67,7 @@ def run_verdict(report: RunReport) -> Verdict:
         scope = "That matters only if you have already tokenized a corpus for pretraining."
         caution = f"{remake_token_files([facts.displaced_version])} {scope} {caution}".strip()
     lead = "Good:" if verdict.outcome == "good" else "Unusually costly, though"
-    advice = "Pretrain it. This command fetches the model, and prints the folder to give your trainer:"
+    advice = "Pretrain it, by running again with a `train` block. For a trainer of your own, this fetches the model:"
     command = shlex.join(["tokext", "handoff", f"models:/{report.model_name}/{report.version}"])
     return verdict.ending(f"{lead} {version} is ready for pretraining", advice, command, Caution=caution)
 
