@@ -34,6 +34,7 @@ _NOT_METADATA = {
     "scores",
     "use",
     "trained",
+    "writing",
 }
 
 
@@ -92,7 +93,8 @@ class ReportMaterializer(TokextMaterializer):
         """A digest that leaves out paths and timings, so that an unchanged input keeps later steps cached."""
         if isinstance(data, Measurement):
             tokens = {key: counts.tokens for key, counts in data.counts.items()}
-            return json_digest([data.label, tokens, {key: scores.bits for key, scores in data.scores.items()}])
+            bits = {key: scores.bits for key, scores in data.scores.items()}
+            return json_digest([data.label, tokens, bits, [writing.answers for writing in data.writing.values()]])
         return data.digest if isinstance(data, Fingerprint) else None
 
 

@@ -8,8 +8,9 @@ from zenml.enums import ExecutionMode
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.tokenize import TokenizeBlock
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.runtime.inputs import check_inputs, runs_here
 from tokext.pipelines.runtime.launch import TOKEN_GATES_STEP, TokextPipeline
+from tokext.pipelines.runtime.pods import runs_here
+from tokext.pipelines.runtime.run_file import refuse_credentials
 from tokext.pipelines.training import Extended, wire_training
 from tokext.pipelines.wiring import Wiring, extend_keys
 from tokext.steps.build import adopt_tokenizer, extend_tokenizer
@@ -18,7 +19,6 @@ from tokext.steps.token_files import record_token_files, tokenize_check, tokeniz
 from tokext.steps.tracking import fail_on_gates, gate_and_register, gate_tokens
 from tokext.steps.train import training_folder
 from tokext.storage.urls import is_url
-from tokext.token_files.folder import TokenFolder
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def wire(**parameters: Any) -> tuple[Any, Any]:
     checkpoint's place, and with a `train` block the trained checkpoint does.
     """
     config = PipelineConfig.parse(parameters)
-    check_inputs(config)
+    refuse_credentials(config.as_configured())
     keys, run = config.step_keys(), Wiring(config)
     base, texts = run.base, run.texts
 
@@ -72,7 +72,9 @@ def _write_token_files(
     config: PipelineConfig, block: TokenizeBlock, run: Wiring, tokenizer: Any, report: Any
 ) -> list[Any]:
     """Add the steps that write each target language's token files for the version in `report`, and return those."""
-    _check_token_folder(block.output_dir, config)
+    if not runs_here() and not is_url(block.output_dir):
+        message = "`tokenize.output_dir` is not a bucket's URL, so every pod must have %s mounted."
+        logger.warning(message, block.output_dir)
     keys, files = _tokenize_keys(config, block), []
     for language, target in zip(config.target_names, run.targets, strict=True):
         inputs, parts = (report, tokenizer, target.source, run.texts, language, keys), []
@@ -87,17 +89,6 @@ def _write_token_files(
 
 def _tokenize_keys(config: PipelineConfig, block: TokenizeBlock) -> dict[str, Any]:
     return block.as_configured() | {"trust_remote_code": config.trust_remote_code}
-
-
-def _check_token_folder(output_dir: str, config: PipelineConfig) -> None:
-    """Refuse it now, and not after hours of scoring. On a cluster only the pods can tell."""
-    if runs_here():
-        folder = TokenFolder(output_dir)
-        folder.check_access()
-        for target in config.targets:
-            folder.check_outside(target.corpus)
-    elif not is_url(output_dir):
-        logger.warning("`tokenize.output_dir` is not a bucket's URL, so every pod must have %s mounted.", output_dir)
 
 
 extend_and_eval = TokextPipeline(name="extend_and_eval", entrypoint=wire, execution_mode=ExecutionMode.FAIL_FAST)

@@ -8,8 +8,8 @@ from zenml.models import PipelineRunResponse
 
 from tokext.config.sweep import Arm, SweepConfig
 from tokext.materializers.sources import pin_source
-from tokext.pipelines.runtime.inputs import check_inputs
 from tokext.pipelines.runtime.launch import TokextPipeline
+from tokext.pipelines.runtime.run_file import refuse_credentials
 from tokext.pipelines.wiring import Target, Wiring, extend_keys
 from tokext.report.output import write_output
 from tokext.steps.measure import measure_tokens
@@ -21,7 +21,7 @@ from tokext.sweep.artifacts import SweepReport
 def wire(**parameters: Any) -> None:
     """Connect the steps of a sweep for the config in `parameters`. Those that a run has too keep their ids' stems."""
     config = SweepConfig.parse(parameters)
-    check_inputs(config)
+    refuse_credentials(config.as_configured())
     keys, run = config.step_keys(), Wiring(config)
     base, texts = run.base, run.texts
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from tokext.config.pipeline import PipelineConfig
 from tokext.errors import TokextError
-from tokext.pipelines.runtime.inputs import runs_here
+from tokext.pipelines.runtime.pods import runs_here
 from tokext.pipelines.wiring import Wiring
 from tokext.steps.definition import Keys
-from tokext.steps.measure import measure_tokens
+from tokext.steps.measure import measure_tokens, sample_answers
 from tokext.steps.tracking import fail_on_gates
 from tokext.steps.train import join_training, plan_training, register_trained, train_control, train_model, write_replay
 from tokext.storage.urls import is_model_uri
@@ -39,7 +39,7 @@ def wire_training(config: PipelineConfig, run: Wiring, extended: Extended) -> tu
         run.pin("corpus", corpus.as_configured(), f"pin_replay_corpus_{number}")
         for number, corpus in enumerate(block.replay.corpora.values())
     ]
-    original = extended.base_scores
+    origin, original = base, extended.base_scores
     if is_model_uri(config.model_id):
         origin = run.pin(
             "origin", {"model_id": config.model_id, "trust_remote_code": config.trust_remote_code}, "pin_origin"
@@ -58,7 +58,12 @@ def wire_training(config: PipelineConfig, run: Wiring, extended: Extended) -> tu
         return step(base, checkpoint, files, replay, corpora, texts, work_dir, own_keys, id=ids[0], after=after), ids
 
     trained, last_steps = on_all_nodes(train_model, "model", keys, [])
-    measurements = [original, extended.scores, run.score(extended.counts, trained, "score_trained", "train_model")]
+    result = run.score(extended.counts, trained, "score_trained", "train_model")
+    if config.gates.max_trained_broken_rise != "off":
+        options = run.scoring_keys(), config.generation.as_configured()
+        original = sample_answers(origin, texts, original, *options, id="sample_base", after="train_model")
+        result = sample_answers(base, texts, result, *options, trained, id="sample_trained")
+    measurements = [original, extended.scores, result]
     if block.control:  # afterwards, or each might hold some of the GPUs and wait for the rest
         scoring = run.scoring_keys() | {"probe_steps": 0}
         control, last_steps = on_all_nodes(train_control, "control", keys | {"eval_init": scoring}, last_steps)

@@ -27,6 +27,8 @@ result_log = logging.getLogger(__name__)
 
 MLFLOW_RUN_KEY = "mlflow_run_id"
 GATE_FAILED = "gate_failed"
+OWN_PIPELINE_KEY, ARGUMENTS_KEY = "tokext_pipeline", "tokext_arguments"
+"""Keys in the `extra` of a pipeline's configuration."""
 Keys = dict[str, Any]
 """A config block, as configured. ZenML would fill a model's defaults in, and lose which keys the user set."""
 
@@ -35,7 +37,7 @@ _NEEDS = "tokext_needs"
 _BLOCKS = {
     **dict.fromkeys(("count", "extend", "build"), "extend"),
     "init": "init_embeddings",
-    "score": "eval_init",
+    **dict.fromkeys(("score", "sample"), "eval_init"),
     "tokenize": "tokenize",
     **dict.fromkeys(("plan", "write", "train", "join"), "train"),
 }
@@ -86,18 +88,19 @@ def needs_of(step: BaseStep) -> Needs:
 
 @pin_source
 def fail_mlflow_run(exception: BaseException) -> None:
-    """The failure hook of every step: it marks the MLflow run as failed, with the error."""
+    """The failure hook of every step: it tells the stack's alerter, and marks the MLflow run as failed."""
     from tokext.registry.runs import fail_run  # seconds of imports, which a success needn't pay
+    from tokext.steps.support.dashboards import alert
     from tokext.steps.support.mlflow_store import connect
 
-    if isinstance(exception, TokextError) and exception.name == GATE_FAILED:
-        return  # the run is marked already, and its page has the verdict
     context = get_step_context()
-    # The context's copy of the run is older than the metadata.
-    run_id = Client().get_pipeline_run(context.pipeline_run.id).run_metadata.get(MLFLOW_RUN_KEY)
-    if run_id:
+    run = Client().get_pipeline_run(context.pipeline_run.id)  # the context's copy is older than the metadata
+    reason, run_id = f"{context.step_name}: {exception}", run.run_metadata.get(MLFLOW_RUN_KEY)
+    alert(run, reason)
+    # After a failed gate the run is marked already, and its page has the verdict.
+    if run_id and not (isinstance(exception, TokextError) and exception.name == GATE_FAILED):
         with connect() as client:
-            fail_run(client, str(run_id), f"{context.step_name}: {exception}")
+            fail_run(client, str(run_id), reason)
 
 
 def as_run_keys(text: str, step_name: str) -> str:

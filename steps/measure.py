@@ -1,9 +1,10 @@
-"""The two steps that measure a model on the evaluation texts: the base, the result, or a sweep's checkpoints."""
+"""The steps that measure a model on the evaluation texts: the base, the result, or a sweep's checkpoints."""
 
 from typing import Annotated
 
 from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint
 from tokext.config.eval_init import ScoringOptions
+from tokext.config.pipeline import GenerationConfig
 from tokext.measurements import EvalSet, Measurement
 from tokext.steps.definition import Keys, Needs, cached_step
 
@@ -36,3 +37,20 @@ def score_model(
 
     model = base.model.at(checkpoint.path) if checkpoint else base.model
     return with_scores(counted, model, texts, ScoringOptions.parse(keys), probe_text)
+
+
+@Needs(gpu=lambda keys: keys.get("device") != "cpu", checkpoint_copies=1)
+@cached_step
+def sample_answers(
+    base: Fingerprint,
+    texts: EvalSet,
+    scored: Measurement,
+    keys: Keys,
+    generation: Keys,
+    checkpoint: Checkpoint | None = None,
+) -> Annotated[Measurement, "measurement"]:
+    """Have a model write from each text's openings: the checkpoint, or the base if there is none."""
+    from tokext.decision.behaviour import with_behaviour
+
+    model = base.model.at(checkpoint.path) if checkpoint else base.model
+    return with_behaviour(scored, model, texts, ScoringOptions.parse(keys), GenerationConfig.parse(generation))

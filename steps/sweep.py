@@ -28,6 +28,7 @@ from tokext.steps.build import id_remap_of, training_texts
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, cached_step, uncached_step
 from tokext.steps.support.dashboards import show_result
 from tokext.steps.support.mlflow_store import connect
+from tokext.steps.support.space import has_weights
 from tokext.steps.tracking import corpus_digests, current_run, lineage_of
 from tokext.storage.staging import write_manifest
 from tokext.sweep.artifacts import ArmFolders, BuiltArms, Choice, SweepReport
@@ -93,7 +94,7 @@ def conclude_sweep(
     config, (run, run_id) = SweepConfig.parse(keys), current_run()
     arm, lineage = BuiltArms.joined(built).named(choice.arm), lineage_of(run, base) | {MLFLOW_RUN_KEY: run_id}
     tried = [TriedEngine(*pair) for pair in zip(scored, verifications, strict=True)]
-    report = conclude(config, texts, base_measurement, arm, choice, tried, lineage)
+    report = conclude(config, texts, base_measurement, arm, choice, tried, lineage, has_weights(base.model))
     with connect() as client:
         log_corpora(client, run_id, config, arm.summary, corpus_digests(run))
         log_sweep(client, run_id, report, sweep_files(report))

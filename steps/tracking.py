@@ -22,11 +22,19 @@ from tokext.measurements import EvalSet, Measurement
 from tokext.registry import runs
 from tokext.registry.lineage import require_sound
 from tokext.registry.publish import Candidate, judge_tokens, publish
-from tokext.registry.run_record import artifact_tags, log_config, log_corpora, run_name
+from tokext.registry.run_record import artifact_tags, log_config, log_corpora, run_name, zenml_run_name
 from tokext.registry.versions import BASE_TAG, check_same_base, local_path, resolve
 from tokext.report.verdict import run_verdict
 from tokext.steps.caching import code_digest, expire_steps_without_files
-from tokext.steps.definition import GATE_FAILED, MLFLOW_RUN_KEY, Keys, Needs, uncached_step
+from tokext.steps.definition import (
+    ARGUMENTS_KEY,
+    GATE_FAILED,
+    MLFLOW_RUN_KEY,
+    OWN_PIPELINE_KEY,
+    Keys,
+    Needs,
+    uncached_step,
+)
 from tokext.steps.support.dashboards import (
     MLFLOW_URL_KEY,
     TRACKING_URI_KEY,
@@ -37,6 +45,7 @@ from tokext.steps.support.dashboards import (
 )
 from tokext.steps.support.mlflow_store import connect
 from tokext.steps.support.pinning import fingerprint_model
+from tokext.steps.support.run_inputs import RUN_FILE, check_inputs, pinned_keys, run_file
 from tokext.steps.support.space import check_space, require_weights
 from tokext.steps.texts import read_given_texts
 from tokext.storage.digests import json_digest
@@ -58,12 +67,14 @@ def open_run(
     config = SweepConfig.parse(keys) if is_sweep else PipelineConfig.parse(keys)
     run_id = _open_mlflow_run(config)
     expire_steps_without_files()
+    check_inputs(config)
     require_weights(config)
     if config.train and config.train.trainer:
         from tokext.stages.train.arguments import trainer_arguments  # imports torch
 
         trainer_arguments(config.train.trainer)  # which refuses a mistake now, and not after the checkpoint is built
     base = fingerprint_model(config.base)
+    _log_run_file(run_id, pinned_keys(config, base))
     if (read_model_config(config.base) or {}).get("model_type") == "gpt_oss":
         warning = harmony_warning(load_tokenizer(config.base))
         if warning:  # `extend` gives it too, but only once the corpus has been counted
@@ -92,7 +103,7 @@ def gate_tokens(
         folder = f"{get_step_context().inputs['tokenizer'][0].uri}/{FILES}"
     with connect() as client:
         log_corpora(client, run_id, config, tokenizer.summary, corpus_digests(run))
-        results = Results(config, tokenizer, texts, before, result)
+        results = Results(config, tokenizer, texts, before, result, command_of(run))
         report = judge_tokens(client, run_id, results, lineage_of(run, base), folder)
         if config.tokenizer_only or not report.gates.passed:
             show_result(client, run, run_id, run_verdict(report))
@@ -129,7 +140,7 @@ def gate_and_register(
     )
     with connect() as client:
         log_corpora(client, run_id, config, tokenizer.summary, corpus_digests(run))
-        results = Results(config, tokenizer, texts, before, result)
+        results = Results(config, tokenizer, texts, before, result, command_of(run))
         report = publish(client, run_id, results, candidate, lineage_of(run, base))
         show_version(client, run, report.model_name, report.version)
         show_result(client, run, run_id, run_verdict(report))
@@ -186,7 +197,7 @@ def _open_mlflow_run(config: PipelineConfig) -> str:
     }
     if Client().active_stack.orchestrator.flavor == "local":
         tags[runs.PROCESS_TAG] = runs.this_process()
-    name = run_name(config, run.created) if _has_default_name(run) else run.name
+    name = run_name(config, run.created) if _has_default_name(run, config) else run.name
     with connect() as client:
         run_id = runs.open_run(client, config.registry.experiment, name, tags)
         # The id goes first, since the failure hook needs it to close the run.
@@ -195,7 +206,26 @@ def _open_mlflow_run(config: PipelineConfig) -> str:
         page = mlflow_url(client, runs.page_of(client, run_id))
         log_metadata(metadata={MLFLOW_URL_KEY: page}, run_id_name_or_prefix=run.id)
         log_config(client, run_id, config)
+    _log_run_file(run_id, config.as_configured())  # until the inputs are pinned
     return run_id
+
+
+def _log_run_file(run_id: str, keys: Keys) -> None:
+    """Store the config file that repeats the run. Its `cluster` block is only among the run's own parameters."""
+    run = get_step_context().pipeline_run
+    cluster = (run.config.parameters or {}).get("cluster") if is_own_pipeline(run) else None
+    with connect() as client:
+        client.log_text(run_id, run_file(keys | ({"cluster": cluster} if cluster else {})), RUN_FILE)
+
+
+def is_own_pipeline(run: PipelineRunResponse) -> bool:
+    """Whether the run is of one of tokext's pipelines, and not of a user's that holds our steps."""
+    return bool((run.config.extra or {}).get(OWN_PIPELINE_KEY))
+
+
+def command_of(run: PipelineRunResponse) -> list[str]:
+    """The arguments of `tokext run` that give the run's keys, if it was started with a config file."""
+    return list((run.config.extra or {}).get(ARGUMENTS_KEY, []))
 
 
 def _check_can_register(config: PipelineConfig, base: Fingerprint, run_id: str) -> None:
@@ -215,8 +245,7 @@ def _check_can_register(config: PipelineConfig, base: Fingerprint, run_id: str) 
             )
 
 
-def _has_default_name(run: PipelineRunResponse) -> bool:
-    """Whether ZenML named the run. A name from the user or from a schedule is MLflow's too."""
-    return bool(
-        run.snapshot and run.pipeline and run.snapshot.run_name_template == get_default_run_name(run.pipeline.name)
-    )
+def _has_default_name(run: PipelineRunResponse, config: PipelineConfig) -> bool:
+    """Whether tokext or ZenML named the run. A name from the user or from a schedule is MLflow's too."""
+    defaults = zenml_run_name(config), run.pipeline and get_default_run_name(run.pipeline.name)
+    return bool(run.snapshot and run.snapshot.run_name_template in defaults)

@@ -34,7 +34,7 @@ from tokext.steps.definition import Keys, Needs, cached_step, uncached_step
 from tokext.steps.support.dashboards import show_result, show_version
 from tokext.steps.support.mlflow_store import connect
 from tokext.steps.support.pinning import check_corpus_unchanged
-from tokext.steps.tracking import current_run
+from tokext.steps.tracking import current_run, is_own_pipeline
 from tokext.storage.digests import json_digest
 from tokext.token_files.manifest import TokenFiles
 from tokext.tokenizer.load import load_tokenizer
@@ -86,7 +86,7 @@ def plan_training(
     work_dir = training_folder(json_digest([checkpoint.content_hash, digests, recipe, arguments])[:16])
     # Only these orchestrators can stop a run, and only a pipeline that is all ours may be stopped.
     can_stop = Client().active_stack.orchestrator.flavor in ("local", "kubernetes")
-    if not report.gates.passed and can_stop and run.pipeline and run.pipeline.name == "extend_and_eval":
+    if not report.gates.passed and can_stop and is_own_pipeline(run):
         publish_pipeline_run_status_update(run.id, ExecutionStatus.STOPPING, "The result is no better than `ready`.")
     else:
         log_metadata(metadata={WORK_DIR_KEY: work_dir}, run_id_name_or_prefix=run.id)
@@ -187,7 +187,7 @@ def register_trained(
     with connect() as client:
         version = client.get_model_version(report.model_name, report.version)
         store_replay(client, version, replay.texts)
-        parameters = config.model_dump(exclude={"cluster", "extend", "init_embeddings"})
+        parameters = config.model_dump(exclude={"cluster", "pins", "extend", "init_embeddings"})
         name = f"trained {client.get_run(run_id).info.run_name}"
         outcome = publish_trained(client, version, files, results, "trained", name, parameters)
         show_version(client, run, report.model_name, outcome.model_uri.rpartition("/")[2])

@@ -13,6 +13,7 @@ from tokext.cli.plain import disable_telemetry
 
 if TYPE_CHECKING:
     from tokext.artifacts import BpbReport, Checkpoint, CheckReport, ExtendedTokenizer, FertilityReport, RunReport
+    from tokext.config.compare import CompareConfig
     from tokext.config.corpus import CorpusConfig
     from tokext.config.eval_init import EvalInitConfig
     from tokext.config.evaluate import EvaluateConfig
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from tokext.config.train import TrainConfig
     from tokext.config.verify import VerifyConfig
     from tokext.errors import TokextError
+    from tokext.ops.compare import compare
     from tokext.ops.run import run
     from tokext.stages.eval_init import eval_init
     from tokext.stages.evaluate import evaluate
@@ -38,6 +40,7 @@ __all__ = [
     "BpbReport",
     "CheckReport",
     "Checkpoint",
+    "CompareConfig",
     "CorpusConfig",
     "EvalInitConfig",
     "EvaluateConfig",
@@ -52,6 +55,7 @@ __all__ = [
     "TokextError",
     "TrainConfig",
     "VerifyConfig",
+    "compare",
     "eval_init",
     "evaluate",
     "extend",
@@ -71,6 +75,7 @@ _MODULES = {
     "ExtendedTokenizer": "artifacts",
     "FertilityReport": "artifacts",
     "RunReport": "artifacts",
+    "CompareConfig": "config.compare",
     "CorpusConfig": "config.corpus",
     "EvalInitConfig": "config.eval_init",
     "EvaluateConfig": "config.evaluate",
@@ -82,6 +87,7 @@ _MODULES = {
     "TokextError": "errors",
     "TrainConfig": "config.train",
     "VerifyConfig": "config.verify",
+    "compare": "ops.compare",
     "eval_init": "stages.eval_init",
     "evaluate": "stages.evaluate",
     "extend": "stages.extend",

@@ -10,7 +10,7 @@ from typing import Any, Literal, cast
 from pydantic import BaseModel, ConfigDict
 
 from tokext.formats import FORMAT_VERSION, read_json
-from tokext.formats.comparison import RETENTION, TARGET, Comparison, Headline, Role, RunFacts
+from tokext.formats.comparison import RETENTION, TARGET, Comparison, Difference, Headline, Role, RunFacts
 from tokext.formats.summaries import ExtendSummary, InitSummary
 from tokext.formats.training import TRAIN_SUMMARY, TrainSummary
 
@@ -237,8 +237,9 @@ class CheckReport(Report):
 
     @property
     def faults(self) -> list[Check]:
-        """The unmet checks that speak against the subject itself. Being no better than `ready` is no fault."""
-        return [check for check in self.checks if check.is_unmet and check.name != "min_gain_over_ready"]
+        """The unmet checks that speak against the subject itself. Merely not taking `ready` is no fault."""
+        blameless = ("min_gain_over_ready", "owners_choice")
+        return [check for check in self.checks if check.is_unmet and check.name not in blameless]
 
 
 class Token(Record):
@@ -379,6 +380,26 @@ class RunReport(Report):
     def faults(self) -> list[Check]:
         """The gates that it failed, before training or after."""
         return [*self.gates.faults, *(self.trained.gates.faults if self.trained else [])]
+
+
+class TextPair(Record):
+    """Two models' tokens and bits per byte on one text, each in the order A, B."""
+
+    tokens: list[int]
+    bpb: list[float]
+
+
+class CompareReport(Report):
+    """What `compare` returns, and writes as `comparison.json`."""
+
+    models: list[str]
+    choice: Literal["A", "B", "either"]
+    differences: list[Difference]
+    """The clear ones, on which the choice rests."""
+    texts: dict[str, TextPair]
+    comparison: Comparison
+    facts: RunFacts
+    report_uri: str
 
 
 class StoredCheckpoint(Record):

@@ -64,6 +64,8 @@ class TokenCounts(Record):
     distinct_tokens: int
     seconds: float
     """How long the counting took."""
+    later_half_uses: int | None = None
+    """How often the later half of any new tokens occurs: about what the last doubling of the budget saved."""
 
 
 class Scores(Record):
@@ -81,6 +83,38 @@ class Scores(Record):
         return sum(self.bits) / sum(self.num_bytes)
 
 
+class Writing(Record):
+    """What a model wrote from a text's openings, and which of its answers have each fault."""
+
+    openings: list[str]
+    answers: list[str]
+    """Sampled at temperature 1."""
+    greedy: list[str]
+    """A few of the likeliest characters after each distinct opening."""
+    broken: list[bool]
+    loops: list[bool]
+    leaves: list[bool]
+    strays: list[bool]
+
+
+class Speed(Record):
+    """How long a model took to read some passages of a text, and to write as many tokens as some others have."""
+
+    read_chars: list[int]
+    read_seconds: list[float]
+    written_chars: list[int]
+    written_seconds: list[float]
+
+
+class TaskScore(Record):
+    """A model's score by one metric of a task."""
+
+    value: float
+    examples: list[float]
+    """Each example's, if the score is their mean."""
+    higher_is_better: bool
+
+
 class Measurement(Report):
     """One model on an `EvalSet`: its tokens on every text and, once it has been scored, its loss."""
 
@@ -91,6 +125,9 @@ class Measurement(Report):
     headline_metric: Headline
     counts: dict[str, TokenCounts]
     scores: dict[str, Scores] = Field({})
+    writing: dict[str, Writing] = Field({})
+    speed: dict[str, Speed] = Field({})
+    tasks: dict[str, TaskScore] = Field({})
     use: TokenUse
     """Examples from the first text, for the report."""
     model_size: ModelSize | None = None

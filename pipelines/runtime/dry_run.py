@@ -20,9 +20,8 @@ from tokext.errors import TokextError, check_all
 from tokext.inference.footprint import MemoryNeed, gib
 from tokext.inference.placement import choose_placement
 from tokext.pipelines.runtime.console import purpose, step_lines
-from tokext.pipelines.runtime.inputs import corpora, runs_here, with_corpus
 from tokext.pipelines.runtime.launch import TokextPipeline
-from tokext.pipelines.runtime.pods import pods
+from tokext.pipelines.runtime.pods import pods, runs_here
 from tokext.registry.store import home
 from tokext.report.plan import Plan, PlannedFiles, PlannedMemory, PlannedStep, disk_size
 from tokext.report.wording import counted
@@ -30,6 +29,7 @@ from tokext.stages.eval_init.memory import scoring_memory
 from tokext.stages.init_embeddings.calibrated.memory import fit_memory
 from tokext.steps.definition import needs_of
 from tokext.steps.support.mlflow_store import stack_tracking_uri
+from tokext.steps.support.run_inputs import check_inputs, corpora, with_corpus
 from tokext.steps.support.space import require_weights, space_needs
 from tokext.storage.disk import Need, free_bytes, require_space
 from tokext.storage.hub import local_folder, weight_sizes
@@ -89,6 +89,8 @@ class _Rehearsal:
             self._notes.append(f"The run fails unless its pods find more at `{key}` than this machine does: {error}")
 
     def _compile(self) -> None:
+        if self._is_local:
+            check_inputs(self._config)
         self._order = self._pipeline.compiled_steps()
 
     def _look_at_model(self, key: str) -> None:
@@ -159,7 +161,8 @@ class _Rehearsal:
             options: InitOptions | ScoringOptions | TrainBlock | None = None
             if name.startswith("init_embeddings"):
                 options = InitOptions.parse(keys)
-            elif name.startswith("score"):  # whose `dtype` was settled for this machine, which may have no GPU
+            elif name.startswith(("score", "sample")):
+                # Their `dtype` was settled for this machine, which may have no GPU.
                 options = ScoringOptions.parse(keys | {"dtype": self._config.eval_init.model_dtype})
             elif name.startswith("train_"):
                 options = self._config.train

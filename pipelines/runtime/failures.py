@@ -9,12 +9,14 @@ from kubernetes.client import ApiException
 from kubernetes.config import ConfigException
 from requests import RequestException
 from urllib3.exceptions import HTTPError
+from zenml.client import Client
 from zenml.exceptions import ZenMLBaseException
 from zenml.models import PipelineRunResponse
 
 from tokext.errors import TokextError, first_line
 from tokext.registry.runs import fail_run
 from tokext.steps.definition import MLFLOW_RUN_KEY
+from tokext.steps.support.dashboards import alert
 from tokext.steps.support.mlflow_store import connect
 from tokext.storage.urls import redact
 
@@ -33,6 +35,12 @@ def failure_of(run: PipelineRunResponse) -> TokextError:
     steps = [f"{name} ({first_line(Exception(info.message))})" if info else name for name, info in failed.items()]
     cause = redact(f"run {run.name} failed in {', '.join(steps) or 'its orchestrator'}")
     return TokextError("pipeline_failed", cause, "Read its logs in ZenML, or its pods' events.")
+
+
+def report_failure(run: PipelineRunResponse, reason: str) -> None:
+    """Do what a step's failure hook does, for a failure that ran none, as when a pod was killed."""
+    alert(Client().get_pipeline_run(run.id), reason)
+    close_mlflow_run(run, reason)
 
 
 def close_mlflow_run(run: PipelineRunResponse, reason: str) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from types import MappingProxyType
@@ -20,11 +20,13 @@ from tokext.config.pipeline import GatesConfig, PipelineConfig, read_pipeline_fi
 from tokext.config.spelling import with_corpus_keys
 from tokext.errors import TokextError, first_line, together
 from tokext.pipelines.runtime.console import step_lines
-from tokext.pipelines.runtime.failures import close_mlflow_run, failure_of, service_errors
+from tokext.pipelines.runtime.failures import failure_of, report_failure, service_errors
 from tokext.pipelines.runtime.pods import place
-from tokext.pipelines.runtime.run_file import write_run_file, zenml_mistakes
+from tokext.pipelines.runtime.run_file import is_run_file, write_run_file, zenml_mistakes
 from tokext.pipelines.runtime.zenml_private import HookedPipeline, print_result, under_zenml_command
+from tokext.registry.run_record import zenml_run_name
 from tokext.report.terminal import describe_facts, describe_run
+from tokext.steps.definition import ARGUMENTS_KEY, OWN_PIPELINE_KEY
 from tokext.steps.support.dashboards import describe_pages
 from tokext.steps.train import WORK_DIR_KEY
 
@@ -40,11 +42,14 @@ class TokextPipeline(HookedPipeline):
     """Whether the terminal gets the whole log."""
     file_keys: Mapping[str, Any] = MappingProxyType({})
     """Our keys from its config file, which ZenML reads only when it starts a run."""
+    arguments: Sequence[str] = ()
+    """Those of `tokext run` that give its keys, if it has a config file. The next command starts with them."""
 
     def with_options(self, *args: Any, config_path: str | None = None, **options: Any) -> Self:
         """A copy with ZenML's options set. The file is checked first, since ZenML ignores keys it doesn't know."""
-        parameters = dict(self.file_keys)
+        parameters, arguments = dict(self.file_keys), self.arguments
         if config_path:
+            arguments = () if is_run_file(config_path) else ("-c", config_path)
             with _errors_as_messages():
                 parameters, zenml_keys = read_pipeline_file(config_path)
                 try:
@@ -52,13 +57,15 @@ class TokextPipeline(HookedPipeline):
                 except TokextError as error:
                     raise together([error, *zenml_mistakes(self.config_type, zenml_keys)]) from None
         copy: Self = super().with_options(*args, config_path=config_path, **options)  # type: ignore[misc,assignment]
-        copy.file_keys = parameters
+        copy.file_keys, copy.arguments = parameters, arguments
         return copy
 
-    def configured(self, config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool = False) -> Self:
+    def configured(
+        self, config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool = False, arguments: Sequence[str] = ()
+    ) -> Self:
         """A copy that runs a config that has been parsed already."""
         copy: Self = super().with_options(config_path=write_run_file(config, zenml_keys))  # type: ignore[assignment]
-        copy.verbose = verbose
+        copy.verbose, copy.arguments = verbose, arguments
         return copy
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -110,7 +117,12 @@ class TokextPipeline(HookedPipeline):
 
     def before_compiling(self, parameters: dict[str, Any]) -> None:
         """Give each step its pod on the active stack."""
+        self.configure(extra={OWN_PIPELINE_KEY: True, ARGUMENTS_KEY: list(self.arguments)})
         place(self, self.config_type.parse(parameters), self.invocations)
+
+    def default_run_name(self, parameters: dict[str, Any]) -> str:
+        """A name with the language and the model."""
+        return zenml_run_name(self.config_type.parse(parameters))
 
 
 def raise_if_failed(run: PipelineRunResponse) -> None:
@@ -146,7 +158,7 @@ def exit_code(run: PipelineRunResponse) -> int:
 
 
 def _close(run: PipelineRunResponse, error: Exception) -> None:
-    close_mlflow_run(run, str(error))
+    report_failure(run, str(error))
     with suppress(TokextError):  # a faulty address may be the very error
         print(describe_facts(describe_pages(run)), file=sys.stderr)
 

@@ -12,7 +12,7 @@ from zenml import log_metadata
 from zenml.client import Client
 from zenml.integrations.kubernetes.kube_utils import JobStatus
 
-from tokext.pipelines.runtime.failures import close_mlflow_run
+from tokext.pipelines.runtime.failures import report_failure
 from tokext.pipelines.runtime.pending import UNSCHEDULABLE_KEY, PendingWatch, unschedulable
 from tokext.pipelines.runtime.zenml_private import run_orchestrator
 
@@ -37,7 +37,7 @@ def _close_mlflow_run(labels: dict[str, str], message: str | None) -> None:
     run, step = Client().get_pipeline_run(labels["run_id"]), labels["step_name"]
     # ZenML goes on if the pod failed after its step was done.
     if step not in run.steps or not run.steps[step].status.is_successful:
-        close_mlflow_run(run, f"{step}: {message}")
+        report_failure(run, f"{step}: {message}")
 
 
 if __name__ == "__main__":

@@ -33,6 +33,11 @@ _SUCCESSORS = {
 }
 
 
+def runs_here() -> bool:
+    """Whether the active stack runs the steps on this machine."""
+    return Client().active_stack.orchestrator.config.is_local
+
+
 def pods(cluster: ClusterConfig, steps: Mapping[str, StepInvocation]) -> dict[str, PodConfig]:
     """The pod of each step, by id: its pool's keys, then those of its kind and its id, and disk for weights."""
     kinds = {step_id: _kind(step_id) for step_id in steps}

@@ -34,6 +34,11 @@ def write_run_file(config: PipelineConfig, zenml_keys: dict[str, Any]) -> str:
     return file.name
 
 
+def is_run_file(path: str) -> bool:
+    """Whether `write_run_file` wrote that file, which is gone with this process."""
+    return str(path).startswith(_scratch().name)
+
+
 def zenml_mistakes(kind: type[PipelineConfig], zenml_keys: dict[str, Any]) -> list[TokextError]:
     """An error for each bad key or value beside `parameters`, which holds the keys of `kind`."""
     known, mistakes = list(PipelineRunConfiguration.model_fields), []

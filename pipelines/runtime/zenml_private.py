@@ -20,6 +20,7 @@ from zenml.logger import ZenMLConsoleHandler
 from zenml.models import PipelineRunResponse
 from zenml.orchestrators.publish_utils import publish_failed_pipeline_run
 from zenml.pipelines.pipeline_definition import Pipeline
+from zenml.pipelines.run_utils import get_default_run_name
 from zenml.utils.logging_utils import LoggingContext
 
 from tokext.config.cluster import ClusterConfig
@@ -35,6 +36,10 @@ class HookedPipeline(Pipeline):
 
     def before_compiling(self, parameters: dict[str, Any]) -> None:
         """Adjust this pipeline, which is a throwaway copy: the next run may be on another stack."""
+
+    def default_run_name(self, parameters: dict[str, Any]) -> str:
+        """The template for the name of a run that the user doesn't name."""
+        return get_default_run_name(self.name)
 
     def version_hash(self, config_path: str) -> str | None:
         """ZenML's digest of the steps and their settings, as compiled with that run file."""
@@ -55,7 +60,10 @@ class HookedPipeline(Pipeline):
     def _compile(self, *args: Any, **kwargs: Any) -> Any:
         adjusted = self.copy()
         adjusted.before_compiling(self._parameters)
-        return Pipeline._compile(adjusted, *args, **kwargs)
+        snapshot, *rest = Pipeline._compile(adjusted, *args, **kwargs)
+        if snapshot.run_name_template == get_default_run_name(self.name):
+            snapshot = snapshot.model_copy(update={"run_name_template": self.default_run_name(self._parameters)})
+        return snapshot, *rest
 
     def _create_snapshot(self, *args: Any, **kwargs: Any) -> Any:
         snapshot = super()._create_snapshot(*args, **kwargs)

@@ -1,5 +1,6 @@
-"""The addresses at which a browser finds a run in ZenML's dashboard and in MLflow's."""
+"""The addresses at which a browser finds a run in ZenML's dashboard and in MLflow's, and the alert that has them."""
 
+import logging
 import os
 import shlex
 from urllib.parse import quote
@@ -7,15 +8,19 @@ from urllib.parse import quote
 from mlflow import MlflowClient
 from zenml import log_metadata
 from zenml.client import Client
+from zenml.enums import StackComponentType
 from zenml.models import PipelineRunResponse
 from zenml.utils.dashboard_utils import get_run_url
 
-from tokext.errors import TokextError
+from tokext.errors import TokextError, first_line
 from tokext.registry.runs import page_of, version_page
 from tokext.report import REPORT
 from tokext.report.verdict import Verdict
 from tokext.storage.urls import redact
 
+logger = logging.getLogger(__name__)
+
+_ALERTED_KEY, _MAX_ALERT_CHARS = "alerted", 1500
 MLFLOW_URL_KEY, TRACKING_URI_KEY = "mlflow_run_url", "mlflow_tracking_uri"
 """Keys of a ZenML run's metadata."""
 
@@ -51,6 +56,24 @@ def show_version(client: MlflowClient, run: PipelineRunResponse, name: str, vers
     page = mlflow_url(client, version_page(name, version))
     uri = f"models:/{name}/{version}"
     log_metadata(metadata={"mlflow_model_uri": uri, "mlflow_model_url": page}, run_id_name_or_prefix=run.id)
+
+
+def alert(run: PipelineRunResponse, reason: str) -> None:
+    """Tell the stack's alerter that the run has failed, if there is an alerter and it has not been told yet."""
+    if not Client().active_stack_model.components.get(StackComponentType.ALERTER) or _ALERTED_KEY in run.run_metadata:
+        return
+    try:
+        alerter = Client().active_stack.alerter
+        assert alerter
+        pages = "".join(f"\n{name}: {page}" for name, page in describe_pages(run).items())
+        is_sent = alerter.post(f"The tokext run {run.name} failed. {redact(reason)[:_MAX_ALERT_CHARS]}{pages}")
+    except Exception as error:  # each service's client has its own, and none may hide why the run failed
+        logger.warning("The alerter could not be told: %s", redact(first_line(error)))
+        return
+    if is_sent:
+        log_metadata(metadata={_ALERTED_KEY: True}, run_id_name_or_prefix=run.id)
+    else:
+        logger.warning("The alerter refused the message that the run has failed.")
 
 
 def describe_pages(run: PipelineRunResponse) -> dict[str, str]:

@@ -41,6 +41,11 @@ def space_needs(base: ModelRef, dtype: str, *, builds_here: bool, registry_folde
     return needs
 
 
+def has_weights(base: ModelRef) -> bool:
+    """Whether a checkpoint can be built from the base."""
+    return bool(weight_sizes(base).total_bytes) and read_model_config(base) is not None
+
+
 def require_weights(config: PipelineConfig) -> None:
     """Raise `missing_weights` if the run would build a checkpoint from a base that has only a tokenizer."""
     if not config.reads_weights:

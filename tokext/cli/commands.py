@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import tokext
 from tokext.config.base import Config
 from tokext.config.clean import CleanConfig
+from tokext.config.compare import CompareConfig
 from tokext.config.eval_init import EvalInitConfig
 from tokext.config.evaluate import EvaluateConfig
 from tokext.config.extend import ExtendConfig
@@ -24,10 +25,10 @@ from tokext.config.sweep import SweepConfig
 from tokext.config.tokenize import TokenizeConfig
 from tokext.config.train import TrainConfig
 from tokext.config.verify import VerifyConfig
-from tokext.config.versions import RegisterConfig, VersionsConfig
+from tokext.config.versions import PromoteConfig, RegisterConfig, RollbackConfig, VersionsConfig
 from tokext.languages import profiles
 from tokext.report import terminal
-from tokext.report.versions import describe_versions
+from tokext.report.versions import describe_move, describe_versions
 from tokext.storage.urls import redact_values
 
 if TYPE_CHECKING:
@@ -60,8 +61,18 @@ class Command:
     summary: str
     config: type[Config]
     run: Callable[..., Outcome]
-    positional: str | None = None
-    """The key that a first argument without `=` sets."""
+    positional: tuple[str, ...] = ()
+    """The keys that the first arguments set, if those have no `=`."""
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """How a pipeline is to be run, besides its keys."""
+
+    verbose: bool
+    dry_run: bool
+    arguments: list[str]
+    """The config file and the overrides as they were typed, if there is a file."""
 
 
 def _extend(config: ExtendConfig) -> Outcome:
@@ -135,14 +146,14 @@ def _zenml() -> Iterator[None]:
         yield
 
 
-def _run(config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool, dry_run: bool) -> Outcome:
+def _run(config: PipelineConfig, zenml_keys: dict[str, Any], request: RunRequest) -> Outcome:
     with _zenml():
         from tokext.pipelines.extend_and_eval import extend_and_eval
         from tokext.pipelines.runtime import launch
         from tokext.steps.support.dashboards import describe_pages
 
-        pipeline = extend_and_eval.configured(config, zenml_keys, verbose)
-        if dry_run:
+        pipeline = extend_and_eval.configured(config, zenml_keys, request.verbose, request.arguments)
+        if request.dry_run:
             return _plan(pipeline, config)
         run = pipeline()
         if run is None:
@@ -152,7 +163,7 @@ def _run(config: PipelineConfig, zenml_keys: dict[str, Any], verbose: bool, dry_
         return Outcome(launch.describe(run, pages), data, launch.exit_code(run), pages)
 
 
-def _sweep(config: SweepConfig, zenml_keys: dict[str, Any], verbose: bool, dry_run: bool) -> Outcome:
+def _sweep(config: SweepConfig, zenml_keys: dict[str, Any], request: RunRequest) -> Outcome:
     from tokext.compute.memory import rare_full_gc
     from tokext.report.output import check_output
 
@@ -161,8 +172,8 @@ def _sweep(config: SweepConfig, zenml_keys: dict[str, Any], verbose: bool, dry_r
         from tokext.pipelines.sweep import export, sweep
         from tokext.steps.support.dashboards import describe_pages
 
-        pipeline = sweep.configured(config, zenml_keys, verbose)
-        if dry_run:
+        pipeline = sweep.configured(config, zenml_keys, request.verbose)
+        if request.dry_run:
             return _plan(pipeline, config)
         run = pipeline()
         pages = describe_pages(run) if run else {}
@@ -212,6 +223,21 @@ def _versions(config: VersionsConfig) -> Outcome:
     return Outcome(describe_versions(versions), versions)
 
 
+def _move_ready(config: PromoteConfig | RollbackConfig) -> Outcome:
+    with redirect_stdout(sys.stderr):
+        from tokext.registry.by_hand import promote, rollback
+        from tokext.steps.support.mlflow_store import connect
+
+        with connect() as client:
+            move = promote(client, config) if isinstance(config, PromoteConfig) else rollback(client, config)
+    return Outcome(describe_move(move.model_dump()), move.model_dump())
+
+
+def _compare(config: CompareConfig) -> Outcome:
+    report = tokext.compare(config)
+    return Outcome(terminal.describe_comparison(report), report.model_dump(mode="json"))
+
+
 def _clean(config: CleanConfig) -> Outcome:
     with _zenml():
         from tokext.ops.clean import clean
@@ -249,12 +275,15 @@ COMMANDS = {
     "eval_init": Command("Measure models' bits per byte.", EvalInitConfig, _eval_init),
     "tokenize": Command("Write a corpus as token files for pretraining.", TokenizeConfig, _tokenize),
     "train": Command("Train an extended checkpoint until it is fit to use.", TrainConfig, _train),
-    "verify": Command("Audit a tokenizer or checkpoint against its base.", VerifyConfig, _verify, "path"),
-    "handoff": Command("Fetch a registered version, and print its folder.", HandoffConfig, _handoff, "model"),
-    "register": Command("Score a trained checkpoint, and register it.", RegisterConfig, _register, "path"),
-    "versions": Command("List the registered versions and their ancestry.", VersionsConfig, _versions, "name"),
+    "compare": Command("Measure two models, and say which to use.", CompareConfig, _compare, ("a", "b")),
+    "verify": Command("Audit a tokenizer or checkpoint against its base.", VerifyConfig, _verify, ("path",)),
+    "handoff": Command("Fetch a registered version, and print its folder.", HandoffConfig, _handoff, ("model",)),
+    "register": Command("Score a trained checkpoint, and register it.", RegisterConfig, _register, ("path",)),
+    "versions": Command("List the registered versions and their ancestry.", VersionsConfig, _versions, ("name",)),
+    "promote": Command("Give a version the alias ready.", PromoteConfig, _move_ready, ("model",)),
+    "rollback": Command("Undo the last move of ready.", RollbackConfig, _move_ready, ("name",)),
     "clean": Command("List the checkpoints that nothing needs, or delete them.", CleanConfig, _clean),
     "stack": Command("Register a ZenML stack for a cluster, and activate it.", StackConfig, _stack),
-    "schedule": Command("Apply, list or remove retraining schedules.", ScheduleConfig, _schedule, "action"),
+    "schedule": Command("Apply, list or remove retraining schedules.", ScheduleConfig, _schedule, ("action",)),
     "languages": Command("List the language profiles.", Config, _languages),
 }

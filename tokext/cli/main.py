@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
 
-from tokext.cli.commands import COMMANDS, EXIT_ERROR, Outcome
+from tokext.cli.commands import COMMANDS, EXIT_ERROR, Outcome, RunRequest
 from tokext.cli.plain import disable_telemetry, plain_when_redirected
 from tokext.cli.reference import keys_help
 from tokext.config.base import Config, LoadsModel
@@ -23,7 +23,18 @@ from tokext.report.terminal import describe_facts
 from tokext.storage.paths import expand_home
 
 _EXIT_INTERRUPTED = 130
-_LOGGED_BY_ZENML = ("run", "sweep", "handoff", "register", "versions", "stack", "schedule", "clean")
+_LOGGED_BY_ZENML = (
+    "run",
+    "sweep",
+    "handoff",
+    "register",
+    "versions",
+    "promote",
+    "rollback",
+    "stack",
+    "schedule",
+    "clean",
+)
 
 _TEXT_COMMANDS = ("extend", "evaluate", "tokenize")
 
@@ -58,11 +69,11 @@ def _execute(name: str, options: argparse.Namespace, owns_process: bool) -> Outc
     command, config_file, overrides = COMMANDS[name], options.config, options.overrides
     if owns_process:
         plain_when_redirected()
-    if command.positional and overrides and "=" not in overrides[0].split("/")[0]:
-        overrides = [f"{command.positional}={overrides[0]}", *overrides[1:]]
+    overrides = _with_keys(command.positional, overrides)
     if issubclass(command.config, PipelineConfig):
         keys, zenml_keys = read_pipeline_file(config_file) if config_file else ({}, {})
-        return command.run(*parse_run(command.config, keys, zenml_keys, overrides), options.verbose, options.dry_run)
+        request = RunRequest(options.verbose, options.dry_run, ["-c", config_file, *overrides] if config_file else [])
+        return command.run(*parse_run(command.config, keys, zenml_keys, overrides), request)
     config = command.config.parse(apply_overrides(read_yaml(config_file) if config_file else {}, overrides))
     if isinstance(config, ScheduleConfig):
         config = config.relative_to(expand_home(config_file or "").parent)
@@ -72,6 +83,16 @@ def _execute(name: str, options: argparse.Namespace, owns_process: bool) -> Outc
         return command.run(config)
     except TokextError as error:
         raise with_corpus_keys(error, config) from None
+
+
+def _with_keys(positional: Sequence[str], arguments: Sequence[str]) -> list[str]:
+    """The arguments, with the first that are no `key=value` given the `positional` keys in turn."""
+    named = list(arguments)
+    for index, key in enumerate(positional[: len(named)]):
+        if "=" in named[index].split("/")[0]:
+            break
+        named[index] = f"{key}={named[index]}"
+    return named
 
 
 def _overview() -> str:
@@ -84,7 +105,7 @@ def _parser(name: str) -> argparse.ArgumentParser:
     if name not in COMMANDS:
         raise TokextError("unknown_command", f"`{name}` is not a command", f"{did_you_mean(name, COMMANDS)}See --help.")
     command = COMMANDS[name]
-    first = f" {command.positional.upper()}" if command.positional else ""
+    first = "".join(f" {key.upper()}" for key in command.positional)
     is_pipeline = issubclass(command.config, PipelineConfig)
     pipeline_flags = " [--verbose] [--dry-run]" if is_pipeline else ""
     parser = argparse.ArgumentParser(

@@ -12,13 +12,14 @@ _PLAIN = {
     "ZENML_LOGGING_COLORS_DISABLED": "true",
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_DATASETS_DISABLE_PROGRESS_BARS": "1",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
+# MLflow draws a bar for each small file that is read from a run.
+_ALWAYS = {**_NO_TELEMETRY, "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
 
 
 def disable_telemetry() -> None:
-    """Turn each library's telemetry off in this process and its children."""
-    for name, value in _NO_TELEMETRY.items():
+    """Turn each library's telemetry, and MLflow's bars, off in this process and its children."""
+    for name, value in _ALWAYS.items():
         os.environ.setdefault(name, value)
 
 

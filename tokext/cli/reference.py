@@ -13,7 +13,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions
-from tokext.config.pipeline import PipelineConfig
+from tokext.config.pipeline import GenerationConfig, PipelineConfig
 from tokext.config.sweep import SweepConfig
 from tokext.config.train import TrainOptions
 
@@ -36,6 +36,7 @@ _SHARED: dict[type[Config], str] = {
     InitOptions: "Initialization keys",
     ScoringOptions: "Scoring keys",
     TrainOptions: "Training keys",
+    GenerationConfig: "Generation keys",
 }
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, TypeAdapter, model_validator
 
 from tokext.artifacts import RETENTION, TARGET, ModelRef, Role
 from tokext.config.base import Config, LoadsModel
@@ -55,6 +55,17 @@ class TrainedLimits(Config):
 
     max_trained_target_bpb_ratio: Ratio = Field(1.0, description="After training, target BPB over the base's, at most.")
     max_trained_retention_bpb_ratio: Ratio = Field(1.02, description="The same for each retention text.")
+    max_trained_broken_rise: Share = Field(
+        0.05, description="By how much the share of faulty answers may clearly exceed the base's, or `off`."
+    )
+
+
+class GenerationConfig(Config):
+    """What a model is asked to write from the openings of each text."""
+
+    samples: PositiveInt = Field(32, description="Answers for each text.")
+    chars: PositiveInt = Field(160, description="Characters in an answer.")
+    seed: NonNegativeInt = Field(0, description="Seeds the sampling.")
 
 
 class GatesConfig(TrainedLimits):
@@ -140,6 +151,8 @@ class PipelineConfig(NamesTargets, LoadsModel):
     registry: RegistryConfig = Field(default_factory=RegistryConfig, description="Names in MLflow.")
     tokenize: TokenizeBlock | None = Field(None, description="If set, a run ends by writing token files.")
     train: TrainBlock | None = Field(None, description="If set, a result that passed is trained, and registered again.")
+    generation: GenerationConfig = Field(default_factory=GenerationConfig, description="What a trained model writes.")
+    pins: list[str] = Field([], description="Digests that inputs must still have. A run's own `run.yaml` sets them.")
     cluster: ClusterConfig = Field(default_factory=ClusterConfig, description="What steps get on a cluster.")
 
     @model_validator(mode="before")

@@ -1,4 +1,4 @@
-"""Keys of `tokext register` and `tokext versions`."""
+"""Keys of the commands that register, list and promote versions."""
 
 import re
 from typing import Literal
@@ -9,7 +9,7 @@ from tokext.config.base import Config
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.model_names import ModelName
-from tokext.config.pipeline import TrainedLimits, check_text_names
+from tokext.config.pipeline import GenerationConfig, TrainedLimits, check_text_names
 
 
 class TrainedGatesConfig(TrainedLimits):
@@ -34,6 +34,7 @@ class RegisterConfig(Config):
     eval_init: ScoringOptions = Field(
         default_factory=ScoringOptions, description="How to score. `max_docs` and the window default to the parent's."
     )
+    generation: GenerationConfig = Field(default_factory=GenerationConfig, description="What the model writes.")
     trust_remote_code: bool = Field(False, description="Run Python code that ships with the model.")
 
     @field_validator("retention_corpora")
@@ -54,3 +55,18 @@ class VersionsConfig(Config):
     """Which registered model to list."""
 
     name: ModelName | None = Field(None, description="The registered model: the command's first argument. Unset: all.")
+
+
+class PromoteConfig(Config):
+    """The version that is to have `ready`."""
+
+    model: str = Field(description="`models:/NAME/VERSION`: the command's first argument.")
+    reason: str = Field("", max_length=500, description="Why, for the record.")
+    allow_failed: bool = Field(False, description="Promote a version although it failed its gates.")
+
+
+class RollbackConfig(Config):
+    """The model whose last move of `ready` is to be undone."""
+
+    name: ModelName = Field(description="The registered model: the command's first argument.")
+    reason: str = Field("", max_length=500, description="Why, for the record.")

@@ -2,7 +2,8 @@
 
 import heapq
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, zip_longest
 
 
 def sample_passages(documents: Iterable[str], count: int, max_bytes: int, seed: int) -> list[str]:
@@ -10,6 +11,12 @@ def sample_passages(documents: Iterable[str], count: int, max_bytes: int, seed: 
     generator = random.Random(seed)
     passages = (passage for text in documents for passage in cut_passages(text, max_bytes))
     return [passage for _, passage in heapq.nsmallest(count, ((generator.random(), each) for each in passages))]
+
+
+def spread_passages(documents: Sequence[str], count: int, max_bytes: int) -> list[str]:
+    """Up to `count` passages: the first of each document, then the second of each, and so on."""
+    turns = zip_longest(*(cut_passages(document, max_bytes) for document in documents[:count]))
+    return list(islice(filter(None, chain.from_iterable(turns)), count))
 
 
 def cut_passages(text: str, max_bytes: int) -> Iterator[str]:

@@ -19,20 +19,27 @@ def change(before: Sequence[float], after: Sequence[float]) -> Change:
     return paired_figure((before, ones), (after, ones)).change
 
 
-def paired_figure(before: Fraction, after: Fraction) -> Figure:
+def paired_means(before: Sequence[float], after: Sequence[float]) -> Figure:
+    """Two means over the same examples, and their difference."""
+    ones = [1.0] * len(before)
+    return paired_figure((before, ones), (after, ones), relative=False)
+
+
+def paired_figure(before: Fraction, after: Fraction, *, relative: bool = True) -> Figure:
     """Both values, and their change with a 95% interval from a paired bootstrap over the documents."""
+    measure = _relative_change if relative else _difference
     terms = np.array([*before, *after], np.float64)
     if terms.shape[1] > _MOST_BLOCKS:
         starts = np.linspace(0, terms.shape[1], _MOST_BLOCKS, endpoint=False).astype(int)
         terms = np.add.reduceat(terms, starts, axis=1)
     sums = terms @ _resamples(terms.shape[1]).T
     with np.errstate(invalid="ignore", divide="ignore"):  # a draw may hold only documents without words
-        low, high = np.nanquantile(_relative_change(sums), [0.025, 0.975])
+        low, high = np.nanquantile(measure(sums), [0.025, 0.975])
     totals = terms.sum(axis=1)
     return Figure(
         before=totals[0] / totals[1],
         after=totals[2] / totals[3],
-        change=Change(value=float(_relative_change(totals)), low=low, high=high),
+        change=Change(value=float(measure(totals)), low=low, high=high),
     )
 
 
@@ -47,3 +54,8 @@ def _resamples(documents: int) -> NDArray[np.uint8]:
 def _relative_change(sums: NDArray[np.float64]) -> NDArray[np.float64]:
     old_numerator, old_denominator, new_numerator, new_denominator = sums
     return np.asarray((new_numerator / new_denominator) / (old_numerator / old_denominator) - 1)
+
+
+def _difference(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    old_numerator, old_denominator, new_numerator, new_denominator = sums
+    return np.asarray(new_numerator / new_denominator - old_numerator / old_denominator)

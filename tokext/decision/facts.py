@@ -6,6 +6,7 @@ from typing import Any
 
 from tokext.artifacts import RETENTION
 from tokext.config.pipeline import PipelineConfig
+from tokext.config.spelling import respell_in
 from tokext.formats.comparison import RunFacts, TextFacts
 from tokext.languages import profiles
 from tokext.measurements import EvalSet, Measurement
@@ -19,6 +20,7 @@ def text_facts(texts: EvalSet, measurement: Measurement) -> dict[str, TextFacts]
     names, facts = text_names(texts), {}
     for key, text in texts.texts.items():
         counts = measurement.counts[key]
+        uses = counts.later_half_uses
         scored = measurement.scores[key].num_bytes if key in measurement.scores else []
         facts[key] = TextFacts(
             name=names[key],
@@ -28,6 +30,7 @@ def text_facts(texts: EvalSet, measurement: Measurement) -> dict[str, TextFacts]
             words=sum(counts.words),
             scored_docs=len(scored),
             scored_bytes=sum(scored),
+            last_doubling_gain=None if uses is None else uses / (uses + sum(counts.tokens)),
         )
     return facts
 
@@ -46,7 +49,7 @@ def run_facts(config: PipelineConfig, summary: Mapping[str, Any], texts: EvalSet
     has_scripts = all(config.extend.target_language(each.language).has_own_script for each in config.targets)
     return RunFacts(
         texts=facts,
-        keys=redact_values(config.step_keys()),
+        keys=redact_values({key: value for key, value in config.step_keys().items() if key != "pins"}),
         multiword_tokens=summary.get("multiword_tokens", 0),
         may_restrict_script=has_scripts and not config.extend.target_script_only,
         given_tokenizer=bool(config.tokenizer),
@@ -120,4 +123,4 @@ def tokenizer_notes(summary: Mapping[str, Any]) -> list[str]:
             f"`max_distinct_words` was hit and {stats['words_dropped_by_cap']:,} occurrences were dropped, so the "
             "tokenizer depends on `count_shards` and on the order of the documents."
         )
-    return [note for note in notes if note]
+    return [respell_in(note, PipelineConfig, "extend") for note in notes if note]

@@ -5,10 +5,12 @@ from typing import Any
 
 from tokext.artifacts import RETENTION, TARGET, Check, CheckReport
 from tokext.config.pipeline import GatesConfig, Limit, TrainedLimits
+from tokext.decision.compare import METRICS
 from tokext.formats.comparison import Comparison, TextComparison
 from tokext.measurements import EvalSet
 
 ENOUGH_TEXT_BYTES = 5000
+WRITING_GATE = "max_trained_broken_rise"
 
 
 def token_gates(gates: GatesConfig, summary: Mapping[str, Any], comparison: Comparison) -> list[Check]:
@@ -38,7 +40,23 @@ def trained_gates(gates: TrainedLimits, against_base: Comparison | None) -> list
     return [
         *_bpb_gates("max_trained_target_bpb_ratio", gates.max_trained_target_bpb_ratio, targets),
         *_bpb_gates("max_trained_retention_bpb_ratio", gates.max_trained_retention_bpb_ratio, kept),
+        *_writing_gates(gates.max_trained_broken_rise, targets | kept),
     ]
+
+
+def _writing_gates(limit: Limit, texts: Mapping[str, TextComparison]) -> list[Check]:
+    """For each text that both models wrote from, the gate on the fault whose share of the answers rose most clearly."""
+    if limit == "off":
+        return [_turned_off(WRITING_GATE)]
+    checks = []
+    for key, text in texts.items():
+        faults = [name for name in text.figures if METRICS[name].of_writing]
+        if faults:
+            worst = max(faults, key=lambda name: text.figures[name].change.low)
+            figure, what = text.figures[worst], METRICS[worst].label.lower()
+            detail = f"{what}: {figure.after:.0%} of {text.samples}, and the base has {figure.before:.0%}"
+            checks.append(_outcome(f"{WRITING_GATE}.{key}", figure.change.low <= limit, detail))
+    return checks
 
 
 def short_texts(texts: EvalSet, max_docs: int) -> list[str]:

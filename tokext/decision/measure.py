@@ -14,6 +14,7 @@ from tokext.measurements import EvalSet, Measurement, TokenCounts
 from tokext.stages.evaluate import headline_metric
 from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.comparison import encode
 from tokext.tokenizer.usage import ChunkedDocuments, describe_use
 
 
@@ -29,13 +30,28 @@ class TokenMeter:
                 raise TokextError("empty_corpus", f"the {key} text holds no words", "Check the corpus and its filters.")
 
     def measure(
-        self, bpe: Bpe, label: str, model_id: str, *, new_tokens: int = 0, fix_mistral_regex: bool = False
+        self,
+        bpe: Bpe,
+        label: str,
+        model_id: str,
+        *,
+        new_tokens: int = 0,
+        fix_mistral_regex: bool = False,
+        keep_first_space: bool = False,
     ) -> Measurement:
-        """The measurement of a tokenizer whose last `new_tokens` ids are new."""
+        """The measurement of a tokenizer whose last `new_tokens` ids are new.
+
+        Some tokenizers put a space before a document, but not before one that opens with an atomic token. With
+        `keep_first_space` it is counted all the same, since leaving it out saves nothing in running text.
+        """
         counts, uses = {}, {}
+        needs_space = keep_first_space and len({tuple(ids) for ids in encode(bpe.backend, ["1", " 1"])}) == 1
         for key, chunked in self._chunked.items():
             started = time.perf_counter()
-            counted = chunked.count(bpe)
+            spaced = [
+                document if document[:1].isspace() else f" {document}" for document in chunked.texts if needs_space
+            ]
+            counted = (ChunkedDocuments(spaced) if needs_space else chunked).count(bpe)
             uses[key] = counted.by_id
             counts[key] = TokenCounts(
                 tokens=counted.by_document.tolist(),
@@ -43,6 +59,7 @@ class TokenMeter:
                 chars=[len(document) for document in chunked.texts],
                 distinct_tokens=int(np.count_nonzero(counted.by_id)),
                 seconds=round(time.perf_counter() - started, 3),
+                later_half_uses=int(counted.by_id[len(bpe) - new_tokens // 2 :].sum()) if new_tokens else None,
             )
         documents = self._chunked[self._first].texts
         return Measurement(

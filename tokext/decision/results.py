@@ -1,6 +1,6 @@
 """All that a run or a registration measured, as its comparisons, its gates and its records for MLflow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,8 @@ class Results:
     texts: EvalSet
     base: Measurement
     extended: Measurement
+    arguments: Sequence[str] = ()
+    """Those of `tokext run` that give the config, if it came from a file."""
 
     @cached_property
     def summary(self) -> ExtendSummary:
@@ -41,7 +43,7 @@ class Results:
     def facts(self) -> RunFacts:
         """What the figures rest on."""
         facts = run_facts(self.config, self.summary, self.texts, self.extended)
-        return facts.model_copy(update={"texts": self._by_reported_key(facts.texts)})
+        return facts.model_copy(update={"texts": self._by_reported_key(facts.texts), "arguments": list(self.arguments)})
 
     @cached_property
     def checks(self) -> list[Check]:
@@ -61,6 +63,7 @@ class Results:
         return {
             "tokens_requested": summary["tokens_requested"],
             "tokens_spliced": summary["tokens_spliced"],
+            **({"tokens_removed": summary["removed"]} if "removed" in summary else {}),
             "base_vocab_size": summary["base_vocab_size"],
             "final_vocab_size": summary["final_vocab_size"],
             "retention_lines": summary["retention"]["lines"],

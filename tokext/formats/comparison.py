@@ -18,7 +18,7 @@ Fraction = tuple[Sequence[float], Sequence[float]]
 
 
 class Change(BaseModel, frozen=True):
-    """A relative difference, and its 95% interval."""
+    """A difference, and its 95% interval. It is relative, except between two shares or two scores of a task."""
 
     value: float
     low: float
@@ -43,6 +43,33 @@ class Figure(BaseModel, frozen=True):
         return self.after / self.before
 
 
+class Answers(BaseModel, frozen=True):
+    """What two models wrote after one opening."""
+
+    opening: str
+    before: str
+    after: str
+
+
+class TaskComparison(BaseModel, frozen=True):
+    """Two models' scores by one metric of a task."""
+
+    figure: Figure
+    has_interval: bool
+    """False if the score is no mean over examples. The ends of its change then mean nothing."""
+    higher_is_better: bool
+
+
+class Difference(BaseModel, frozen=True):
+    """A figure on which the second model is clearly better or worse than the first."""
+
+    subject: str
+    """The key of a text, or the name of a task's metric."""
+    metric: str
+    figure: Figure
+    is_better: bool
+
+
 class TextComparison(BaseModel, frozen=True):
     """A text's figures by metric. Those of a model are absent until it has been scored."""
 
@@ -50,6 +77,12 @@ class TextComparison(BaseModel, frozen=True):
     """What a reader calls the text, such as `Hindi`."""
     role: Role
     figures: dict[str, Figure]
+    samples: int = 0
+    """How many answers each model wrote from its openings."""
+    examples: list[Answers] = []
+    """A few of those, the second model's faulty ones first."""
+    agreement: Change | None = None
+    """The share of openings that both go on from in the same way, under greedy decoding."""
 
     @property
     def token_reduction(self) -> float:
@@ -68,6 +101,7 @@ class Comparison(BaseModel, frozen=True):
     texts: dict[str, TextComparison]
     """By key, the first target language first."""
     headline_metric: Headline
+    tasks: dict[str, TaskComparison] = {}
 
     @property
     def first(self) -> TextComparison:
@@ -113,6 +147,8 @@ class TextFacts(BaseModel, frozen=True):
     training_docs: int = 0
     training_words: int = 0
     weight: float = 1
+    last_doubling_gain: float | None = None
+    """The share that the later half of the new tokens saves, of the tokens that the text takes without them."""
 
 
 class RunFacts(BaseModel, frozen=True):
@@ -123,6 +159,8 @@ class RunFacts(BaseModel, frozen=True):
     """By the name that their metrics have."""
     keys: dict[str, Any] = {}
     """The run's keys as configured, without `cluster` and without credentials, from which to word the next command."""
+    arguments: list[str] = []
+    """Those of `tokext run` that give the keys, if the run was started with a config file."""
     multiword_tokens: int = 0
     may_restrict_script: bool = False
     """Whether `target_script_only` is off, and could be turned on."""

@@ -44,9 +44,12 @@ class CheckedModel:
     auto_class: Any = AutoModelForCausalLM
     """The class that loads it. A vision-language model is loaded whole, and is given only text."""
 
-    def load(self, placement: Placement, download_kernels: bool = False) -> Any:
-        """The model in evaluation mode. Downloaded kernels are for inference: take no gradients through them."""
-        logger.info("Loading %s in %s on %s.", self.model_id, placement.dtype, placement.device)
+    def load(self, placement: Placement, download_kernels: bool = False, name: str | None = None) -> Any:
+        """The model in evaluation mode. Downloaded kernels are for inference: take no gradients through them.
+
+        `name` is what the log calls it, since its folder may be a temporary one.
+        """
+        logger.info("Loading %s in %s on %s.", name or self.model_id, placement.dtype, placement.device)
         with _load_errors(self.model_id):
             model, report = load_pretrained(
                 self.auto_class,

@@ -13,6 +13,7 @@ from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.versions import RegisterConfig
 from tokext.corpus.reader import Corpus
+from tokext.decision.behaviour import with_behaviour
 from tokext.decision.compare import compare
 from tokext.decision.facts import text_facts
 from tokext.decision.gates import short_texts
@@ -64,7 +65,7 @@ class _Registration:
     def run(self) -> TrainedReport:
         has_tokenizer = self._assemble()
         digest, texts = folder_digest(self._folder), self._texts
-        trained = self._measure("trained", self._trained.at(self._folder))
+        trained = self._measure("trained", self._trained.at(self._folder), writes=True)
         parent = self._measure("parent", self._trained.at(self._parent.fetch(weights=True)))
         base = self._measure_base()
         self._check_gain(compare(texts, parent, trained), has_tokenizer)
@@ -125,15 +126,19 @@ class _Registration:
             )
         return has_tokenizer
 
-    def _measure(self, label: str, model: ModelRef) -> Measurement:
-        return with_scores(count_tokens(model, label, self._texts), model, self._texts, self._options)
+    def _measure(self, label: str, model: ModelRef, *, writes: bool = False) -> Measurement:
+        texts, config = self._texts, self._config
+        scored = with_scores(count_tokens(model, label, texts), model, texts, self._options)
+        if not writes or config.gates.max_trained_broken_rise == "off":
+            return scored
+        return with_behaviour(scored, model, texts, self._options, config.generation)
 
     def _measure_base(self) -> Measurement | None:
         """The original base's measurement. None if it can no longer be found where the parent recorded it."""
         config = self._config
         base = ModelRef(config.base_model) if config.base_model else origin_of(self._parent.version)
         try:
-            return self._measure("base", replace(base, trust_remote_code=config.trust_remote_code))
+            return self._measure("base", replace(base, trust_remote_code=config.trust_remote_code), writes=True)
         except TokextError as error:
             if config.base_model or error.name not in ("model_not_found", "hub_unavailable"):
                 raise

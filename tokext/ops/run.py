@@ -26,6 +26,7 @@ def run(config: Mapping[str, Any] | str | os.PathLike[str]) -> RunReport:
         split_parameters(config, "the config") if isinstance(config, Mapping) else read_pipeline_file(os.fspath(config))
     )
     parsed, zenml_keys = parse_run(PipelineConfig, *keys)
+    arguments = [] if isinstance(config, Mapping) else ["-c", os.fspath(config)]
     if zenml_keys.get("schedule"):
         raise TokextError("invalid_value", "a `schedule` has no report to return", "Use `tokext schedule`.")
     with redirect_stdout(sys.stderr):  # ZenML logs to stdout
@@ -34,7 +35,7 @@ def run(config: Mapping[str, Any] | str | os.PathLike[str]) -> RunReport:
         from tokext.pipelines.extend_and_eval import extend_and_eval
         from tokext.pipelines.runtime.launch import raise_if_failed, run_report
 
-        started = extend_and_eval.configured(parsed, zenml_keys)()
+        started = extend_and_eval.configured(parsed, zenml_keys, arguments=arguments)()
         if started is None:
             cause = "ZenML started no run"
             raise TokextError("pipeline_failed", cause, "Unset ZENML_PREVENT_PIPELINE_EXECUTION.")

@@ -29,12 +29,15 @@ from tokext.pipelines.extend_and_eval import extend_and_eval
 from tokext.pipelines.runtime import launch
 from tokext.pipelines.runtime.failures import close_mlflow_run, service_errors
 from tokext.pipelines.runtime.pending import schedulers_refusal
+from tokext.pipelines.runtime.pods import runs_here
 from tokext.pipelines.runtime.run_file import write_run_file
 from tokext.registry.store import home
+from tokext.steps.support.run_inputs import check_inputs
 from tokext.storage.digests import json_digest
 from tokext.storage.urls import has_credential
 
 _DIGEST_KEY = "tokext_digest"
+_MAILED_LINES = 40
 Row = dict[str, str]
 # cron starts with a bare environment. These say where things are, and whether the user turned telemetry on.
 _CARRIED = (
@@ -82,6 +85,8 @@ def _compile(config: ScheduleConfig) -> dict[str, _Wanted]:
     models: dict[str, str] = {}
     for entry in config.schedules or []:
         keys, zenml_keys = entry.read()
+        if runs_here():
+            check_inputs(keys)
         other = models.setdefault(keys.registered_name, entry.label)
         if other != entry.label:
             cause = f"{other} and {entry.label} both register {keys.registered_name}, so their runs could overlap"
@@ -215,14 +220,16 @@ def crontab_line(entry: ScheduleEntry, stack_id: str) -> str:
             raise TokextError("credential_in_url", f"{name} holds a credential, which the crontab would show", remedy)
     variables |= {"TOKEXT_HOME": str(home()), "ZENML_ACTIVE_STACK_ID": stack_id}
     words = [
-        *("flock", "-n", str(folder / f"{entry.label}.lock")),
+        *("flock", "-n", "-E", "0", str(folder / f"{entry.label}.lock")),
         *("env", *(f"{name}={value}" for name, value in variables.items())),
         *(sys.executable, "-m", "tokext", "run", "-c", entry.config),
         *([f"language={entry.language}"] if entry.language else []),
     ]
     prepare = f"mkdir -p {_quote(str(folder))} && cd {_quote(str(Path.cwd()))}"
     log = _quote(str(folder / f"{entry.label}.log"))
-    return f"{entry.cron} {prepare} && {' '.join(map(_quote, words))} >>{log} 2>&1"
+    # cron mails whatever a line prints.
+    on_failure = f"{{ tail -n {_MAILED_LINES} {log}; exit 1; }}"
+    return f"{entry.cron} {prepare} && {' '.join(map(_quote, words))} >>{log} 2>&1 || {on_failure}"
 
 
 def _quote(word: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import UTC, datetime
 from typing import Any
 
 from mlflow import MlflowClient
@@ -13,6 +14,7 @@ from tokext.config.corpus import CorpusConfig
 from tokext.decision.compare import reduction_name
 from tokext.decision.facts import language_name, retention_name, source_of
 from tokext.errors import TokextError
+from tokext.registry.history import Move, moves
 from tokext.registry.lineage import failed_gates
 from tokext.registry.store import all_pages
 from tokext.registry.versions import (
@@ -37,8 +39,9 @@ def list_versions(client: MlflowClient, name: str | None) -> list[dict[str, Any]
     if name and not ours:
         cause = f"tokext registered nothing as {name}"
         raise TokextError("unknown_model_version", cause, "Run `tokext versions` with no name to list them all.")
+    history = {model: moves(client, model) for model in {model for model, _ in ours}}
     # A search leaves the aliases out.
-    return [_record(client, client.get_model_version(model, str(number))) for model, number in ours]
+    return [_record(client, client.get_model_version(model, str(number)), history[model]) for model, number in ours]
 
 
 def languages_of(client: MlflowClient, version: ModelVersion) -> list[str]:
@@ -57,14 +60,20 @@ def retention_corpora_of(parameters: Mapping[str, str]) -> dict[str, CorpusConfi
     return {name: CorpusConfig.parse(block) for name, block in blocks.items()}
 
 
-def _record(client: MlflowClient, version: ModelVersion) -> dict[str, Any]:
+def _record(client: MlflowClient, version: ModelVersion, history: list[Move]) -> dict[str, Any]:
     tags, run, languages = version.tags, run_data(client, version), languages_of(client, version)
     base_model = tags.get(ORIGIN_TAG, tags.get(BASE_TAG))
     return {
         "model_uri": pinned_uri(version),
         "name": version.name,
         "version": int(version.version),
+        "created": datetime.fromtimestamp(version.creation_timestamp / 1000, UTC).isoformat(timespec="seconds"),
         "aliases": sorted(version.aliases),
+        "ready_history": [
+            move.model_dump(exclude={"previous_digest", "previous_ids"})
+            for move in history
+            if int(version.version) in (move.version, move.previous)
+        ],
         "parent": tags.get(PARENT_TAG),
         "base_model": base_model,
         "kind": "trained" if TRAINED_TAG in tags else "extended",

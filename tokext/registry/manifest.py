@@ -13,6 +13,7 @@ from tokext.config.train import TrainOptions
 from tokext.decision.facts import remake_token_files
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION
+from tokext.registry.descriptions import DESCRIPTION_TAG, NOTES_TAG
 from tokext.registry.lineage import failing_loaders
 from tokext.registry.store import unless_missing
 from tokext.registry.versions import HANDED_OFF_TAG, IDS_TAG, PARENT_TAG, SCORE_TAG, pinned_uri
@@ -22,7 +23,7 @@ from tokext.token_files.manifest import TokenFiles
 from tokext.tokenizer.digest import read_bpe, tokenizer_digest
 from tokext.tokenizer.portability import SUBCLASS_FILE
 
-_WRITTEN_LATER = (HANDED_OFF_TAG, SCORE_TAG, IDS_TAG)
+_WRITTEN_LATER = (HANDED_OFF_TAG, SCORE_TAG, IDS_TAG, DESCRIPTION_TAG, NOTES_TAG)
 _MEND = "Run the pipeline again: with the same vocabulary, the result takes `ready` with no gain"
 REPLAY_TEXT = "replay.jsonl"
 _ASSUMED_TOKENS, _WARMUP_SHARE = 10**9, 0.05

@@ -10,6 +10,9 @@ from pathlib import Path
 from huggingface_hub import constants
 from mlflow import MlflowClient
 
+from tokext.artifacts import TARGET, Role
+from tokext.measurements import EvalText
+from tokext.registry.listing import retention_corpora_of
 from tokext.registry.texts import stored_retention_texts, stored_texts
 from tokext.registry.versions import (
     DIGEST_TAG,
@@ -21,6 +24,7 @@ from tokext.registry.versions import (
     pinned_uri,
     require_files,
     resolve,
+    run_data,
 )
 from tokext.storage.digests import file_stamp, folder_digest, json_digest
 from tokext.storage.disk import require_space
@@ -59,10 +63,17 @@ class CachedVersion:
         """Whether the store is on this machine, so that fetching the weights takes no space."""
         return self._store is not None
 
-    def scored_texts(self) -> dict[str, list[str]]:
-        """By name, the documents that the version was measured on."""
-        languages = {key: text.documents for key, text in stored_texts(self._client, self.version).items()}
-        return languages | stored_retention_texts(self._client, self.version)
+    def evaluation_texts(self) -> dict[str, EvalText]:
+        """The texts that the version was measured on. That of its first language has the key `target`."""
+        texts: dict[str, EvalText] = {}
+        for key, stored in stored_texts(self._client, self.version).items():
+            role: Role = "inherited" if stored.inherited else "target"
+            texts[key if texts else TARGET] = stored.as_eval_text(self.uri, role)
+        named = retention_corpora_of(run_data(self._client, self.version).params)
+        for key, documents in stored_retention_texts(self._client, self.version).items():
+            source = named[key].as_configured() if key in named else {"path": self.uri}
+            texts[key] = EvalText(documents=documents, role="retention", language=key, source=source)
+        return texts
 
     def fetch(self, *, weights: bool) -> Path:
         """The copy's folder, with the small files and, if asked for, the weights."""

@@ -19,9 +19,19 @@ from mlflow.exceptions import MlflowException
 from tokext.artifacts import Check
 from tokext.errors import TokextError
 from tokext.registry.comparison import Contender, Ruling, challenge
+from tokext.registry.history import owners_objection, record_move
 from tokext.registry.lineage import nearest_trained
 from tokext.registry.store import all_pages, unless_missing
-from tokext.registry.versions import CLEANED_TAG, DIGEST_TAG, DISPLACED_TAG, TRAINED_TAG, WAS_READY_TAG, pinned_uri
+from tokext.registry.versions import (
+    CLEANED_TAG,
+    DIGEST_TAG,
+    DISPLACED_TAG,
+    IDS_TAG,
+    TRAINED_TAG,
+    WAS_READY_TAG,
+    ids_tag,
+    pinned_uri,
+)
 
 # Tags of the registered model. Each ends in a version's number.
 _STAMP = "tokext.promoted."
@@ -51,6 +61,16 @@ class Promotion:
         if self._holder in ("", self._challenger.number):
             return None
         return None if self._challenger.keeps_ids_of(self._contender(self._holder).version) else int(self._holder)
+
+    @cached_property
+    def objections(self) -> list[Check]:
+        """The failed check of a result that the model's owner has ruled out, if this is one."""
+        challenger = self._challenger
+        holder = self._contender(self._holder).version if self._holder else None
+        digest = challenger.version.tags.get(DIGEST_TAG)
+        ids = ids_tag(challenger.folder) if challenger.folder else challenger.version.tags.get(IDS_TAG, "")
+        objection = owners_objection(self._client, self._name, digest, ids, holder)
+        return [objection] if objection else []
 
     def judge_ids(self, keep_ids: bool | Literal["auto"]) -> tuple[Check, str | None]:
         """The gate `keep_ids`, and the URI of a version whose ids would change.
@@ -96,9 +116,11 @@ class Promotion:
         else:
             raise TokextError("registry_changed", f"other runs keep moving `ready` of {self._name}", "Run again.")
         for loser in {*rivals, self._holder or best} - {best}:
-            self._client.delete_registered_model_tag(self._name, _STAMP + loser)
-            self._client.delete_registered_model_tag(self._name, _UNSETTLED + loser)
+            forget_promotion(self._client, self._name, loser)
         self._client.delete_registered_model_tag(self._name, _UNSETTLED + own)
+        if best == own and self._holder != own:
+            previous = self._contender(self._holder).version if self._holder else None
+            record_move(self._client, self._name, "run", int(own), previous, "it passed its gates")
         if best == own:
             return self.ruling
         metrics = challenge(self._challenger, self._contender(best), 0).metrics
@@ -158,6 +180,12 @@ class Promotion:
         if number == self._challenger.number:
             return self._challenger
         return Contender(self._client, self._client.get_model_version(self._name, number))
+
+
+def forget_promotion(client: MlflowClient, name: str, number: str) -> None:
+    """Remove a version's marks, so that no overlapping run takes it for a rival and gives it `ready` back."""
+    client.delete_registered_model_tag(name, _STAMP + number)
+    client.delete_registered_model_tag(name, _UNSETTLED + number)
 
 
 def set_alias(client: MlflowClient, name: str, alias: str, number: str) -> None:

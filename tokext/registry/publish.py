@@ -16,6 +16,7 @@ from tokext.decision.results import Results
 from tokext.formats.comparison import RunFacts
 from tokext.registry import runs
 from tokext.registry.comparison import Contender
+from tokext.registry.descriptions import describe
 from tokext.registry.lineage import descent_tags, failure_tag, record_gates
 from tokext.registry.listing import languages_of
 from tokext.registry.promotion import Promotion, set_alias
@@ -27,7 +28,6 @@ from tokext.registry.versions import (
     LANGUAGES_TAG,
     MODEL_URI_TAG,
     PARENT_TAG,
-    describe,
     pinned_uri,
     register,
     resolve,
@@ -62,7 +62,7 @@ def judge_tokens(
     texts, blank = language_texts(results.texts, results.extended), ModelVersion(config.registered_name, "", 0)
     promotion = Promotion(Contender(client, blank, texts, results.tokenizer.path), config.gates.min_gain_over_ready)
     ids_check, guarded = promotion.judge_ids(config.gates.keep_ids)
-    gates = gate_report([*results.checks, ids_check, promotion.ruling.check])
+    gates = gate_report([*results.checks, ids_check, *promotion.objections, promotion.ruling.check])
     facts = results.facts.model_copy(update={"guarded_version": guarded})
     report = _report(client, run_id, results, gates, facts, lineage)
     report = report.model_copy(
@@ -89,7 +89,7 @@ def publish(
     contender = Contender(client, version, language_texts(results.texts, results.extended))
     promotion = Promotion(contender, config.gates.min_gain_over_ready)
     ids_check, guarded = promotion.judge_ids(config.gates.keep_ids)
-    checks, ruling = [*results.checks, ids_check], promotion.ruling
+    checks, ruling = [*results.checks, ids_check, *promotion.objections], promotion.ruling
     record_gates(client, version, gate_report(checks))
     if gate_report([*checks, ruling.check]).passed:
         ruling = promotion.complete()
@@ -182,5 +182,5 @@ def _close(
     client.log_text(run_id, run_page(report), REPORT)
     show_verdict(client, run_id, run_verdict(report), version)
     if version:
-        describe(client, version, run_description(report))
+        describe(client, version, run_description(report), run_id)
     client.set_terminated(run_id, "FAILED" if report.failed else "FINISHED")

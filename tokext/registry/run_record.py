@@ -4,6 +4,7 @@ On SQLite, MLflow lists parameters, metrics and tags in the order of their loggi
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
@@ -26,7 +27,7 @@ from tokext.storage.urls import is_model_uri, redact
 from tokext.sweep.artifacts import ArmResult, SweepReport
 
 _MAIN_OUTPUTS = ("extend_tokenizer.tokenizer", "init_embeddings.checkpoint")
-_MAX_NAME_CHARS = 250
+_MAX_NAME_CHARS, _MAX_ZENML_NAME_CHARS = 250, 100
 _ARM_COUNTS = {"training_docs", "tokens_spliced", "tokens", "retention_lines_changed"}
 _ARM_RATIOS = {"fertility", "chars_per_token", "unseen_share"}
 
@@ -44,9 +45,16 @@ def run_name(config: PipelineConfig, started: datetime) -> str:
     return f"{language} {work}, {_last_part(config.model_id)}, {started:%Y-%m-%d %H:%M}".strip()[:_MAX_NAME_CHARS]
 
 
+def zenml_run_name(config: PipelineConfig) -> str:
+    """ZenML's template for a run's name, such as `hindi-SmolLM2-135M-{date}-{time}`."""
+    language = "" if config.scores_stored_text and not config.language else config.all_languages.name
+    words = [language, _last_part(config.model_id).removeprefix("models:/"), "sweep" * isinstance(config, SweepConfig)]
+    return re.sub(r"[^\w.]+", "-", "-".join(words)).strip("-")[:_MAX_ZENML_NAME_CHARS] + "-{date}-{time}"
+
+
 def log_config(client: MlflowClient, run_id: str, config: PipelineConfig) -> None:
     """Log the config as parameters: the user's keys, then the defaults, and last those of engines that don't run."""
-    keys = dict(flatten(config.model_dump(exclude={"cluster", "output_dir"})))
+    keys = dict(flatten(config.model_dump(exclude={"cluster", "output_dir", "pins"})))
     configured = dict(flatten(config.as_configured()))
     used = config.engines if isinstance(config, SweepConfig) else [config.init_embeddings]
     engines = {name for name, block in config.init_embeddings if isinstance(block, EngineOptions)}

@@ -11,6 +11,7 @@ from tokext.artifacts import TrainedReport
 from tokext.decision.compare import by_logged_key, flat_metrics
 from tokext.decision.results import TrainedResults
 from tokext.registry import runs
+from tokext.registry.descriptions import describe, describe_model
 from tokext.registry.lineage import descent_tags, failure_tag, record_gates
 from tokext.registry.listing import languages_of
 from tokext.registry.promotion import set_alias
@@ -20,7 +21,6 @@ from tokext.registry.versions import (
     LANGUAGES_TAG,
     MODEL_URI_TAG,
     TRAINED_TAG,
-    describe,
     pinned_uri,
     register,
     shown_uri,
@@ -79,6 +79,7 @@ def publish_trained(
             set_alias(client, version.name, alias, version.version)
         elif alias in client.get_model_version(version.name, version.version).aliases:
             client.delete_registered_model_alias(version.name, alias)
+        describe_model(client, version.name)
     if not gates.passed:
         client.set_terminated(run_id, "FAILED")
     return report
@@ -98,5 +99,5 @@ def _record(client: MlflowClient, version: ModelVersion, report: TrainedReport, 
     runs.log_report(client, run_id, "trained", report.model_dump())
     client.log_text(run_id, trained_page(report), REPORT)
     runs.set_description(client, run_id, trained_description(report))
-    describe(client, version, trained_description(report))
+    describe(client, version, trained_description(report), run_id)
     record_gates(client, version, report.gates)

@@ -21,7 +21,6 @@ from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, check_format
 from tokext.registry.mlflow_model import MLFLOW_FILES, write_mlflow_model
 from tokext.registry.store import unless_missing
-from tokext.report.versions import model_description
 from tokext.storage.digests import file_digest, file_digests, folder_digest, json_digest
 from tokext.storage.disk import require_space
 from tokext.storage.urls import redact
@@ -153,14 +152,6 @@ def ids_tag(folder: Path) -> str:
     """The value of `IDS_TAG` for a checkpoint."""
     bpe = read_bpe(folder)
     return f"{len(bpe)}:{tokenizer_digest(bpe)}"
-
-
-def describe(client: MlflowClient, version: ModelVersion, markdown: str) -> None:
-    """Give a version and its model their descriptions, unless someone has written them."""
-    if not version.description:
-        client.update_model_version(version.name, version.version, markdown)
-    if not client.get_registered_model(version.name).description:
-        client.update_registered_model(version.name, model_description(version.name))
 
 
 def check_same_base(client: MlflowClient, name: str, model_id: str) -> None:

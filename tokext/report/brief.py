@@ -30,7 +30,7 @@ def in_brief(output: Any) -> str:
             return "; ".join(f"{key}: {in_brief(text.corpus)}" for key, text in named.items())
         case ExtendedTokenizer(summary=summary):
             sizes = "{tokens_spliced:,} new tokens, from {base_vocab_size:,} ids to {final_vocab_size:,}"
-            return sizes.format_map(summary)
+            return (sizes + ", after removing {removed:,}" * ("removed" in summary)).format_map(summary)
         case Checkpoint(training=TrainSummary() as training):
             return f"trained on {training.tokens:,} tokens and replayed {training.replay_tokens:,}"
         case Checkpoint(summary=summary):
@@ -50,7 +50,9 @@ def in_brief(output: Any) -> str:
 
 
 def _measured(measurement: Measurement) -> str:
-    phrases = []
+    phrases = [f"{key}: {counted(len(writing.answers), 'answer')}" for key, writing in measurement.writing.items()]
+    if phrases:
+        return "; ".join(phrases)
     for key, scores in measurement.scores.items():
         phrases.append(f"{key}: {scores.bpb:.3f} bits per byte on {data_size(sum(scores.num_bytes))}")
     if not phrases:

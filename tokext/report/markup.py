@@ -5,7 +5,8 @@ A token may end inside a syllable or a character, and a font can draw neither ha
 
 import re
 import unicodedata
-from itertools import chain, groupby
+from collections.abc import Sequence
+from itertools import accumulate, chain, groupby
 
 from markupsafe import Markup, escape
 
@@ -18,6 +19,10 @@ _DIGEST_GROUP = re.compile(r"([0-9a-f]{16})(?=[0-9a-f]{16})")
 _QUOTED = re.compile(r"(?<![^\s(])`(\w[^`']*)`")
 _FIRST_SENTENCE = re.compile(r"(?<=\.) ")
 _ESCAPES = range(0xDC80, 0xDD00)  # what `surrogateescape` makes of the bytes of an incomplete character
+# Unicode's bidirectional classes, as letters of either direction, digits, and signs within a number.
+_BIDI_KINDS = {"L": "L", "R": "R", "AL": "R", "EN": "1", "AN": "1", "CS": ",", "NSM": "m"}
+_OPPOSITE_RUN = {"rtl": re.compile(r"L(?:[^R]*[L1])?m*|1+(?:,1+)*"), "ltr": re.compile(r"R(?:[^L]*R)?m*")}
+_OTHER = {"ltr": "rtl", "rtl": "ltr"}
 _VISIBLE = {" ": "␣", "\n": "↵", "\t": "⇥"}
 
 
@@ -68,6 +73,28 @@ def reads_right_to_left(text: str) -> bool:
     """Whether most of the text's letters are right-to-left. Browsers go by the first, which may be Latin."""
     kinds = [unicodedata.bidirectional(character) for character in text]
     return kinds.count("R") + kinds.count("AL") > kinds.count("L")
+
+
+def directional_runs(tokens: Sequence[Token], direction: str) -> list[tuple[str, list[Token]]]:
+    """A sentence's tokens in runs that each have one direction, as its characters have in running text.
+
+    A token that stands alone takes the sentence's direction, so that its leading space faces the word before it.
+    """
+    data = [bytes.fromhex(token.hex) for token in tokens]
+    characters = b"".join(data).decode(errors="surrogateescape")
+    kinds = "".join(_BIDI_KINDS.get(unicodedata.bidirectional(character), " ") for character in characters)
+    is_opposite = [False] * len(characters)
+    for found in _OPPOSITE_RUN[direction].finditer(kinds):
+        is_opposite[found.start() : found.end()] = [True] * len(found[0])
+    by_byte = [
+        flag for flag, each in zip(is_opposite, characters, strict=True) for _ in each.encode(errors="surrogateescape")
+    ]
+    flags = [any(by_byte[end - len(own) : end]) for own, end in zip(data, accumulate(map(len, data)), strict=True)]
+    runs = []
+    for flag, group in groupby(zip(tokens, flags, strict=True), lambda pair: pair[1]):
+        run = [token for token, _ in group]
+        runs.append((_OTHER[direction] if flag and len(run) > 1 else direction, run))
+    return runs
 
 
 def _has_no_shape(character: str) -> bool:

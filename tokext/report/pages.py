@@ -5,11 +5,11 @@ from functools import cache
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from tokext.artifacts import RunReport, TrainedReport
+from tokext.artifacts import CompareReport, RunReport, TrainedReport
 from tokext.decision.compare import METRICS
 from tokext.formats import FORMAT_VERSION
 from tokext.formats.comparison import Comparison
-from tokext.report import markup, tables
+from tokext.report import choice, markup, tables
 from tokext.report.remedies import remedy
 from tokext.report.verdict import run_setup, run_verdict, sweep_setup, sweep_verdict, trained_verdict
 from tokext.report.wording import listed
@@ -32,6 +32,11 @@ def trained_page(report: TrainedReport) -> str:
         title = f"tokext train · {report.model_uri}"
         curves = training_charts(report.training.curve, report.against_parent.names)
     return _render("trained.html", title=title, report=report, verdict=trained_verdict(report), curves=curves)
+
+
+def comparison_page(report: CompareReport) -> str:
+    """The HTML of the `report.html` that `tokext compare` writes."""
+    return _render("comparison.html", title="tokext compare", report=report, verdict=choice.comparison_verdict(report))
 
 
 def sweep_page(report: SweepReport, config_file: str | None = None) -> str:
@@ -68,7 +73,7 @@ def _templates() -> Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
-        text=markup, tables=tables, remedy=remedy, METRICS=METRICS, format_version=FORMAT_VERSION
+        text=markup, choice=choice, tables=tables, remedy=remedy, METRICS=METRICS, format_version=FORMAT_VERSION
     )
     environment.filters["as"] = format
     environment.filters.update(code=markup.code, plain=markup.plain, prose=markup.prose, answer=markup.answer)

@@ -1,6 +1,7 @@
 """What each failed gate means, which key to change, and the command that runs it again with that change."""
 
 import json
+import math
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +11,19 @@ from typing import Any
 from tokext.artifacts import RETENTION, TARGET, Check
 from tokext.config.corpus import ENGLISH_SAMPLE
 from tokext.config.engines import CalibratedOptions
+from tokext.config.pipeline import GatesConfig
 from tokext.config.reader import apply_overrides
+from tokext.decision.compare import reduction_name
 from tokext.decision.gates import gate_text
 from tokext.formats.comparison import RunFacts
 from tokext.report.wording import listed, sentence
 
 Changes = Mapping[str, Any]
 _CALIBRATED = "init_embeddings.calibrated"
+# Each doubling of the budget saves less than the one before. On the three test languages, it saves 0.4 as much or more.
+_NEXT_DOUBLING = 0.4
+# `calibrated` starts within this multiple of the base's bits per byte, and twice the text gains it a few percent.
+_CALIBRATED_RATIO, _LONGER_FIT = 1.15, 1.03
 _PLACEHOLDERS = {
     "YOUR_TEXT": "text like that to keep, but not the text that is tested",
     "YOUR_TEST_TEXT": "a few pages or more of such text",
@@ -42,6 +49,11 @@ class Setup:
     engine: str | None
     facts: RunFacts
     model_name: str = ""
+
+    @property
+    def gates(self) -> GatesConfig:
+        """The limits that the run had to meet."""
+        return GatesConfig.parse(self.facts.keys.get("gates") or {})
 
     @property
     def calibrated(self) -> Mapping[str, Any]:
@@ -71,11 +83,20 @@ def remedy(check: Check, setup: Setup) -> Remedy:
         case "min_token_reduction":
             return Remedy(f"it saves too few tokens on {name}", *_save_more(text, name, setup))
         case "max_target_bpb_ratio":
-            return Remedy(f"it got too much worse at {name}", *_fit_better(setup))
+            return Remedy(f"it got too much worse at {name}", *_fit_better(check, text, setup))
+        case "max_retention_bpb_ratio" if float(setup.gates.max_retention_bpb_ratio) < 1:
+            advice = "New tokens can't make other text better, so a limit below 1 can't be met. Allow what it has"
+            return Remedy(f"it is no better at {name}", advice, _allow(check, setup.metrics[f"{text}_bpb_ratio"]))
         case "max_retention_bpb_ratio":
             return Remedy(f"it got worse at {name}, which should not change", *_keep(text, name, setup))
         case "keep_ids":
             return Remedy("it would change ids that are in use", *_keep_ids(setup))
+        case "owners_choice":
+            return Remedy(
+                "its owner has ruled it out",
+                "No run gives it `ready` again; `tokext promote` can. To keep it apart, give it a name of its own",
+                _own_name(setup),
+            )
     holder = setup.metrics.get("ready_version")
     ready = f"version {holder:.0f}" if holder else "the version that holds `ready`"
     advice = f"Keep using {ready}, or learn from more text. To keep both models, give this one a name of its own"
@@ -85,7 +106,7 @@ def remedy(check: Check, setup: Setup) -> Remedy:
 def next_step(failed: Sequence[Check], setup: Setup, config_file: str | None = None) -> tuple[str, str]:
     """The last part of a failed run's verdict, and the command that runs it again with the first gate's remedy."""
     chosen, keys = remedy(failed[0], setup), setup.facts.keys
-    command = run_command(keys, chosen.changes, config_file)
+    command = run_command(keys, chosen.changes, ["-c", config_file] if config_file else setup.facts.arguments)
     own = listed(f"{word} is {meaning}" for word, meaning in _PLACEHOLDERS.items() if word in command)
     again = f"Run it again with that change, where {own}:" if own else "Run it again with that change:"
     return f"{sentence(chosen.advice)} {again}", command
@@ -118,20 +139,36 @@ def _save_more(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
     own = setup.facts.texts.get(text)
     if setup.facts.given_tokenizer:
         return f"Take a tokenizer that was extended for {name}", {"tokenizer": "YOUR_TOKENIZER"}
+    saved = setup.metrics.get(reduction_name(text), 0)
+    needed = 1 - (1 - float(setup.gates.min_token_reduction)) / (1 - saved)
+    last_gain = own.last_doubling_gain if own else None
+    is_full = setup.metrics["tokens_spliced"] >= setup.metrics["tokens_requested"]
+    if not (last_gain and is_full and needed <= _NEXT_DOUBLING * last_gain):
+        advice = f"More tokens are unlikely to close the gap, since the last doubling saved {last_gain or 0:.1%}. "
+        advice += f"Check that the corpus is in {name}. If it is, keep the base, or accept the saving"
+        return advice, {"gates.min_token_reduction": f"{math.floor(saved * 1000) / 1000:g}" if saved >= 0 else "off"}
+    evidence = f"The last doubling saved {last_gain:.1%}, and {needed:.1%} more is needed"
     if text != TARGET:
-        advice = f"Check the corpus for {name}, and give it more of the new tokens"
-        return advice, {f"languages.{text}.weight": f"{2 * (own.weight if own else 1):g}"}
-    advice = f"Check that the corpus is in {name}, and add more tokens"
-    return advice, {"extend.extension_size": 2 * int(setup.metrics["tokens_requested"])}
+        return f"{evidence}, so give {name} more of the new tokens", {f"languages.{text}.weight": f"{2 * own.weight:g}"}  # type: ignore[union-attr]
+    return f"{evidence}, so add more tokens", {"extend.extension_size": 2 * int(setup.metrics["tokens_requested"])}
 
 
-def _fit_better(setup: Setup) -> tuple[str, Changes]:
-    if setup.engine != "calibrated":
+def _fit_better(check: Check, text: str, setup: Setup) -> tuple[str, Changes]:
+    ratio, limit = setup.metrics[f"{text}_bpb_ratio"], float(setup.gates.max_target_bpb_ratio)
+    if setup.engine != "calibrated" and limit >= _CALIBRATED_RATIO:
         advice = "Initialize the new embeddings with `calibrated`. It is slower, but fits them to the model"
         return advice, _calibrate(setup)
-    options = CalibratedOptions.parse({"tokens": setup.calibrated.get("tokens")})
-    most, _ = options.budget(int(setup.metrics["tokens_spliced"]), on_cuda=True)
-    return "Fit the new tokens on more text", {f"{_CALIBRATED}.tokens": 2 * most}
+    if setup.engine == "calibrated" and ratio <= limit * _LONGER_FIT:
+        options = CalibratedOptions.parse({"tokens": setup.calibrated.get("tokens")})
+        most, _ = options.budget(int(setup.metrics["tokens_spliced"]), on_cuda=True)
+        return "It is close to the limit, so fit the new tokens on more text", {f"{_CALIBRATED}.tokens": 2 * most}
+    return "No initialization is likely to meet that limit. Training is what closes the gap, so allow it", _allow(
+        check, ratio
+    )
+
+
+def _allow(check: Check, ratio: float) -> Changes:
+    return {f"gates.{check.name.partition('.')[0]}": f"{math.ceil(ratio * 1000) / 1000:g}"}
 
 
 def _keep(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
@@ -174,10 +211,11 @@ def _own_name(setup: Setup) -> Changes:
     return {"registry.name": f"{setup.model_name}-b"}
 
 
-def run_command(keys: Mapping[str, Any], changes: Mapping[str, Any], config_file: str | None = None) -> str:
-    """The command for `keys` with the dotted `changes`, which come first. `config_file`, if any, holds `keys`."""
-    if config_file:
-        return shlex.join(["tokext", "run", "-c", config_file, *overrides(changes)])
+def run_command(keys: Mapping[str, Any], changes: Mapping[str, Any], arguments: Sequence[str] = ()) -> str:
+    """The command for `keys` with the dotted `changes`, which come first. `arguments`, if any, give `keys`."""
+    if arguments:
+        kept = [word for word in arguments if word.partition("=")[0] not in changes]
+        return shlex.join(["tokext", "run", *kept, *overrides(changes)])
     changed = tuple(f"{key}{joint}" for key in changes for joint in ".=")
     words = _words(apply_overrides(dict(keys), overrides(changes)))
     return shlex.join(["tokext", "run", *sorted(words, key=lambda word: not word.startswith(changed))])

@@ -42,7 +42,7 @@ def figure_rows(comparison: Comparison) -> list[FigureRow]:
     rows = []
     for name in sorted(METRICS, key=lambda name: name != comparison.headline_metric):
         for text in comparison.texts.values():
-            if name not in text.figures:
+            if name not in text.figures or METRICS[name].of_writing or METRICS[name].of_speed:
                 continue
             figure, metric = text.figures[name], METRICS[name]
             change = figure.change.value
@@ -61,6 +61,8 @@ def built(report: RunReport) -> dict[str, str]:
     details = report.details
     assert details
     sizes = "{tokens_spliced:,.0f} new tokens, from {base_vocab_size:,.0f} to {final_vocab_size:,.0f} ids"
+    if "tokens_removed" in report.metrics:
+        sizes += ", after {tokens_removed:,.0f} old ones were removed"
     facts = {"Tokenizer": f"{sizes.format_map(report.metrics)}. `{details.method}` {METHODS[details.method]}."}
     if report.version:
         facts["Embeddings"] = f"The engine `{details.engine}` {ENGINES[details.engine]}."

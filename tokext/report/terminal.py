@@ -7,11 +7,21 @@ from typing import Any
 
 from tabulate import tabulate
 
-from tokext.artifacts import TARGET, BpbReport, CheckReport, CleanReport, FertilityReport, RunReport, TrainedReport
+from tokext.artifacts import (
+    TARGET,
+    BpbReport,
+    CheckReport,
+    CleanReport,
+    CompareReport,
+    FertilityReport,
+    RunReport,
+    TrainedReport,
+)
 from tokext.decision.compare import METRICS
 from tokext.formats.training import TrainSummary
 from tokext.languages import profiles
 from tokext.report import RECOMMENDED, REPORT
+from tokext.report.choice import comparison_verdict, interval_rows, task_rows
 from tokext.report.tables import figure_rows, trained_rows
 from tokext.report.verdict import Verdict, run_verdict, sweep_verdict, trained_verdict
 from tokext.sweep.artifacts import SweepReport
@@ -126,6 +136,29 @@ def describe_trained(report: TrainedReport) -> str:
     sections.append(describe_verdict(trained_verdict(report)))
     sections.append(f"Report: {report.report_uri}\n{age}, with {alias} and the parent {report.parent}:")
     return "\n\n".join(sections) + f"\n{report.model_uri}"
+
+
+def describe_comparison(report: CompareReport) -> str:
+    """The result of `compare`: a table for each text and for the tasks, and the verdict."""
+    comparison, tables = report.comparison, []
+    for key, name in comparison.names.items():
+        rows = interval_rows(comparison, key, "A", "B")
+        tables.append((name, rows))
+    tables += [("Tasks", task_rows(comparison, "A", "B"))] if comparison.tasks else []
+    sections = [
+        tabulate(
+            [[_on_one_line(cell) for cell in row.values()] for row in rows],
+            (name, "A", "B", "Change"),
+            disable_numparse=True,
+        )
+        for name, rows in tables
+    ]
+    return "\n\n".join([*sections, f"Report: {report.report_uri}", describe_verdict(comparison_verdict(report))])
+
+
+def _on_one_line(cell: str) -> str:
+    first, _, second = cell.partition("\n")
+    return f"{first} ({second})" if second else first
 
 
 def describe_verdict(verdict: Verdict) -> str:

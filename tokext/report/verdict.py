@@ -7,8 +7,9 @@ from typing import Literal
 from tokext.artifacts import RETENTION, Check, CheckReport, Price, RunReport, TrainedReport
 from tokext.config.pipeline import PipelineConfig
 from tokext.config.versions import TrainedGatesConfig
+from tokext.decision.compare import flat_metrics
 from tokext.decision.facts import DEMO_WARNING, remake_token_files
-from tokext.decision.gates import gate_text, trained_gates
+from tokext.decision.gates import WRITING_GATE, gate_text, trained_gates
 from tokext.formats.comparison import Comparison, RunFacts
 from tokext.report import findings
 from tokext.report.remedies import Setup, next_step, remedy, run_command, why
@@ -57,7 +58,7 @@ def run_verdict(report: RunReport) -> Verdict:
         return verdict.ending(headline, *_own_corpus("run", details.model_id))
     if report.tokenizer_uri:
         advice = "Give it to a model, where YOUR_MODEL has the base's tokenizer and its weights:"
-        command = "tokext run -c YOUR_CONFIG model_id=YOUR_MODEL tokenizer_only=false"
+        command = run_command(facts.keys, {"model_id": "YOUR_MODEL", "tokenizer_only": False}, facts.arguments)
         return verdict.ending("The tokenizer is good, and no model was built", advice, command)
     if not report.version:
         advice = "Build and score the model. The run does that next, unless it was stopped."
@@ -99,8 +100,14 @@ def sweep_verdict(report: SweepReport, config_file: str | None = None) -> Verdic
         headline = "The demo worked, but its advice holds only for the sample"
         return verdict.ending(headline, *_own_corpus("sweep", report.model_id))
     lead = "Recommended" if verdict.outcome == "good" else "Best, but unusually costly"
-    command, caution = run_command(report.recommended, {}, config_file), findings.sample_caution(setup.facts)
-    return verdict.ending(f"{lead}: {choice}", "Build, score and register it:", command, Caution=caution)
+    command, caution = (
+        run_command(report.recommended, {}, ["-c", config_file] if config_file else []),
+        findings.sample_caution(setup.facts),
+    )
+    advice = "Build, score and register it:"
+    if report.recommended.get("tokenizer_only"):
+        advice = "The base has no weights, so this builds only the tokenizer:"
+    return verdict.ending(f"{lead}: {choice}", advice, command, Caution=caution)
 
 
 def sweep_setup(report: SweepReport) -> Setup:
@@ -114,6 +121,7 @@ def sweep_setup(report: SweepReport) -> Setup:
         "tokens_requested": chosen.arm.extension_size,
         "tokens_spliced": chosen.tokens_spliced,
         "retention_lines_changed": chosen.retention_lines_changed,
+        **(flat_metrics(report.comparison) if report.comparison else {}),
     }
     return Setup(metrics, chosen.arm.method, engine, report.facts)
 
@@ -129,6 +137,8 @@ def trained_verdict(report: TrainedReport) -> Verdict:
     if targets and report.against_base:
         gain += f" {findings.tokens_saved(comparison)}"
     parts = {"Gain": gain, "Cost": f"It predicts {findings.predictions(comparison.kept.values())}."}
+    if any(text.samples for text in comparison.texts.values()) and report.gates.passed:
+        parts["Cost"] += " What it writes is within the limit on broken characters, loops and stray scripts."
     if report.against_control:
         ahead = findings.predictions(report.against_control.targets.values())
         parts["Control"] = f"Against the unextended model after the same training, it predicts {ahead}."
@@ -142,7 +152,7 @@ def trained_verdict(report: TrainedReport) -> Verdict:
         headline = "The demo worked, but its model is not for use"
         return replace(verdict, outcome="demo").ending(headline, *_own_corpus("run", report.lineage["origin.model_id"]))
     by_default = trained_gates(TrainedGatesConfig(), comparison)
-    behind = listed(comparison.names[gate_text(check)] for check in by_default if check.status == "fail")
+    behind = listed(dict.fromkeys(comparison.names[gate_text(check)] for check in by_default if check.status == "fail"))
     if behind:
         headline = f"Mixed: {version} passes its loosened gates, but is behind {against} at {behind}"
     elif not targets:
@@ -197,6 +207,9 @@ def _trained_remedy(check: Check, report: TrainedReport) -> tuple[str, str]:
         if gate_text(check) == RETENTION:
             keys = "`retention_corpus`"
         return f"there is too little of {text.name} to judge it on", f"Give more of it as {keys}, {again}"
+    if check.name.startswith(WRITING_GATE):
+        advice = "Read its answers in the report, and train it with more text of that kind."
+        return f"what it writes from {text.name} is faulty more often than before", advice
     if report.training and text.role != "target":
         keys = "`replay.corpora`, or raise `replay.share`"
         return f"it has forgotten too much of {text.name}", f"Train again with other text of that kind in {keys}."

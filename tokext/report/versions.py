@@ -1,12 +1,13 @@
 """What is said of registered versions: their list, and their descriptions in MLflow."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 from tabulate import tabulate
 
 from tokext.artifacts import CheckReport, RunReport, TrainedReport
+from tokext.formats.comparison import RunFacts
 from tokext.report.tables import figure_rows, trained_rows
 
 _MAX_DESCRIPTION_CHARS = 5000
@@ -21,13 +22,34 @@ def describe_versions(versions: Sequence[Mapping[str, Any]]) -> str:
         states = {"(failed)": each["failed_gates"], "(cleaned)": each["cleaned"]}
         kind = " ".join([each["kind"], *(state for state, holds in states.items() if holds)])
         ancestry = [each["model_uri"], " ".join(each["aliases"]), each["parent"], kind, " ".join(each["languages"])]
-        rows.append([*ancestry, _formatted(each["vocab_size"], ",")])
-    table = tabulate(rows, ("Version", "Aliases", "Parent", "Kind", "Languages", "Ids"), disable_numparse=True)
+        rows.append([*ancestry, _formatted(each["vocab_size"], ","), each["created"][:10]])
+    table = tabulate(rows, ("Version", "Aliases", "Parent", "Kind", "Languages", "Ids", "Date"), disable_numparse=True)
     groups = _comparable_groups(versions)
     sections = [table, *map(_figures_table, groups)]
     if len(groups) > 1:
         sections.append("The tables of figures differ in their text or their base, so compare only within one.")
+    history = {(move["at"], each["name"]): move for each in versions for move in each["ready_history"]}
+    if history:
+        rows = [
+            [name, at[:16].replace("T", " "), move["by"], move["action"], _from_to(move), move["reason"]]
+            for (at, name), move in sorted(history.items())
+        ]
+        sections.append(
+            tabulate(rows, ("Moves of ready", "UTC", "By", "With", "Version", "Why"), disable_numparse=True)
+        )
     return "\n\n".join(sections)
+
+
+def describe_move(move: Mapping[str, Any]) -> str:
+    """The result of `promote` and of `rollback`."""
+    now = f"Version {move['version']} has `ready`." if move["version"] else "No version has `ready` now."
+    if not move["previous"]:
+        return now
+    return f"{now} No run will give it back to version {move['previous']}; only `tokext promote` can."
+
+
+def _from_to(move: Mapping[str, Any]) -> str:
+    return f"{move['previous'] or 'none'} → {move['version'] or 'none'}"
 
 
 def _comparable_groups(versions: Sequence[Mapping[str, Any]]) -> list[list[Mapping[str, Any]]]:
@@ -68,13 +90,18 @@ def _formatted(number: float | None, spec: str) -> str:
     return "" if number is None else format(number, spec)
 
 
-def model_description(name: str) -> str:
-    """Markdown that tells MLflow's users what a registered model of ours is."""
-    return (
-        "A language model whose vocabulary tokext extended. `candidate` is the last result, `ready` has passed its "
-        "gates and needs continued pretraining, and `trained` has had it and is fit to use.\n\n"
-        f"Fetch it with `tokext handoff models:/{name}@ready`. `tokext versions {name}` lists the versions' ancestry."
-    )
+def model_description(name: str, aliases: Container[str]) -> str:
+    """Markdown that tells MLflow's users what a registered model of ours is, by the aliases that it has."""
+    meanings = {
+        "trained": "has been trained and is fit to use",
+        "ready": "is fit to train, and needs that before use",
+        "candidate": "is the last result, whether or not it passed its gates",
+    }
+    lines = [f"- `{alias}` {meaning}." for alias, meaning in meanings.items() if alias in aliases]
+    best = next((alias for alias in ("trained", "ready") if alias in aliases), None)
+    fetch = f"Fetch it with `tokext handoff models:/{name}@{best}`." if best else "No version is fit to fetch."
+    listing = f"`tokext versions {name}` lists the versions and their history."
+    return "\n\n".join(["A language model whose vocabulary tokext extended.", "\n".join(lines), f"{fetch} {listing}"])
 
 
 def run_description(report: RunReport) -> str:
@@ -83,7 +110,7 @@ def run_description(report: RunReport) -> str:
     assert details and report.comparison
     what = f"{details.model_id} with {metrics['tokens_spliced']:,.0f} new tokens for {details.language}."
     figures = [f"{row.label}: {row.before} → {row.after}" for row in figure_rows(report.comparison)]
-    faults = _unmet(report.gates)
+    faults = _unmet(report.gates, details.facts)
     if not report.version:
         end = "built no model" if report.tokenizer_uri else "stopped at a gate"
         return _markdown(f"{what} The run {end}, and registered nothing.", [*faults, *figures], None)
@@ -95,13 +122,15 @@ def run_description(report: RunReport) -> str:
 def trained_description(report: TrainedReport) -> str:
     """Markdown that describes a trained version and the run that scored it."""
     figures = ["; ".join(f"{key}: {value}" for key, value in row.items()) for row in trained_rows(report)]
-    facts = [*_unmet(report.gates), *figures, *report.warnings]
+    facts = [*_unmet(report.gates, report.facts), *figures, *report.warnings]
     model_uri = report.model_uri if report.gates.passed else None
     return _markdown(f"{report.parent} after continued pretraining.", facts, model_uri)
 
 
-def _unmet(gates: CheckReport) -> list[str]:
-    return [f"Fails {check.name}: {check.detail}" for check in gates.checks if check.is_unmet]
+def _unmet(gates: CheckReport, facts: RunFacts | None) -> list[str]:
+    """The faults, as what one run found. Another run, under other gates, may have given the version an alias."""
+    run = f"The run of {facts.measured_at[:10]}" if facts else "Its run"
+    return [f"{run} found it short of {check.name}: {check.detail}" for check in gates.faults]
 
 
 def _markdown(what: str, facts: Iterable[str], model_uri: str | None) -> str:

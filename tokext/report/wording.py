@@ -22,6 +22,8 @@ GATES = {
     "max_retention_bpb_ratio": "{name} must be predicted about as well as before",
     "max_trained_target_bpb_ratio": "{name} must be predicted as well as by the original model",
     "max_trained_retention_bpb_ratio": "{name} must not be forgotten",
+    "max_trained_broken_rise": "What it writes from {name} must not be faulty more often",
+    "owners_choice": "Its owner must not have rolled it back or deleted it",
     "keep_ids": "Ids that have been trained on must keep their meaning",
     "min_gain_over_ready": "It must improve on the version that was `ready` before",
 }

@@ -5,7 +5,7 @@ import logging
 import pkgutil
 import sys
 from collections.abc import Callable
-from contextlib import AbstractContextManager, redirect_stdout
+from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from huggingface_hub.utils import disable_progress_bars, httpx
 from tokext.artifacts import ModelRef
 from tokext.errors import TokextError, first_line
 from tokext.formats import read_json
+from tokext.measurements import EvalText
 from tokext.storage.paths import expand_home
 from tokext.storage.remote_model import TEMPLATES, RemoteModel, is_top_level
 from tokext.storage.retries import ATTEMPTS, TRANSIENT_STATUSES, retrying
@@ -52,8 +53,8 @@ class VersionSource(Protocol):
     def is_local(self) -> bool:
         """Whether fetching the weights takes no space."""
 
-    def scored_texts(self) -> dict[str, list[str]]:
-        """By name, the documents that the version was measured on."""
+    def evaluation_texts(self) -> dict[str, EvalText]:
+        """The texts that the version was measured on. That of its first language has the key `target`."""
 
     def fetch(self, *, weights: bool) -> Path:
         """A local folder with the small files and, if asked for, the weights."""
@@ -124,7 +125,11 @@ def fetch_model(model: ModelRef) -> Path:
     if folder:
         return folder
     folder, weights = _small_hub_files(model)
-    return _snapshot(replace(model, revision=folder.name), allow_patterns=[f"{TEMPLATES}*", "config.json", *weights])
+    # The Hub's client draws its bars even for files that it has already.
+    with disable_progress_bars() if all((folder / name).exists() for name in weights) else nullcontext():
+        return _snapshot(
+            replace(model, revision=folder.name), allow_patterns=[f"{TEMPLATES}*", "config.json", *weights]
+        )
 
 
 def list_model_files(model: ModelRef) -> dict[str, int]:
@@ -205,7 +210,8 @@ def _fetch_small_files(remote: RemoteModel) -> Path:
 
 def _small_hub_files(model: ModelRef) -> tuple[Path, list[str]]:
     """The folder with the small files, and the names of the weights that belong in it."""
-    folder = _snapshot(model, ignore_patterns=[*WEIGHT_PATTERNS, "*/*"])
+    with disable_progress_bars():
+        folder = _snapshot(model, ignore_patterns=[*WEIGHT_PATTERNS, "*/*"])
     exists = partial(HfApi().file_exists, model.model_id, revision=folder.name)
     return folder, _ask_hub(model, lambda: weight_files(folder, exists))
 

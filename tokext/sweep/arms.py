@@ -36,7 +36,13 @@ def build_arms(extender: Extender, arms: Sequence[Arm], texts: EvalSet, folder: 
             refused[arm.name] = f"{error.cause}. {error.remedy}"
             logger.warning("%s is left out: %s", arm.name, refused[arm.name])
             continue
-        measurement = meter.measure(extension.bpe, arm.name, arm.name, new_tokens=extension.tokens_spliced)
+        measurement = meter.measure(
+            extension.bpe,
+            arm.name,
+            arm.name,
+            new_tokens=extension.tokens_spliced,
+            keep_first_space=arm.method == "expand",
+        )
         built.append(BuiltArm(arm=arm, summary=ExtendedTokenizer(folder / arm.name).summary, measurement=measurement))
     return BuiltArms(arms=built, refused=refused)
 

@@ -37,6 +37,7 @@ def conclude(
     choice: Choice,
     tried: Sequence[TriedEngine],
     lineage: dict[str, str],
+    has_weights: bool = True,
 ) -> SweepReport:
     """The sweep's final report, from the arm that was chosen and each engine that was tried on it."""
     reasons, measured = dict(choice.reasons), arm.measurement
@@ -46,6 +47,8 @@ def conclude(
         engines, engine, reasons["engine"] = choose_engine(config, texts, base, tried)
         options, measured = config.engines[engines.index(engine)], tried[engines.index(engine)].measurement
     comparison, keys = compare(texts, base, measured), config.run_keys(arm.arm, options)
+    if not has_weights:
+        keys["tokenizer_only"] = True
     arms = [_repriced(each, base, options or config.init_embeddings) for each in choice.arms]
     facts = run_facts(config, arm.summary, texts, measured)
     notes = facts.notes + _notes(comparison, next(each for each in arms if each.name == choice.arm), base)

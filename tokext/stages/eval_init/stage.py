@@ -173,7 +173,7 @@ def _score(
     download_kernels = options.download_kernels and not probe_text
     with kernel_downloads(download_kernels):  # a quantized layer may ask for one only when it first runs
         try:
-            loaded = model.load(placement, download_kernels)
+            loaded = model.load(placement, download_kernels, label)
         except TokextError as error:
             name = "oom_during_probe" if probe_text and error.name == "offload_refused" else error.name
             raise TokextError(name, error.cause, error.remedy) from None

@@ -15,7 +15,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from tqdm import tqdm
-from transformers import GenerationConfig
 
 from tokext.artifacts import Documents, ModelRef
 from tokext.checkpoint.pretrained import kernel_downloads
@@ -24,6 +23,7 @@ from tokext.config.train import TrainOptions
 from tokext.corpus.holdout import sample_training_text, unscored_documents
 from tokext.corpus.reader import Corpus
 from tokext.corpus.records import Chat
+from tokext.inference.generation import Generator
 from tokext.inference.loading import CheckedModel, check_model, with_finite_logits
 from tokext.inference.placement import choose_placement
 from tokext.languages import Language, profiles, resolve_language
@@ -90,18 +90,13 @@ class _Writer:
     def __init__(
         self, checked: CheckedModel, model: Any, request: ReplayRequest, new_ids: Sequence[int], progress: tqdm
     ) -> None:
-        self._model, self._request, self._progress = model, request, progress
+        self._generator, self._request, self._progress = Generator(checked, model), request, progress
         self._tokenizer, self._bpe = checked.tokenizer.hf, checked.tokenizer.bpe
-        self._template, self._random = ChatTemplate(self._tokenizer), random.Random(0)
-        self._context = checked.context or 2 * _LONG
-        self._length = min(_SHORT if request.tokens <= _SMALL_REQUEST else _LONG, self._context // 4)
-        rows = len(model.get_output_embeddings().weight)
-        self._is_allowed = torch.arange(rows) < len(self._bpe)
+        self._template, self._random = self._generator.template, random.Random(0)
+        self._length = min(_SHORT if request.tokens <= _SMALL_REQUEST else _LONG, (checked.context or 4 * _LONG) // 4)
+        self._is_allowed = self._generator.has_text.clone()
         self._is_allowed[list(new_ids)] = False
-        stated = model.generation_config.eos_token_id
-        ends = [*(stated if isinstance(stated, list) else [stated]), self._tokenizer.eos_token_id]
-        self._end_ids = [id_ for id_ in {*ends, self._bpe.ids[request.start_token]} if id_ is not None]
-        model.generation_config = GenerationConfig()  # the model's own would trim or skew its predictions
+        self._generator.end_ids.append(self._bpe.ids[request.start_token])
 
     def write(self) -> list[str]:
         tokens, texts = self._request.tokens, []
@@ -159,27 +154,11 @@ class _Writer:
         """For each prompt, up to `length` further tokens as text, among those that are `allowed` for it."""
         allowed, texts = allowed or [self._is_allowed] * len(prompts), []
         for first in range(0, len(prompts), _BATCH):
-            rows = [self._template.encode(text)[length - self._context :] for text in prompts[first : first + _BATCH]]
-            for ids in self._generate(rows, length, torch.stack(allowed[first : first + _BATCH])):
-                end = next((at + 1 for at, id_ in enumerate(ids) if id_ in self._end_ids), len(ids))
-                texts.append(self._text(ids[:end]))
-                self._progress.update(end)
+            rows = list(map(self._template.encode, prompts[first : first + _BATCH]))
+            for ids in self._generator.generate(rows, length, allowed[first : first + _BATCH]):
+                texts.append(self._text(ids))
+                self._progress.update(len(ids))
         return texts
-
-    def _generate(self, rows: list[list[int]], length: int, allowed: Tensor) -> list[list[int]]:
-        width, device, filler = max(map(len, rows)), self._model.device, self._end_ids[0]
-        is_barred = ~allowed.to(device)
-        written = self._model.generate(
-            input_ids=torch.tensor([[filler] * (width - len(row)) + row for row in rows], device=device),
-            attention_mask=torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows], device=device),
-            logits_processor=[lambda _, logits: logits.masked_fill(is_barred, -torch.inf)],
-            do_sample=True,
-            top_k=0,
-            max_new_tokens=length,
-            eos_token_id=self._end_ids,
-            pad_token_id=filler,
-        )
-        return list(written[:, width:].tolist())
 
     def _text(self, ids: list[int]) -> str:
         """The text of ids, without any broken character."""

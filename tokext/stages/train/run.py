@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from itertools import islice
 from pathlib import Path
 
 from tqdm import tqdm
@@ -15,7 +14,7 @@ from tokext.artifacts import Documents
 from tokext.compute.memory import available_bytes
 from tokext.config.eval_init import PASSAGE_BYTES
 from tokext.config.train import TrainOptions
-from tokext.corpus.passages import cut_passages
+from tokext.corpus.passages import spread_passages
 from tokext.errors import TokextError
 from tokext.formats.training import CurvePoint, Recipe
 from tokext.inference.footprint import gib
@@ -156,7 +155,10 @@ class TrainingRun:
             token_files=list(token_files),
             start_token=request.start_token,
             replay=[without_target(written_replay(request), subject.language), *given],
-            curve_texts={name: self._curve_text(text) for name, text in scored.items()},
+            curve_texts={
+                name: spread_passages(text.texts, _CURVE_PASSAGES[self._device], PASSAGE_BYTES)
+                for name, text in scored.items()
+            },
         )
 
     def _recipe(self, token_files: Sequence[str], files: Sequence[TokenFiles]) -> Recipe:
@@ -189,12 +191,6 @@ class TrainingRun:
         tokens = f"{recipe.sequences * recipe.sequence_length:,} tokens in {recipe.steps:,} steps"
         logger.info("The plan is %s, with about %s in each process.", tokens, gib(plan.need))
         return plan
-
-    def _curve_text(self, text: Documents) -> list[str]:
-        """A few passages: the opening of each of the first documents, and then what follows in those."""
-        count = _CURVE_PASSAGES[self._device]
-        cut = [list(islice(cut_passages(document, PASSAGE_BYTES), count)) for document in text.texts[:count]]
-        return [passages[turn] for turn in range(count) for passages in cut if turn < len(passages)][:count]
 
 
 @contextmanager

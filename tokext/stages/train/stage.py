@@ -84,7 +84,7 @@ def _version_texts(config: TrainConfig, subject: Subject, *, has_own_texts: bool
         return {}
     try:
         with open_version(uri) as version:
-            stored = version.scored_texts()
+            stored = {name: text.documents for name, text in version.evaluation_texts().items()}
     except TokextError as error:
         cause = f"the text that {uri} is scored on must be left out of training, but {error.cause}"
         raise TokextError(
