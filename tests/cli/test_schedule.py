@@ -55,11 +55,17 @@ def test_a_crontab_line_survives_odd_paths_and_never_overlaps(tmp_path, monkeypa
         while not (folder / "calls").exists():
             assert first.poll() is None
             time.sleep(0.05)
-        assert subprocess.run(**shell).returncode == 1
+        assert subprocess.run(**shell).returncode == 0  # a run that is still going is no failure
         (folder / "release").touch()
     arguments = ["-m", "tokext", "run", "-c", str(folder / "run.yaml"), "language=hindi"]
     stores = ["postgresql://me@db.invalid/mlflow", "https://mlflow.invalid"]
     assert (folder / "calls").read_text().splitlines() == [str(folder), *stores, *arguments]
+
+    # cron mails what a line prints.
+    for code, mailed in ((0, ""), (2, "earlier\nthe cause\n")):
+        python.write_text(f"#!/bin/sh\necho {'the cause' if code else 'earlier'} >&2; exit {code}")
+        done = subprocess.run(**shell, capture_output=True, text=True)
+        assert (bool(done.returncode), done.stdout + done.stderr) == (bool(code), mailed)
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,18 @@ def test_ticks_of_a_language_did_not_overlap(schedules):
     assert (third.end_time - third.created).total_seconds() > 60, "no tick came due during a run"
 
 
+def test_a_tick_does_not_undo_a_rollback(schedules):
+    name = schedules.model("hindi")
+    tokext("promote", f"models:/{name}/2")
+    assert tokext("rollback", name, "reason=a test")["version"] == 1
+    schedules.apply(hindi=EVERY_MINUTE, marathi=NEVER)
+    wait_for("the fourth tick", lambda: schedules.ticks("hindi")[3:])
+    schedules.apply(hindi=NEVER, marathi=NEVER)
+    report = run_report(schedules.finished_tick("hindi", 3))
+    assert report.version == "2" and "owners_choice" in [check.name for check in report.gates.checks if check.is_unmet]
+    assert int(schedules.cluster.mlflow.get_model_version_by_alias(name, "ready").version) == 1
+
+
 def test_two_counting_pods_gave_the_tokenizer_of_one(schedules, direct, cluster):
     one_pod = schedules.finished_tick("hindi", 0)
     assert "count_words" in executed(one_pod) and "count_shard_0" not in one_pod.steps

@@ -22,6 +22,7 @@ def report(
     demo=False,
     more=(),
     facts=None,
+    last_doubling_gain=None,
     **details,
 ):
     """A run that saves 70% of each language's tokens, and is 58% worse at it. `more` are further checks."""
@@ -35,6 +36,7 @@ def report(
     limits = GatesConfig.parse(gates or {})
     sizes = {"docs": 300, "words": 120_000, "scored_docs": 20, "scored_bytes": 26_000}
     sizes |= {"training_docs": 2700, "training_words": 1_900_000, "held_out": True}
+    sizes["last_doubling_gain"] = last_doubling_gain
     texts = {
         key: TextFacts(name=name.title(), source=(path := f"data/{name}/train.jsonl.gz"), corpus=path, **sizes)
         for key, name in zip(keys, languages, strict=True)

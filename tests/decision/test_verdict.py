@@ -71,8 +71,10 @@ def test_a_loosened_gate_does_not_make_a_cost_normal(gates):
     ("run", "override"),
     [
         (report(figures={"tokens_spliced": 312}), "extend.extension_size=312"),
-        (report(figures={"token_reduction": 0.01}), "extend.extension_size=8000"),
-        (report(THREE, {"thai_token_reduction": -0.01}), "languages.thai.weight=2"),
+        (report(figures={"token_reduction": 0.04}, last_doubling_gain=0.03), "extend.extension_size=8000"),
+        (report(figures={"token_reduction": 0.04}, last_doubling_gain=0.01), "gates.min_token_reduction=0.04"),
+        (report(THREE, {"thai_token_reduction": 0.04}, last_doubling_gain=0.03), "languages.thai.weight=2"),
+        (report(THREE, {"thai_token_reduction": -0.01}, last_doubling_gain=0.03), "gates.min_token_reduction=off"),
         (report(figures={"target_bpb_ratio": 9.0}), "init_embeddings.method=calibrated"),
         (report(figures={"retention_bpb_ratio": 1.1}), "init_embeddings.method=calibrated"),
         (report(figures={"retention_bpb_ratio": 1.1, "retention_lines_changed": 9}), "extend.target_script_only=true"),
@@ -80,8 +82,9 @@ def test_a_loosened_gate_does_not_make_a_cost_normal(gates):
             report(figures={"retention_bpb_ratio": 2, "retention_lines_changed": 9}, method="expand"),
             "extend.method=add",
         ),
+        (report(figures={"target_bpb_ratio": 9.0}, engine="calibrated"), "gates.max_target_bpb_ratio=9"),
         (
-            report(figures={"target_bpb_ratio": 9.0}, engine="calibrated"),
+            report(figures={"target_bpb_ratio": 1.02}, gates={"max_target_bpb_ratio": 1.01}, engine="calibrated"),
             "init_embeddings.calibrated.tokens=320000",
         ),
         (

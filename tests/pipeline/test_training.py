@@ -116,7 +116,7 @@ def test_a_model_that_forgot_fails_the_run_and_takes_no_alias(first, mlflow):
     replay = {"corpora": {"own": {"path": str(project.root / "own.txt")}}}
     run = project.run(gates=GATES | {"max_trained_retention_bpb_ratio": 0.5}, train=QUICK | {"replay": replay})
     report = run_report(run)
-    assert executed(run) == {"train_model", "score_trained"}  # the base's replay text is in the cache
+    assert executed(run) == {"train_model", "score_trained", "sample_trained"}  # the base's replay text is in the cache
     assert (exit_code(run), run.status.value, report.failed, report.trained.alias) == (1, "failed", True, None)
     assert aliases(mlflow, project) == {"candidate": 1, "ready": 1, "trained": 2}
     assert mlflow.get_run(report.mlflow_run_id).info.status == "FAILED"

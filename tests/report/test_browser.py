@@ -5,12 +5,15 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from tests.compare.conftest import pair  # noqa: F401
 from tests.decision.reports import report
 from tests.report.test_trained import trained
 from tests.sweep.helpers import build_all
 from tests.tiny_tokenizers import write_tokenizer
+from tokext.artifacts import Token
 from tokext.config.sweep import SweepConfig
-from tokext.report.pages import run_page, sweep_page, trained_page
+from tokext.report.markup import directional_runs
+from tokext.report.pages import comparison_page, run_page, sweep_page, trained_page
 from tokext.report.verdict import run_verdict
 from tokext.sweep.conclusion import conclude
 from tokext.sweep.recommend import choose_arm
@@ -87,6 +90,30 @@ def test_the_first_screen_has_the_verdict_and_its_command(show, case, size):
     assert box["y"] + min(box["height"], 80) <= size["height"]  # a long command begins with the keys to change
     assert ("handoff" in page.inner_text("body")) == (case in ("good", "three"))
     assert page.evaluate(LAYOUT_FAULTS) == []
+
+
+@pytest.mark.parametrize("size", [PHONE, DESK], ids=["360", "1280"])
+def test_a_comparisons_first_screen_has_the_choice_and_its_answers_stay_text(show, size, pair):  # noqa: F811
+    compared = pair.compare(pair.base, pair.extended)
+    text = compared.comparison.texts["target"]
+    text.examples[0] = text.examples[0].model_copy(update={"after": MARKUP})
+    page = show(comparison_page(compared), size)
+    assert page.locator("h1").inner_text().startswith("Use ") and MARKUP in page.inner_text(".answers")
+    box = page.locator("#verdict dd").nth(2).bounding_box()  # the models, the gain and the cost
+    assert box["y"] + box["height"] <= size["height"] and page.evaluate(LAYOUT_FAULTS) == []
+
+
+def test_boxes_in_right_to_left_text_stand_where_their_characters_do():
+    pieces = ["سال", " ", "20", "24", " میں", " B", "BC", " 7", " نے"]
+    tokens = [Token(hex=piece.encode().hex(), new=False) for piece in pieces]
+    runs = [(way, [bytes.fromhex(each.hex).decode() for each in run]) for way, run in directional_runs(tokens, "rtl")]
+    assert runs == [
+        ("rtl", ["سال", " "]),
+        ("ltr", ["20", "24"]),
+        ("rtl", [" میں"]),
+        ("ltr", [" B", "BC", " 7"]),
+        ("rtl", [" نے"]),
+    ]
 
 
 def test_gate_names_stay_on_one_line(show):
