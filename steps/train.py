@@ -189,12 +189,12 @@ def register_trained(
         store_replay(client, version, replay.texts)
         parameters = config.model_dump(exclude={"cluster", "pins", "extend", "init_embeddings"})
         name = f"trained {client.get_run(run_id).info.run_name}"
-        outcome = publish_trained(client, version, files, results, "trained", name, parameters)
+        outcome = publish_trained(client, version, files, results, "trained", name, parameters, by_hand=False)
         show_version(client, run, report.model_name, outcome.model_uri.rpartition("/")[2])
         show_result(client, run, outcome.mlflow_run_id, trained_verdict(outcome))
         link = f"[The trained model's run]({runs.page_of(client, outcome.mlflow_run_id)})"
         runs.set_description(client, run_id, runs.markdown(f"{trained_verdict(outcome).headline}."), link)
-        client.set_terminated(run_id, "FINISHED" if outcome.gates.passed else "FAILED")
+        client.set_terminated(run_id, "FAILED" if outcome.gates.faults else "FINISHED")
     for role in (_MODEL, _CONTROL):
         WorkFolder(f"{run.run_metadata[WORK_DIR_KEY]}/{role}").remove()
     return report.model_copy(update={"trained": outcome})

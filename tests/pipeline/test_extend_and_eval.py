@@ -194,9 +194,7 @@ def test_a_failed_step_fails_the_mlflow_run_in_the_stacks_tracker(project, tmp_p
         ("parameters: {extend: {metod: add}}", "unknown_key"),
         ("paramters: {language: hindi}", "unknown_key"),
         ("language: tamil\nparameters: {}", "unknown_key"),
-        ("parameters: {corpus: {path: nowhere.txt}}", "missing_data_file"),
         ("enable_cache: maybe\nparameters: {}", "invalid_value"),
-        ("parameters: {model_id: ./nowhere}", "model_not_found"),
     ],
 )
 def test_a_bad_config_starts_no_run(tmp_path, text, name):
@@ -205,6 +203,17 @@ def test_a_bad_config_starts_no_run(tmp_path, text, name):
     with pytest.raises(TokextError, match=name):
         extend_and_eval.with_options(config_path=f"{tmp_path}/run.yaml")()
     assert Client().list_pipeline_runs().total == before
+
+
+@pytest.mark.parametrize(
+    ("keys", "name"),
+    [({"corpus": {"path": "nowhere.txt"}}, "missing_data_file"), ({"model_id": "./nowhere"}, "model_not_found")],
+)
+def test_a_missing_input_fails_the_first_step(keys, name):
+    with pytest.raises(TokextError, match=name):
+        extend_and_eval(**keys)
+    run = Client().list_pipeline_runs(sort_by="desc:created")[0]
+    assert (run.status.value, list(run.steps)) == ("failed", ["open_run"])
 
 
 @pytest.mark.parametrize("language", ["hindi", "malayalam", "vietnamese"])

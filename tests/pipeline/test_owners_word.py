@@ -75,7 +75,7 @@ def test_a_deleted_version_does_not_come_back_as_ready(project, mlflow, command,
     for _ in range(2):
         report = run_report(project.run(extend=LARGE))
         assert (ready(), unmet(report)) == (0, ["owners_choice"])
-    command("promote", report.model_uri)
+    command("promote", f"models:/{project.name}/{report.version}")
     assert unmet(run_report(project.run(extend=LARGE))) == [] and ready() == int(report.version)
 
 
@@ -84,7 +84,7 @@ def test_a_failed_version_is_described_truly_and_is_promoted_only_on_purpose(pro
     version, model = mlflow.get_model_version(project.name, "1"), mlflow.get_registered_model(project.name)
     assert "handoff" not in version.description + model.description and "@ready" not in model.description
     assert f"{report.mlflow_run_id}/artifacts/report.html" in version.description and "ZenML](" in version.description
-    assert "allow_failed" in command("promote", report.model_uri, code=2) and not ready()
+    assert "allow_failed" in command("promote", f"models:/{project.name}/{report.version}", code=2) and not ready()
 
     project.run()
     version, model = mlflow.get_model_version(project.name, "1"), mlflow.get_registered_model(project.name)
@@ -96,7 +96,7 @@ def test_a_runs_own_file_repeats_it_and_notices_a_changed_input(project, mlflow,
     first = run_report(run)
     assert run.name.startswith(f"hindi-{project.base.name}")
     file = Path(mlflow.download_artifacts(first.mlflow_run_id, "run.yaml", tmp_path))
-    assert len(yaml.safe_load(file.read_text())["parameters"]["pins"]) == 3  # the base, the corpus and the kept text
+    assert len(yaml.safe_load(file.read_text())["parameters"]["pins"]) == 2  # the base and the corpus
     again = json.loads(command("run", "-c", file, "--json"))
     assert (again["version"], again["new_version"]) == ("1", False)
 

@@ -16,6 +16,7 @@ import tokext
 from tokext.cli.main import main
 from tokext.inference.placement import Placement
 from tokext.pipelines.runtime.launch import run_report
+from tokext.report.pages import run_page
 from tokext.report.verdict import run_verdict
 from tokext.steps.support.dashboards import describe_pages
 
@@ -74,6 +75,16 @@ def test_a_run_takes_the_planned_steps_in_a_few_lines_and_ends_with_the_reports_
     assert f"/runs/{json.loads(result)['mlflow_run_id']}" in again.splitlines()[-1]
     assert dict(STEP_LINE.findall(again))["count_words"] == "from the cache"
     assert re.search(r"norm \d", again) and "Step `init_embeddings` has finished" in again and "\x1b" not in again
+
+
+def test_the_next_command_keeps_the_config_file_and_replace_says_what_it_removed(project, command):
+    printed = command("extend.method=replace", "gates.max_retention_bpb_ratio=0.5", code=1)
+    assert printed.out.splitlines()[-1].split()[:5] == [
+        *("tokext", "run", "-c", str(project.root / "run.yaml")),
+        "extend.method=replace",
+    ]
+    removed = latest_run().steps["extend_tokenizer"].outputs["tokenizer"][0].load().summary["removed"]
+    assert removed and f"after {removed} old ones were removed" in run_page(run_report(latest_run()))
 
 
 def test_a_dry_run_names_every_faulty_input_and_a_run_that_would_not_fit(project, command, monkeypatch):

@@ -110,6 +110,14 @@ def test_the_handoff_of_the_parent_has_the_rates_and_the_replay_text(first, tmp_
     assert set(own.curve[0].bpb) == {"target", "retention"}
 
 
+def test_a_deleted_trained_version_does_not_get_its_alias_back(project, mlflow):
+    project.run(gates=GATES, train=TRAIN | {"control": False})
+    mlflow.delete_model_version(project.name, "2")
+    run = project.run(gates=GATES, train=TRAIN | {"control": False})
+    assert (exit_code(run), aliases(mlflow, project)) == (0, {"candidate": 1, "ready": 1})
+    assert "its owner deleted the same model" in describe(run, {})
+
+
 def test_a_model_that_forgot_fails_the_run_and_takes_no_alias(first, mlflow):
     project, _, _ = first
     (project.root / "own.txt").write_text("A line of my own.\n")

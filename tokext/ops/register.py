@@ -74,7 +74,7 @@ class _Registration:
         results = TrainedResults(self._config.gates, texts, short, facts, base, parent, trained, training=training)
         files, name = TrainedFiles(digest, lambda: self._folder), f"register-{self._source.name}"
         version, alias = self._parent.version, self._config.alias
-        return publish_trained(self._client, version, files, results, alias, name, self._keys())
+        return publish_trained(self._client, version, files, results, alias, name, self._keys(), by_hand=True)
 
     def _language_texts(self) -> dict[str, EvalText]:
         """The texts of the parent's languages, or in their place `eval_corpus` and any corpus of a language's name."""

@@ -90,12 +90,11 @@ def owners_objection(
             return _objection(
                 f"{move.by} took `ready` from this result, version {move.previous}, on {move.at[:10]}{why}"
             )
-    deleted = _deleted_twin(client, name, digest) if digest else None
-    return _objection(f"this result was version {deleted}, which has been deleted") if deleted else None
+    return deletion_objection(client, name, digest) if digest else None
 
 
-def _deleted_twin(client: MlflowClient, name: str, digest: str) -> str | None:
-    """The number of a deleted version with this checkpoint. Its run outlives it. Deleting a whole model starts anew."""
+def deletion_objection(client: MlflowClient, name: str, digest: str) -> Check | None:
+    """The check that fails if a version with this checkpoint was deleted, which its run shows since it outlives it."""
     created = client.get_registered_model(name).creation_timestamp
     present = {str(version.version) for version in all_pages(client.search_model_versions, f"name = '{name}'")}
     experiments = [each.experiment_id for each in all_pages(client.search_experiments, ViewType.ALL)]
@@ -103,7 +102,7 @@ def _deleted_twin(client: MlflowClient, name: str, digest: str) -> str | None:
     for run in all_pages(client.search_runs, experiments, query, ViewType.ALL):
         uri = run.data.tags.get(MODEL_URI_TAG)
         if uri and (run.info.end_time or 0) >= created and parse_model_uri(uri).version not in present:
-            return parse_model_uri(uri).version
+            return _objection(f"this result was version {parse_model_uri(uri).version}, which has been deleted")
     return None
 
 

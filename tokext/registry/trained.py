@@ -9,15 +9,18 @@ from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import TrainedReport
 from tokext.decision.compare import by_logged_key, flat_metrics
+from tokext.decision.gates import gate_report
 from tokext.decision.results import TrainedResults
 from tokext.registry import runs
 from tokext.registry.descriptions import describe, describe_model
+from tokext.registry.history import deletion_objection
 from tokext.registry.lineage import descent_tags, failure_tag, record_gates
 from tokext.registry.listing import languages_of
 from tokext.registry.promotion import set_alias
 from tokext.registry.texts import store_texts
 from tokext.registry.versions import (
     BASE_TAG,
+    DIGEST_TAG,
     LANGUAGES_TAG,
     MODEL_URI_TAG,
     TRAINED_TAG,
@@ -46,12 +49,21 @@ def publish_trained(
     alias: str,
     run_name: str,
     parameters: Mapping[str, Any],
+    *,
+    by_hand: bool,
 ) -> TrainedReport:
-    """Register the checkpoint in an MLflow run of its own, and give it the alias if it passes its gates."""
+    """Register the checkpoint in an MLflow run of its own, and give it the alias if it passes its gates.
+
+    One whose version was deleted gets the alias again only `by_hand`.
+    """
     gates, languages = results.gates, ",".join(languages_of(client, parent))
     lineage = descent_tags(parent) | {BASE_TAG: pinned_uri(parent), TRAINED_TAG: "true", LANGUAGES_TAG: languages}
     with runs.run_beside(client, parent, run_name, parameters) as run_id:
         version, is_new = register(client, parent.name, run_id, *files, lineage | failure_tag(gates))
+        objection = (
+            None if by_hand or alias in version.aliases else deletion_objection(client, parent.name, files.digest)
+        )
+        gates = gate_report([*gates.checks, objection]) if objection else gates
         store_texts(client, version, results.texts, results.trained)
         against_base = results.against_base
         compared = against_base.texts if against_base else {}
@@ -74,13 +86,14 @@ def publish_trained(
             against_control=results.against_control,
             training=results.training,
         )
+        client.set_tag(run_id, DIGEST_TAG, files.digest)
         _record(client, version, report, results.trained.vocab_size)
         if gates.passed:
             set_alias(client, version.name, alias, version.version)
         elif alias in client.get_model_version(version.name, version.version).aliases:
             client.delete_registered_model_alias(version.name, alias)
         describe_model(client, version.name)
-    if not gates.passed:
+    if gates.faults:
         client.set_terminated(run_id, "FAILED")
     return report
 

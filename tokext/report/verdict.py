@@ -144,6 +144,11 @@ def trained_verdict(report: TrainedReport) -> Verdict:
         parts["Control"] = f"Against the unextended model after the same training, it predicts {ahead}."
     verdict = Verdict("caution", "", parts, None, findings.basis(report.facts), findings.notes(report.facts))
     caution = findings.sample_caution(report.facts)
+    if not (report.gates.passed or report.gates.faults):
+        headline = f"No alias for {version}: its owner deleted the same model before"
+        return verdict.ending(
+            headline, "To use it after all, fetch it, and give the folder to `tokext register`.", None
+        )
     if not report.gates.passed:
         fault, advice = _trained_remedy(report.gates.faults[0], report)
         verdict, gate = replace(verdict, outcome="failed"), why(report.gates.faults)
