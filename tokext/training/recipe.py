@@ -12,7 +12,7 @@ from tokext.config.train import TrainOptions
 from tokext.formats.training import Recipe
 
 _SMALL_BUDGET, _SMALL_STEPS, _SMALL_WIDTH = 60_000, 120, 576
-_LAYER_RATES = {"outer": 3e-4, "all": 1e-4, "none": 0.0}
+_LAYER_RATES = {"outer": 1.5e-4, "all": 1e-4, "none": 0.0}
 _ROWS_RATE = 0.015
 """As a share of the typical value in a row, which differs tenfold between models."""
 _SHORTEST, _LONGEST = 128, 2048
