@@ -4,6 +4,7 @@ import logging
 import re
 from typing import Annotated
 
+from mlflow.entities.model_registry import ModelVersion
 from zenml import get_step_context, log_metadata
 from zenml.artifacts.unmaterialized_artifact import UnmaterializedArtifact
 from zenml.client import Client
@@ -23,7 +24,7 @@ from tokext.registry import runs
 from tokext.registry.lineage import require_sound
 from tokext.registry.publish import Candidate, judge_tokens, publish
 from tokext.registry.run_record import artifact_tags, log_config, log_corpora, run_name, zenml_run_name
-from tokext.registry.versions import BASE_TAG, check_same_base, local_path, resolve
+from tokext.registry.versions import BASE_TAG, TRAINED_TAG, check_same_base, local_path, pinned_uri, resolve
 from tokext.report.verdict import run_verdict
 from tokext.steps.caching import code_digest, expire_steps_without_files
 from tokext.steps.definition import (
@@ -234,6 +235,8 @@ def _check_can_register(config: PipelineConfig, base: Fingerprint, run_id: str) 
     with connect() as client:
         if not config.registry.name and not is_model_uri(config.model_id):
             check_same_base(client, config.registered_name, redact(base.model.model_id))
+        if config.train and is_model_uri(config.model_id):
+            _require_trained(resolve(client, base.model.model_id))
         client.set_tag(run_id, _INPUTS_TAG, inputs)
         # A repeat may come from the cache, so a disk that the first run filled mustn't stop it here.
         if config.reads_weights and not runs.has_finished(client, run_id, _INPUTS_TAG, inputs):
@@ -243,6 +246,13 @@ def _check_can_register(config: PipelineConfig, base: Fingerprint, run_id: str) 
                 builds_here=Client().active_stack.orchestrator.config.is_local,
                 registry_folder=local_path(client.get_run(run_id).info.artifact_uri),
             )
+
+
+def _require_trained(parent: ModelVersion) -> None:
+    if TRAINED_TAG not in parent.tags:
+        cause = f"the new rows of {pinned_uri(parent)} have not been trained, and `train` would keep them as they are"
+        remedy = "Extend its trained version, or extend the original base for both with `languages`."
+        raise TokextError("untrained_parent", cause, remedy)
 
 
 def _has_default_name(run: PipelineRunResponse, config: PipelineConfig) -> bool:

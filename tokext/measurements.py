@@ -95,6 +95,7 @@ class Writing(Record):
     loops: list[bool]
     leaves: list[bool]
     strays: list[bool]
+    blank: list[bool]
 
 
 class Speed(Record):

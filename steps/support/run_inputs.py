@@ -86,7 +86,9 @@ def pinned_keys(config: PipelineConfig, base: Fingerprint) -> dict[str, Any]:
         source = read.get(block.model_dump_json())
         if source:
             reduce(getitem, path[:-1], keys)[path[-1]] = source.pinned
-        if source and source.checksums:  # a dataset on the Hub is pinned by its commit
+        if source and block.hf_dataset:  # its name alone, such as `json`, doesn't say which files are meant
+            pins.add(f"{block.hf_dataset}#{json_digest(source.pinned)[:8]}{_DIGEST_MARK}{source.digest}")
+        elif source and source.checksums:
             pins.add(source.pinned["path"] + _DIGEST_MARK + json_digest(source.checksums))
     _check_pins(config.pins, pins)
     return keys | {"pins": sorted(pins)}

@@ -18,6 +18,8 @@ def test_a_run_that_loses_a_pod_resumes_and_ends_with_a_trained_version(cluster,
     keys["train"] |= {"device": "cpu", "nodes": 2, "trainer": {"save_steps": 200}}
     keys["gates"]["max_trained_retention_bpb_ratio"] = 1.1
     keys["cluster"]["retries"] = 2
+    for left_behind in cluster.store.glob("tokext/zenml/tokext-training/*/model"):
+        cluster.store.rm(left_behind, recursive=True)
     command = start(cluster, "run", name, keys, "--json")
 
     def saved():

@@ -57,6 +57,7 @@ def test_tokens_and_bits_per_byte_are_those_of_a_plain_loop(pair):
     ("fault", "token", "words"),
     [
         ("loops", "a", "repeats itself in"),
+        ("blank", "</s>", "writes nothing after an opening in"),
         ("strays", None, "mixes another script into"),
         ("broken", "¤", "writes broken characters in"),  # the byte 0xA4, which starts no character
     ],
@@ -65,7 +66,7 @@ def test_a_damaged_model_is_caught_and_fails_its_gates(pair, fault, token, words
     tokenizer = AutoTokenizer.from_pretrained(pair.extended)
     new = range(len(AutoTokenizer.from_pretrained(pair.base)), len(tokenizer))
     ids = [tokenizer.convert_tokens_to_ids(token)] if token else [i for i in new if "\ufffd" not in tokenizer.decode(i)]
-    report = pair.compare(pair.extended, pair.favouring(ids, 50 if token == "a" else 17, tmp_path))
+    report = pair.compare(pair.extended, pair.favouring(ids, 50 if fault in ("loops", "blank") else 17, tmp_path))
     figure = report.comparison.texts["retention"].figures[fault]
     assert (report.choice, figure.before) == ("A", 0) and figure.after > 0.5
     assert words in comparison_verdict(report).parts["Cost"]
@@ -97,7 +98,13 @@ def test_two_folders_need_a_text(pair):
 
 @pytest.mark.parametrize(
     ("answer", "is_loop"),
-    [("and so on " * 5, True), ("के " * 20, True), (ENGLISH[0], False), ("a\n" + " " * 80 + "b", False)],
+    [
+        ("and so on " * 5, True),
+        (f"{ENGLISH[0][:50]} " * 3, True),
+        ("के " * 20, True),
+        (ENGLISH[0], False),
+        ("a\n" + " " * 80 + "b", False),
+    ],
 )
 def test_what_counts_as_a_loop(answer, is_loop):
     assert loops(answer) == is_loop

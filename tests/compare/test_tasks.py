@@ -1,6 +1,7 @@
 """Tasks of lm-evaluation-harness, on small model-written ones."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from tests.compare.conftest import ENGLISH, HINDI
 from tokext import TokextError
+from tokext.decision.tasks import scores_of
 
 
 def write_task(folder, questions, delimiter=" "):
@@ -32,10 +34,13 @@ def write_task(folder, questions, delimiter=" "):
     return str(folder / "task.yaml")
 
 
-def harness_scores(folder, file):
+def harness_results(folder, task):
     manager = TaskManager(include_defaults=False)
-    found = simple_evaluate(HFLM(str(folder), device="cpu"), tasks=[file], task_manager=manager, bootstrap_iters=0)
-    return found["results"]["next_word"]
+    return simple_evaluate(HFLM(str(folder), device="cpu"), tasks=[task], task_manager=manager, bootstrap_iters=0)
+
+
+def harness_scores(folder, file):
+    return harness_results(folder, file)["results"]["next_word"]
 
 
 def test_an_unextended_model_gets_the_harnesss_own_score(pair, tmp_path):
@@ -51,6 +56,20 @@ def test_an_unextended_model_gets_the_harnesss_own_score(pair, tmp_path):
         f"next_word {metric}": own[f"{metric},none"] for metric in ("acc", "acc_norm")
     }
     assert all(task.has_interval for task in tasks.values())
+
+
+def test_a_group_is_judged_as_one_task(pair, tmp_path):
+    members = []
+    for index, words in enumerate(map(str.split, ENGLISH)):
+        (tmp_path / str(index)).mkdir()
+        questions = [{"context": " ".join(words[:5]), "choices": [words[5], "zebra"], "answer": index % 2}] * (
+            index + 1
+        )
+        file = write_task(tmp_path / str(index), questions)
+        members.append(yaml.safe_load(Path(file).read_text()) | {"task": f"line{index}"})
+    group = {"group": "lines", "task": members, "aggregate_metric_list": [{"metric": "acc", "weight_by_size": True}]}
+    ((name, score),) = scores_of(harness_results(pair.base, group)).items()
+    assert (name, score.value, score.examples) == ("lines acc", pytest.approx(4 / 6), [1, 0, 0, 1, 1, 1])
 
 
 def test_a_token_that_spans_the_context_and_the_answer_is_scored_whole(pair, tmp_path):

@@ -61,6 +61,7 @@ def test_a_rollback_holds_until_the_owner_promotes(project, mlflow, command, rea
     assert moves[2:] == [("rollback", "2 → 1", "it is <slow>"), ("promote", "1 → 2", "")]
     assert [move[:2] for move in moves[:2]] == [("run", "none → 1"), ("run", "1 → 2")]
 
+    assert command("promote", f"models:/{project.name}/2") == "Version 2 has `ready`.\n"  # which is no move to undo
     for expected in (1, 0):
         command("rollback", project.name)
         assert ready() == expected
@@ -77,6 +78,14 @@ def test_a_deleted_version_does_not_come_back_as_ready(project, mlflow, command,
         assert (ready(), unmet(report)) == (0, ["owners_choice"])
     command("promote", f"models:/{project.name}/{report.version}")
     assert unmet(run_report(project.run(extend=LARGE))) == [] and ready() == int(report.version)
+
+
+def test_a_version_that_a_run_displaced_stays_deleted(project, mlflow, ready):
+    project.run(extend=SMALL)
+    project.run(extend=LARGE)
+    for number in "12":
+        mlflow.delete_model_version(project.name, number)
+    assert (unmet(run_report(project.run(extend=SMALL))), ready()) == (["owners_choice"], 0)
 
 
 def test_a_failed_version_is_described_truly_and_is_promoted_only_on_purpose(project, mlflow, command, ready):

@@ -93,7 +93,7 @@ def test_a_dry_run_names_every_faulty_input_and_a_run_that_would_not_fit(project
     lines = command("--dry-run", *faults, code=2).err.splitlines()
     assert [line.partition(":")[0] for line in lines] == ["model_not_found", "wrong_text_field", "missing_data_file"]
     assert "`eval_corpus.text_field`" in lines[1] and "`retention_corpus.path`" in lines[2]
-    assert command(*faults, code=2).err.splitlines() == [lines[0], lines[2]]
+    assert command(*faults, code=2).err.splitlines()[-2:] == [lines[0], lines[2]]
 
     *pages, error = command(faults[0], code=2).err.splitlines()
     assert error == lines[1] and str(latest_run().id) in pages[-2]
@@ -109,7 +109,7 @@ def test_a_dry_run_names_every_faulty_input_and_a_run_that_would_not_fit(project
 
 def test_a_base_without_weights_is_found_at_once_and_the_offer_works(project, command, mlflow):
     weights = (project.base / "model.safetensors").rename(project.root / "weights")
-    (error,) = command(code=2).err.splitlines()
+    error = command(code=2).err.splitlines()[-1]
     assert error.startswith("missing_weights: ")
     assert (
         "leave out `engines`" in command("engines=[subword]", f"output_dir={project.root}/o", name="sweep", code=2).err

@@ -110,6 +110,21 @@ def test_the_handoff_of_the_parent_has_the_rates_and_the_replay_text(first, tmp_
     assert set(own.curve[0].bpb) == {"target", "retention"}
 
 
+def test_a_handoff_keeps_its_scored_text_out_beside_a_given_one(first, tmp_path):
+    project, _, _ = first
+    assert main(["handoff", f"models:/{project.name}@ready", f"output_dir={tmp_path}/job"]) == 0
+    (tmp_path / "own.txt").write_text("यह एक नदी है और वह एक शहर है।\n")
+    texts = {"corpus": {"path": project.corpus}, "eval_corpus": {"path": tmp_path / "own.txt"}}
+    keys = QUICK | texts | {"model": tmp_path / "job/checkpoint", "output_dir": tmp_path / "trained"}
+    assert {"target", "given_target"} <= tokext.train(tokext.TrainConfig.parse(keys)).training.curve[0].bpb.keys()
+
+
+def test_an_extension_of_an_untrained_version_is_not_trained(first):
+    project, _, _ = first
+    with pytest.raises(tokext.TokextError, match="untrained_parent"):
+        project.run(model_id=f"models:/{project.name}@ready", gates=GATES, train=TRAIN)
+
+
 def test_a_deleted_trained_version_does_not_get_its_alias_back(project, mlflow):
     project.run(gates=GATES, train=TRAIN | {"control": False})
     mlflow.delete_model_version(project.name, "2")

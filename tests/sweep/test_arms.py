@@ -77,3 +77,14 @@ def test_arms_on_a_real_base_are_single_runs_tokenizers(real_base, corpora, tmp_
     for arm in config.arms:
         single = tokext.extend(tokext.ExtendConfig.parse(extend_keys(config, arm) | {"output_dir": tmp_path}))
         assert_same_files(tmp_path / "arms" / arm.name, single.path)
+
+
+def test_expand_gets_no_credit_for_dropping_the_space_before_a_document(real_base, tmp_path):
+    keys = {"model_id": real_base("mistral7b"), "language": "hindi", "corpus": {"path": "sample:hindi"}}
+    config = SweepConfig.parse(keys | {"methods": ["expand"], "extension_sizes": [200]})
+    words = TEXTS[0].split()
+    (arm,) = build_all(config, words, tmp_path)[2].arms
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / arm.arm.name)
+    alone = [len(tokenizer.tokenize(word)) for word in words]
+    in_running_text = [len(tokenizer.tokenize(f"1 {word}")) - len(tokenizer.tokenize("1")) for word in words]
+    assert arm.measurement.counts[TARGET].tokens == in_running_text != alone

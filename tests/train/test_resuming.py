@@ -102,6 +102,17 @@ def test_a_node_that_never_comes_is_named(checkpoint, tmp_path, monkeypatch):
         train(checkpoint, tmp_path / "out", nodes=2)
 
 
+def test_a_node_outwaits_its_limit_while_node_0_prepares(tmp_path, monkeypatch):
+    for name, value in (("_WAIT_MINUTES", 1 / 60), ("_POLL_SECONDS", 0.05), ("_LEADER_BEAT_SECONDS", 0.05)):
+        monkeypatch.setattr(work, name, value)
+    folder = work.WorkFolder(str(tmp_path))
+    with folder.led(), ThreadPoolExecutor(1) as pool:
+        joined = pool.submit(folder.join, 1)
+        time.sleep(2.5)
+        folder.answer(2, port=1)
+        assert joined.result()["port"] == 1
+
+
 def test_two_runs_cannot_share_a_folder(checkpoint, tmp_path):
     with work.WorkFolder(tmp_path / "out.work").led(), pytest.raises(TokextError, match="another `tokext train`"):
         train(checkpoint, tmp_path / "out")

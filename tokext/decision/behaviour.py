@@ -70,6 +70,7 @@ def _write(generator: Generator, documents: list[str], tokens_per_char: float, c
         loops=list(map(loops, answers)),
         leaves=list(map(alphabet.is_left_by, answers)),
         strays=list(map(alphabet.is_strayed_from, answers)),
+        blank=[not answer.strip() for answer in answers],
     )
 
 

@@ -7,7 +7,7 @@ from tokext.decision.compare import METRICS
 from tokext.formats.comparison import Change, Comparison, Difference
 
 # What a change must exceed, besides lying clear of zero, to count. The speeds don't count: they vary from run to run.
-_TARGET_BPB, _KEPT_BPB, _TOKENS = 0.005, 0.02, 0.01
+_TARGET_BPB, _KEPT_BPB, _TOKENS, _TASK_WITHOUT_INTERVAL = 0.005, 0.02, 0.01, 0.05
 _FAULT_MARGIN = float(TrainedLimits().max_trained_broken_rise)
 
 
@@ -29,8 +29,10 @@ def _differences(comparison: Comparison) -> Iterator[Difference]:
             if is_clear:
                 yield Difference(subject=key, metric=name, figure=figure, is_better=change.value < 0)
     for name, task in comparison.tasks.items():
-        if task.has_interval and not task.figure.change.is_tie:
-            is_better = (task.figure.change.value > 0) == task.higher_is_better
+        before, after = task.figure.before, task.figure.after
+        is_large = abs(after - before) > _TASK_WITHOUT_INTERVAL * abs(before)
+        if not task.figure.change.is_tie if task.has_interval else is_large:
+            is_better = (after > before) == task.higher_is_better
             yield Difference(subject=name, metric="task", figure=task.figure, is_better=is_better)
 
 

@@ -50,6 +50,7 @@ METRICS = {
     "loops": Metric("Answers that loop", of_writing=lambda writing: writing.loops),
     "leaves": Metric("Answers that leave the language", of_writing=lambda writing: writing.leaves),
     "strays": Metric("Answers with another script", of_writing=lambda writing: writing.strays),
+    "blank": Metric("Answers that are blank", of_writing=lambda writing: writing.blank),
     "reading_speed": Metric(
         "Characters read a second", of_speed=lambda speed: (speed.read_chars, speed.read_seconds), lower_is_better=False
     ),

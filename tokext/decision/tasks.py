@@ -46,21 +46,33 @@ class Tasks:
             found: Any = simple_evaluate(
                 harness, tasks=[*self._names], task_manager=self._manager, limit=self._limit, bootstrap_iters=0
             )
-        scores = {}
-        for task, samples in found["samples"].items():
-            for metric, is_higher_better in found["higher_is_better"][task].items():
-                for filter_ in dict.fromkeys(sample["filter"] for sample in samples):
-                    value = found["results"][task].get(f"{metric},{filter_}")
-                    own = sorted(
-                        (each for each in samples if each["filter"] == filter_), key=lambda each: each["doc_id"]
-                    )
-                    if isinstance(value, int | float):
-                        name = " ".join([task, metric, filter_]).removesuffix(" none")
-                        examples = _examples([each.get(metric) for each in own], value)
-                        scores[name] = TaskScore(
-                            value=value, examples=examples, higher_is_better=is_higher_better is not False
-                        )
-        return scores
+        return scores_of(found)
+
+
+def scores_of(found: Any) -> dict[str, TaskScore]:
+    """The scores in the harness's results. A group is one task, since among many small ones some differ by chance."""
+    members = {member for group in found["group_subtasks"].values() for member in group}
+    outermost = [name for name in found["results"] if name not in members]
+    return {label: score for name in outermost for label, score in _scores(found, name).items()}
+
+
+def _scores(found: Any, name: str) -> dict[str, TaskScore]:
+    """The scores of a task or group. A group that has none of its own gives those of its members."""
+    scores, samples = {}, _samples(found, name)
+    for key, value in found["results"].get(name, {}).items():
+        metric, _, filter_ = key.partition(",")
+        if filter_ and not metric.endswith("_stderr") and isinstance(value, int | float):
+            examples = _examples([each.get(metric) for each in samples if each["filter"] == filter_], value)
+            is_higher_better = found["higher_is_better"].get(name, {}).get(metric) is not False
+            label = " ".join([name, metric, filter_]).removesuffix(" none")
+            scores[label] = TaskScore(value=value, examples=examples, higher_is_better=is_higher_better)
+    members = found["group_subtasks"].get(name, [])
+    return scores or {label: score for member in members for label, score in _scores(found, member).items()}
+
+
+def _samples(found: Any, name: str) -> list[Any]:
+    own = sorted(found["samples"].get(name, []), key=lambda each: each["doc_id"])
+    return own + [each for member in sorted(found["group_subtasks"].get(name, [])) for each in _samples(found, member)]
 
 
 def _examples(values: list[Any], score: float) -> list[float]:
@@ -69,7 +81,7 @@ def _examples(values: list[Any], score: float) -> list[float]:
         numbers = [float(value) for value in values]
     except (TypeError, ValueError):
         return []
-    return numbers if abs(fmean(numbers) - score) < 1e-6 else []
+    return numbers if numbers and abs(fmean(numbers) - score) < 1e-6 else []
 
 
 def _boundary_safe_harness(model: Any, tokenizer: Any) -> Any:

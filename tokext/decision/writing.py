@@ -8,8 +8,8 @@ from functools import cache
 from tokext.languages.scripts import script_name
 
 _SAMPLE_CHARS = 100_000
-# A stretch of up to 40 characters that comes three times or more in a row.
-_REPEAT = re.compile(r"(.{1,40}?)\1{2,}", re.DOTALL)
+# A stretch of up to 40 characters that comes three times or more in a row, or a longer one that comes twice.
+_REPEAT = re.compile(r"(.{1,40}?)\1{2,}|(.{41,}?)\2", re.DOTALL)
 _LOOP_CHARS = 40
 _ASCII = "ascii"
 _MAIN_SHARE, _USED_SHARE, _KEPT_SHARE = 0.1, 0.001, 0.25

@@ -21,9 +21,7 @@ def promote(client: MlflowClient, config: PromoteConfig) -> Move:
     version = resolve(client, config.model)
     if not config.allow_failed:
         require_sound(client, version)
-    holder = _holder(client, version.name)
-    is_held = holder and holder.version == version.version
-    return _move(client, version.name, "promote", version, None if is_held else holder, config.reason)
+    return _move(client, version.name, "promote", version, _holder(client, version.name), config.reason)
 
 
 def rollback(client: MlflowClient, config: RollbackConfig) -> Move:
@@ -52,7 +50,7 @@ def _predecessor(client: MlflowClient, holder: ModelVersion) -> int | None:
     history = moves(client, holder.name)
     for move in history:
         if move.action != "rollback":
-            standing += [move] if move.previous or not standing or standing[-1].version != move.version else []
+            standing += [move] if move.previous != move.version else []
         elif standing and standing[-1].version == move.previous:
             standing.pop()
     if standing:  # if the alias was last moved in MLflow itself, that is the move to undo
@@ -83,7 +81,7 @@ def _move(
     # The record comes first, so that a run which starts in between already finds it.
     move = record_move(client, name, action, int(version.version) if version else None, holder, reason)
     why = f": {reason}" if reason else "."
-    if holder:
+    if holder and move.previous != move.version:
         forget_promotion(client, name, str(holder.version))
         note_on_version(client, holder, f"{move.by} took ready from it on {move.at[:10]}{why}")
     if version:

@@ -15,6 +15,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import Check, Record
 from tokext.config.model_names import parse_model_uri
+from tokext.registry.lineage import stored_ids
 from tokext.registry.runs import MODEL_NAME_TAG
 from tokext.registry.store import all_pages, unless_missing
 from tokext.registry.versions import DIGEST_TAG, IDS_TAG, MODEL_URI_TAG
@@ -47,6 +48,7 @@ def record_move(
     reason: str,
 ) -> Move:
     """Add a move to the model's history, under the MLflow login or else the system's user."""
+    loser = previous if previous and int(previous.version) != version else None
     move = Move(
         at=datetime.now(UTC).isoformat(timespec="microseconds"),
         by=_user(),
@@ -54,8 +56,8 @@ def record_move(
         reason=reason,
         version=version,
         previous=int(previous.version) if previous else None,
-        previous_digest=previous.tags.get(DIGEST_TAG) if previous else None,
-        previous_ids=previous.tags.get(IDS_TAG) if previous else None,
+        previous_digest=loser.tags.get(DIGEST_TAG) if loser else None,
+        previous_ids=stored_ids(client, loser) if loser else None,
     )
     client.set_registered_model_tag(name, _MOVE_TAG + uuid.uuid4().hex[:12], move.model_dump_json())
     return move
@@ -81,22 +83,24 @@ def owners_objection(
     if holder and digest and holder.tags.get(DIGEST_TAG) == digest:
         return None
     has_own_ids = not holder or holder.tags.get(IDS_TAG) != ids
-    for move in reversed(moves(client, name)):
-        is_same = (digest and move.previous_digest == digest) or (has_own_ids and move.previous_ids == ids)
-        if is_same and move.action == "run":
-            return None  # it has been given the alias since, and lost it in the ordinary way
-        if is_same:
-            why = f": {move.reason}" if move.reason else ""
-            return _objection(
-                f"{move.by} took `ready` from this result, version {move.previous}, on {move.at[:10]}{why}"
-            )
+    history = moves(client, name)
+    by_digest = [move for move in history if digest and move.previous_digest == digest]
+    by_ids = [move for move in history if has_own_ids and move.previous_ids == ids]
+    # Only the last loss counts: a result that a run displaced must have been given the alias again before.
+    for move in [*by_digest[-1:], *by_ids[-1:]]:
+        if move.action != "run":
+            took = f"{move.by} took `ready` from this result, version {move.previous}, on {move.at[:10]}"
+            return _objection(f"{took}: {move.reason}" if move.reason else took)
     return deletion_objection(client, name, digest) if digest else None
 
 
 def deletion_objection(client: MlflowClient, name: str, digest: str) -> Check | None:
     """The check that fails if a version with this checkpoint was deleted, which its run shows since it outlives it."""
     created = client.get_registered_model(name).creation_timestamp
-    present = {str(version.version) for version in all_pages(client.search_model_versions, f"name = '{name}'")}
+    present = {str(each.version): each for each in all_pages(client.search_model_versions, f"name = '{name}'")}
+    promoted = [present.get(str(move.version)) for move in moves(client, name) if move.action == "promote"]
+    if any(each and each.tags.get(DIGEST_TAG) == digest for each in promoted):
+        return None
     experiments = [each.experiment_id for each in all_pages(client.search_experiments, ViewType.ALL)]
     query = f"tags.`{MODEL_NAME_TAG}` = '{name}' and tags.`{DIGEST_TAG}` = '{digest}'"
     for run in all_pages(client.search_runs, experiments, query, ViewType.ALL):

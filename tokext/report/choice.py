@@ -14,6 +14,7 @@ _FAULTS = {
     "loops": "repeats itself in {}",
     "leaves": "leaves the language in {}",
     "strays": "mixes another script into {}",
+    "blank": "writes nothing after an opening in {}",
 }
 # Two timings of one model differ by as much.
 _SPEED_NOISE = 0.2

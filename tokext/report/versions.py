@@ -43,7 +43,7 @@ def describe_versions(versions: Sequence[Mapping[str, Any]]) -> str:
 def describe_move(move: Mapping[str, Any]) -> str:
     """The result of `promote` and of `rollback`."""
     now = f"Version {move['version']} has `ready`." if move["version"] else "No version has `ready` now."
-    if not move["previous"]:
+    if move["previous"] in (None, move["version"]):
         return now
     return f"{now} No run will give it back to version {move['previous']}; only `tokext promote` can."
 

@@ -34,6 +34,8 @@ class TrainingPlan:
     recompute: bool
     shard: bool
     need: int
+    loading_need: int = 0
+    """Of the machine's own memory, into which it first loads the whole model."""
 
 
 def training_plans(
@@ -77,7 +79,7 @@ def training_plans(
         for recompute in (False, True):
             for size in sizes:
                 need = int(state(shard, recompute)) + with_headroom(activations(size * length, recompute))
-                plans.append(TrainingPlan(size, recompute, shard, need))
+                plans.append(TrainingPlan(size, recompute, shard, need, weights * (1 + (shard and has_teacher))))
     return plans if traced else [plan for plan in plans if plan.recompute and plan.sequences_per_pass == 1]
 
 

@@ -113,7 +113,7 @@ class Student(nn.Module):
                 at = tuple(places.T)
                 logits = linear(leaf_states[at], weight, bias)
                 if change is not None:
-                    logits.index_add_(1, self._row_ids, linear(leaf_states[at], change))
+                    logits.index_add_(1, self._row_ids, linear(leaf_states[at], change.to(leaf_states.dtype)))
                 logits = self._logit_rule(logits.float())
                 if teacher_states is None:
                     losses = cross_entropy(logits, targets[at], reduction="none")

@@ -29,7 +29,7 @@ _UNSUPPORTED = {
     *FIXED_ARGUMENTS,
     *("save_only_model", "save_strategy", "save_total_limit", "load_best_model_at_end", "eval_strategy", "deepspeed"),
     *("auto_find_batch_size", "label_smoothing_factor", "neftune_noise_alpha", "use_liger_kernel", "push_to_hub"),
-    *("activation_checkpointing", "gradient_checkpointing"),
+    *("activation_checkpointing", "gradient_checkpointing", "fp16"),
 }
 _SPEED_ARGUMENTS = ("per_device_train_batch_size", "save_steps", "ddp_timeout", "dataloader_num_workers")
 

@@ -125,7 +125,8 @@ class TrainingRun:
         options, subject, work = self._options, self.subject, self.work
         files = [TokenFolder(path).manifest() for path in token_files]
         recipe, request = self._recipe(token_files, files), replay_request(options, files, subject.vocabulary)
-        plan = self._plan(recipe, token_files, request.start_token)
+        earlier = work.job() if work.saved_step else None
+        plan = self._plan(recipe, token_files, request.start_token, earlier)
         tokenizer, tokens = subject.checked.tokenizer, replay_tokens(options, files)
         given = [
             given_replay(corpus, tokenizer, request.start_token, tokens, scored)
@@ -136,7 +137,6 @@ class TrainingRun:
         identity = json_digest(
             [folder_digest(subject.stored.folder), shards, recipe.model_dump(), deciding, request, given]
         )
-        earlier = work.job() if work.saved_step else None
         if earlier and earlier.identity != identity:
             cause = f"{work.label} holds {work.saved_step:,} steps of a run with another model, text or recipe"
             raise TokextError(
@@ -176,7 +176,7 @@ class TrainingRun:
             raise TokextError("token_files_mismatch", cause, "Run `tokext tokenize` with this model's tokenizer.")
         return recipe
 
-    def _plan(self, recipe: Recipe, token_files: Sequence[str], start_token: str) -> TrainingPlan:
+    def _plan(self, recipe: Recipe, token_files: Sequence[str], start_token: str, earlier: Job | None) -> TrainingPlan:
         options, subject, length = self._options, self.subject, recipe.sequence_length
         if subject.control:  # which spells the same text in more tokens
             plain = recipe.model_copy(update={"replay_sequences": 0})
@@ -184,10 +184,18 @@ class TrainingRun:
             sampled = [steps.examples(step, 0) for step in range(_SAMPLED_STEPS)]
             length = max(length, *(sum(each.window.length for each in place) for place in sampled))
         plans = training_plans(subject.source, options, len(subject.ancestry), length, recipe.batch_size, self._device)
-        free = available_bytes() // options.gpus
+        if earlier:  # the Trainer reads only saves that were sharded as it is
+            plans = [plan for plan in plans if plan.shard == earlier.plan.shard]
+        if not plans:
+            cause = f"{self.work.label} holds the saves of a run that was sharded over several GPUs"
+            raise TokextError("other_run_in_progress", cause, "Resume it on several, or delete the folder.")
+        free = own_memory = available_bytes() // options.gpus
         if self._device == "cuda":
             free = min(choose_placement(f"cuda:{gpu}").memory()[gpu] for gpu in range(options.gpus))
         plan = first_that_fits(plans, free, options, self._device)
+        if plan.loading_need > own_memory:
+            cause = f"each process loads {gib(plan.loading_need)} into the machine's memory, and has {gib(own_memory)}"
+            raise TokextError("training_too_large", cause, "Give it more memory, or use fewer `gpus` on more `nodes`.")
         tokens = f"{recipe.sequences * recipe.sequence_length:,} tokens in {recipe.steps:,} steps"
         logger.info("The plan is %s, with about %s in each process.", tokens, gib(plan.need))
         return plan

@@ -78,7 +78,7 @@ def _version_texts(config: TrainConfig, subject: Subject, *, has_own_texts: bool
     """What the model's version was measured on. For a hand-off, that is looked up only if a corpus may hold it."""
     uri, handoff = config.model, Path(subject.checkpoint.model_id).with_name("handoff.json")
     reads_corpora = not config.token_files or config.replay.corpora
-    if not is_model_uri(uri) and handoff.exists() and reads_corpora and not has_own_texts:
+    if not is_model_uri(uri) and handoff.exists() and reads_corpora:
         uri = read_json(handoff)["model_uri"]
     if not is_model_uri(uri):
         return {}
@@ -86,6 +86,9 @@ def _version_texts(config: TrainConfig, subject: Subject, *, has_own_texts: bool
         with open_version(uri) as version:
             stored = {name: text.documents for name, text in version.evaluation_texts().items()}
     except TokextError as error:
+        if has_own_texts and uri != config.model:
+            logger.warning("Only `eval_corpus` is left out of training, since %s.", error.cause)
+            return {}
         cause = f"the text that {uri} is scored on must be left out of training, but {error.cause}"
         raise TokextError(
             error.name, cause, "Set `eval_corpus` to that text, or use the run's `token_files`."

@@ -1,9 +1,11 @@
 """The folder from which a run resumes, and in which its nodes find each other."""
 
 import shutil
+import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -18,8 +20,8 @@ from tokext.storage.folder import Folder
 from tokext.storage.urls import is_url
 from tokext.training.memory import TrainingPlan
 
-_MARK, _JOB, _SAVED = "tokext-work.json", "job.json", "saved.json"
-_POLL_SECONDS, _WAIT_MINUTES = 1, 60
+_MARK, _JOB, _SAVED, _LEADER = "tokext-work.json", "job.json", "saved.json", "node-0.json"
+_POLL_SECONDS, _LEADER_BEAT_SECONDS, _WAIT_MINUTES = 1, 300, 60
 
 
 class Job(Record):
@@ -58,8 +60,18 @@ class WorkFolder(Folder):
         except Timeout:
             cause = f"another `tokext train` is using {self.label}"
             raise TokextError("output_dir_not_empty", cause, "Wait for it, or choose another `output_dir`.") from None
-        with lock:
-            yield
+        has_ended = threading.Event()
+
+        def beat() -> None:
+            while not has_ended.wait(_LEADER_BEAT_SECONDS):
+                self.write_json(_LEADER, {"beat": uuid.uuid4().hex})
+
+        with lock, ThreadPoolExecutor(1) as pool:
+            pool.submit(beat)
+            try:
+                yield
+            finally:
+                has_ended.set()
 
     def job(self) -> Job | None:
         """The stored job, if there is one."""
@@ -116,7 +128,7 @@ class WorkFolder(Folder):
     def join(self, node: int) -> dict[str, Any] | None:
         """Wait for node 0's answer to this node. None if the job has finished without it."""
         ticket = uuid.uuid4().hex
-        for beat in self._waiting("node 0"):
+        for beat in self._waiting("node 0", lambda: self.read_json(_LEADER)):
             self.write_json(f"node-{node}.json", {"ticket": ticket, "beat": beat})
             answer = self.read_json("answer.json")
             if answer and ticket in answer["tickets"]:
@@ -140,10 +152,15 @@ class WorkFolder(Folder):
         self.sizes()  # which drops what a bucket's client has cached
         return [self.read_json(f"node-{node}.json") for node in range(1, nodes)]
 
-    def _waiting(self, awaited: str) -> Iterator[int]:
-        for beat in range(_WAIT_MINUTES * 60 // _POLL_SECONDS):
-            yield beat
+    def _waiting(self, awaited: str, sign_of_life: Callable[[], Any] = lambda: None) -> Iterator[float]:
+        """Beats until the sign has stayed the same for too long. Node 0 may take hours to prepare its text."""
+        sign, seen_at = sign_of_life(), time.monotonic()
+        while time.monotonic() - seen_at < _WAIT_MINUTES * 60:
+            yield time.monotonic()
             time.sleep(_POLL_SECONDS)
+            latest = sign_of_life()
+            if latest != sign:
+                sign, seen_at = latest, time.monotonic()
         cause = f"{awaited} did not appear in {self.label} within {_WAIT_MINUTES} minutes"
         raise TokextError("nodes_missing", cause, "Start every node at once, with a `work_dir` that all of them share.")
 

@@ -85,7 +85,7 @@ def _arguments(job: Job, student: Student, device: str) -> dict[str, Any]:
         "per_device_train_batch_size": job.plan.sequences_per_pass,
         "use_cpu": device == "cpu",
         "dataloader_pin_memory": device == "cuda",
-        "bf16": choose_placement(device).dtype == "bfloat16" and not job.trainer.get("fp16"),
+        "bf16": choose_placement(device).dtype == "bfloat16",
         "warmup_steps": recipe.warmup_steps,
     }
     if "lr_scheduler_type" not in job.trainer:
@@ -96,6 +96,8 @@ def _arguments(job: Job, student: Student, device: str) -> dict[str, Any]:
     if job.plan.shard:
         kinds = sorted({type(layer).__name__ for layer in decoder_layers(student.model)})
         arguments |= {"fsdp": True, "fsdp_config": {"version": 2, "transformer_layer_cls_to_wrap": kinds}}
+        # Otherwise each GPU would hold the whole gradient between the passes of a step.
+        arguments["accelerator_config"] = {"gradient_accumulation_kwargs": {"sync_each_batch": True}}
     return arguments
 
 
