@@ -34,8 +34,8 @@ def write_task(folder, questions, delimiter=" "):
     return str(folder / "task.yaml")
 
 
-def harness_results(folder, task):
-    manager = TaskManager(include_defaults=False)
+def harness_results(folder, task, **options):
+    manager = TaskManager(include_defaults=False, **options)
     return simple_evaluate(HFLM(str(folder), device="cpu"), tasks=[task], task_manager=manager, bootstrap_iters=0)
 
 
@@ -68,7 +68,8 @@ def test_a_group_is_judged_as_one_task(pair, tmp_path):
         file = write_task(tmp_path / str(index), questions)
         members.append(yaml.safe_load(Path(file).read_text()) | {"task": f"line{index}"})
     group = {"group": "lines", "task": members, "aggregate_metric_list": [{"metric": "acc", "weight_by_size": True}]}
-    ((name, score),) = scores_of(harness_results(pair.base, group)).items()
+    (tmp_path / "group.yaml").write_text(yaml.safe_dump(group))
+    ((name, score),) = scores_of(harness_results(pair.base, "lines", include_path=str(tmp_path))).items()
     assert (name, score.value, score.examples) == ("lines acc", pytest.approx(4 / 6), [1, 0, 0, 1, 1, 1])
 
 
