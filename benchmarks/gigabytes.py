@@ -42,13 +42,13 @@ def large_extend(bench: Bench) -> None:
 
 def large_evaluate(bench: Bench) -> None:
     table("`evaluate` on tekken", *_COLUMNS)
-    compare_totals(bench, "0.5 GB", _corpus(bench, "0.5 GB"), bench.repeats)
+    compare_totals(bench, "0.5 GB", _corpus(bench, "0.5 GB"))
 
 
-def compare_totals(bench: Bench, label: str, corpus: Path, repeats: int) -> None:
+def compare_totals(bench: Bench, label: str, corpus: Path) -> None:
     """Print the rows of `evaluate` and its peer, which must agree."""
     peer = partial(measure, "encoding_peers.totals", tokenizer=bench.tokenizers / "tekken", corpus=corpus)
-    runs = medians([partial(bench.evaluate, corpus), peer], repeats)
+    runs = medians([partial(bench.evaluate, corpus), peer], bench.repeats)
     ours, theirs = _rows(label, ["tokext", "`encode_batch_fast`"], runs)
     totals = ours.result["totals"] | {"unique_tokens_used": ours.result["metrics"]["unique_tokens_used"]}
     if totals != theirs.result:

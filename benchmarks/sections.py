@@ -55,7 +55,7 @@ def multiword(bench: Bench) -> None:
 def evaluate(bench: Bench) -> None:
     table("`evaluate` on tekken, on small corpora", "Text", "Tool", *COSTS, _SPEED_UP)
     for language in LANGUAGES:
-        gigabytes.compare_totals(bench, language, bench.train(language), repeats=1)
+        gigabytes.compare_totals(bench, language, bench.train(language))
 
 
 def surgery(bench: Bench) -> None:
