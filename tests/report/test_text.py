@@ -10,7 +10,7 @@ def tokens(*parts):
 def test_a_token_on_its_own_shows_what_has_no_shape():
     mark, partial, override = tokens("िक", b" \xe0\xa4\x95\xe0\xa4", "a\u202eb\n")
     assert spelling(mark) == [("◌िक", False)]
-    assert spelling(partial) == [("␣", True), ("क", False), ("E0 A4", True)]
+    assert spelling(partial) == [("␣", True), ("क", False), ("E0", True), ("A4", True)]
     assert spelling(override) == [("a", False), ("U+202E", True), ("b", False), ("↵", True)]
 
 

@@ -59,13 +59,15 @@ def _joints(word: str) -> Markup:
 
 
 def spelling(token: Token) -> list[tuple[str, bool]]:
-    """A token on its own: runs of text, and of codes (True) for what has no shape."""
+    """A token on its own: runs of text, and a code (True) for what has no shape."""
     text = bytes.fromhex(token.hex).decode(errors="surrogateescape")
     runs = []
     for is_code, group in groupby(text, _has_no_shape):
         characters = "".join(group)
-        run = " ".join(map(_code, characters)) if is_code else characters
-        runs.append((f"◌{run}" if unicodedata.category(run[0]).startswith("M") else run, is_code))
+        if is_code:  # each apart, so that they follow the token's direction
+            runs += [(_code(character), True) for character in characters]
+        else:
+            runs.append((f"◌{characters}" if unicodedata.category(characters[0])[0] == "M" else characters, False))
     return runs
 
 
