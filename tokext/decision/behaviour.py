@@ -44,7 +44,7 @@ def with_behaviour(
         generator = Generator(checked, loaded)
         for key, text in texts.scored.items():
             counts = measured.counts[key]
-            logger.info("The %s model writes from the %s text.", measured.label, key)
+            logger.info("Sampling what %s writes from the %s text.", measured.label, key)
             tokens_per_char = sum(counts.tokens) / sum(counts.chars)
             found["writing"][key] = _write(generator, text.texts, tokens_per_char, generation)
             if timed:

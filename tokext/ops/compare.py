@@ -39,7 +39,7 @@ def compare(config: CompareConfig) -> CompareReport:
     ]
     texts = _texts(config, names)
     tasks = Tasks(config.tasks, config.task_limit) if config.tasks else None
-    counted = [count_tokens(model, label, texts) for model, label in zip(models, ("first", "second"), strict=True)]
+    counted = [count_tokens(model, label, texts) for model, label in zip(models, "AB", strict=True)]
     # One window for both, since more context alone lowers the loss.
     contexts = [check_model(model, load_as_written(model)).context for model in models]
     window = min(filter(None, [config.eval_init.max_length, *contexts]))
