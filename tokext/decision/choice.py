@@ -7,7 +7,7 @@ from tokext.decision.compare import METRICS
 from tokext.formats.comparison import Change, Comparison, Difference
 
 # What a change must exceed, besides lying clear of zero, to count. The speeds don't count: they vary from run to run.
-_TARGET_BPB, _KEPT_BPB, _TOKENS, _TASK_WITHOUT_INTERVAL = 0.005, 0.02, 0.01, 0.05
+_TARGET_BPB, KEPT_BPB, _TOKENS, _TASK_WITHOUT_INTERVAL = 0.005, 0.02, 0.01, 0.05
 _FAULT_MARGIN = float(TrainedLimits().max_trained_broken_rise)
 
 
@@ -23,7 +23,7 @@ def _differences(comparison: Comparison) -> Iterator[Difference]:
             if METRICS[name].of_writing:
                 is_clear = change.low > _FAULT_MARGIN or change.high < -_FAULT_MARGIN
             elif name == "bpb":
-                is_clear = _exceeds(change, _TARGET_BPB if text.role == "target" else _KEPT_BPB)
+                is_clear = _exceeds(change, _TARGET_BPB if text.role == "target" else KEPT_BPB)
             else:
                 is_clear = name == "fertility" and _exceeds(change, _TOKENS)
             if is_clear:

@@ -1,6 +1,7 @@
 """A comparison in words and in tables: which model to use, why, and each figure with its interval."""
 
 from tokext.artifacts import CompareReport
+from tokext.decision.choice import KEPT_BPB
 from tokext.decision.compare import METRICS
 from tokext.formats.comparison import Change, Comparison, Difference, Figure
 from tokext.report import findings
@@ -12,7 +13,7 @@ from tokext.report.wording import capitalized, direction, listed, sentence
 _FAULTS = {
     "broken": "writes broken characters in {}",
     "loops": "repeats itself in {}",
-    "leaves": "leaves the language in {}",
+    "leaves": "drifts out of {}",
     "strays": "mixes another script into {}",
     "blank": "writes nothing after an opening in {}",
 }
@@ -29,14 +30,10 @@ def comparison_verdict(report: CompareReport) -> Verdict:
     parts = {"Models": f"A is {first} and B is {second}."}
     if worse:
         headline, parts["Cost"] = f"Use A: B {worse[0]}", f"B {listed(worse)}."
-        parts["Gain"] = (
-            f"B {listed(better)}. That doesn't make up for it unless the cost is nothing to you."
-            if better
-            else "None was found."
-        )
+        parts["Gain"] = f"B {listed(better)}. Use B only if you can bear that cost." if better else "None was found."
     elif better:
         headline, parts["Gain"] = f"Use B: it {better[0]}, and is no worse", f"B {listed(better)}."
-        parts["Cost"] = f"None was found. On {names}, B predicts about as well or better, and writes as cleanly."
+        parts["Cost"] = f"No clear one was found in {names}. A loss of up to {KEPT_BPB:.0%} in prediction is allowed."
     else:
         headline = "Use either: no difference was found"
         parts["Result"] = f"They take as many tokens for {names}, predict as well, and write alike."
@@ -45,7 +42,8 @@ def comparison_verdict(report: CompareReport) -> Verdict:
         parts["Untested"] = "No task was run. Skills such as arithmetic can fall while these figures hold: set `tasks`."
     outcome = {"A": "failed", "B": "good", "either": "demo"}[report.choice]
     basis = f"{findings.basis(report.facts)} {_answers_basis(comparison)}"
-    return Verdict(outcome, headline, parts, None, basis, findings.notes(report.facts))  # type: ignore[arg-type]
+    notes = [note.replace("`eval_init.max_docs`", "`max_bytes`") for note in findings.notes(report.facts)]
+    return Verdict(outcome, headline, parts, None, basis, notes)  # type: ignore[arg-type]
 
 
 def _phrase(difference: Difference, comparison: Comparison) -> str:
