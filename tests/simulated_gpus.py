@@ -47,6 +47,7 @@ class SimulatedGpus(TorchFunctionMode):
         """By name, the GPUs that each operation has run on."""
         answers = {"is_available": True, "device_count": len(free), "is_bf16_supported": True, "empty_cache": None}
         answers |= {"current_device": 0, "memory_reserved": 0, "memory_allocated": 0, "get_device_capability": (9, 0)}
+        answers |= dict.fromkeys(("set_device", "manual_seed_all", "synchronize", "is_current_stream_capturing"))
         answers["get_device_properties"] = SimpleNamespace(memory_clock_rate=2_619_000, memory_bus_width=5120)
         for name, answer in answers.items():
             monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
