@@ -3,10 +3,11 @@
 import os
 import re
 from collections.abc import Container, Mapping
-from typing import Any, Literal, NamedTuple, Self, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args, get_origin
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     GetCoreSchemaHandler,
@@ -296,3 +297,11 @@ def _is_written(data: Any, path: KeyPath) -> bool:
     if not isinstance(data, Mapping):
         return False
     return any(str(key) == path[0] and _is_written(value, path[1:]) for key, value in data.items())
+
+
+def _as_list(given: Any) -> list[str]:
+    return [str(each) for each in given] if isinstance(given, list | tuple) else [str(given)]
+
+
+OneOrMore = Annotated[list[str], BeforeValidator(_as_list)]
+"""A list of names or paths, for which a single one may stand."""

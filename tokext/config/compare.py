@@ -1,10 +1,8 @@
 """The keys of `tokext compare`."""
 
-from typing import Any
-
 from pydantic import Field, PositiveInt, field_validator
 
-from tokext.config.base import LoadsModel
+from tokext.config.base import LoadsModel, OneOrMore
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.pipeline import GenerationConfig, check_text_names
@@ -26,7 +24,7 @@ class CompareConfig(LoadsModel):
     max_bytes: PositiveInt = Field(40_000, description="Of a longer text, this much is sampled.")
     eval_init: ScoringOptions = Field(default_factory=ScoringOptions, description="How to score.")
     generation: GenerationConfig = Field(default_factory=GenerationConfig, description="What the models write.")
-    tasks: list[str] = Field([], description="Tasks of lm-evaluation-harness: names, or YAML files.")
+    tasks: OneOrMore = Field([], description="Tasks of lm-evaluation-harness: names, or YAML files.")
     task_limit: PositiveInt | None = Field(None, description="Cap on each task's examples.")
     output_dir: str = Field("comparison", min_length=1, description="Where the report goes.")
 
@@ -42,10 +40,3 @@ class CompareConfig(LoadsModel):
         if options.probe_steps:
             raise ValueError("It should have no `probe_steps`, since the models are compared as they are")
         return options
-
-    @field_validator("tasks", mode="before")
-    @classmethod
-    def _as_list(cls, tasks: Any) -> Any:
-        if isinstance(tasks, list | tuple):
-            return [str(task) for task in tasks]
-        return [str(tasks)]

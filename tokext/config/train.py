@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from tokext.config.base import Config, LoadsModel
+from tokext.config.base import Config, LoadsModel, OneOrMore
 from tokext.config.corpus import CorpusConfig
 from tokext.config.targets import LanguageConfig
 from tokext.errors import TokextError
@@ -66,17 +66,10 @@ class TrainConfig(TrainOptions, LoadsModel):
     corpus: CorpusConfig | None = Field(None, description="The text to train on.")
     eval_corpus: CorpusConfig | None = Field(None, description="Text to score on the way, and never to train on.")
     languages: dict[str, LanguageConfig] = Field({}, description="In place of `corpus`, as for `extend`.")
-    token_files: list[str] = Field([], description="In place of `corpus`: folders that `tokenize` wrote.")
+    token_files: OneOrMore = Field([], description="In place of `corpus`: folders that `tokenize` wrote.")
     output_dir: str = Field(min_length=1, description="Where the trained checkpoint goes.")
     work_dir: str | None = Field(None, description="A folder or URL to resume from. Unset: `OUTPUT_DIR.work`.")
     node_rank: NonNegativeInt = Field(0, description="This machine's number, from 0.")
-
-    @field_validator("token_files", mode="before")
-    @classmethod
-    def _as_list(cls, folders: Any) -> Any:
-        if isinstance(folders, list | tuple):
-            return [str(folder) for folder in folders]
-        return [str(folders)]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
