@@ -272,7 +272,7 @@ def test_zenml_shows_the_previews(site, run, page):
     expect(page.get_by_text("open_run")).to_be_visible()
     page.get_by_role("button", name="Fit view").click()
     shown = {
-        "ExtendedTokenizer": re.compile("with 100 new tokens.*E0 A4", re.S),
+        "ExtendedTokenizer": re.compile("with 100 new tokens.*◌ाE0A4", re.S),
         "Checkpoint": f"{site.project.base} with 100 new tokens, whose rows the engine subword filled.",
         "CheckReport": "surviving_rows",
         "WordCounts": "Count␣<script>alert(2)</script>498",
