@@ -9,6 +9,7 @@ from zenml.enums import ArtifactType
 from zenml.utils import io_utils
 
 from tokext.artifacts import SUMMARY, Checkpoint, ExtendedTokenizer, Fingerprint, ModelRef
+from tokext.checkpoint.row_plan import extension_ids
 from tokext.materializers.base import TokextMaterializer
 from tokext.materializers.previews import PREVIEW_ROWS, Table, boxed_bytes
 from tokext.storage.digests import file_digests, folder_digest, json_digest
@@ -90,13 +91,15 @@ class TokenizerMaterializer(FolderMaterializer):
 
     def previews(self, data: ExtendedTokenizer) -> list[Table]:
         bpe = read_bpe(data.path)
-        ids = range(len(bpe) - data.summary["tokens_spliced"], len(bpe))[:PREVIEW_ROWS]
+        ids = extension_ids(data.path, len(bpe))[:PREVIEW_ROWS]
         rows = [{"Id": str(id_), "Token": boxed_bytes(bpe.token_bytes(id_))} for id_ in ids]
         return [("First new tokens (␣ is a space; a part of a character shows as its bytes)", rows)]
 
     def compute_content_hash(self, data: ExtendedTokenizer) -> str:
         # Later steps read the language from the summary, whose timings differ from run to run.
-        language = [data.summary[key] for key in ("language", "script_normalizer", "remove_script")]
+        language = [
+            data.summary.get(key) for key in ("language", "script_normalizer", "remove_script", "target_script")
+        ]
         return json_digest([folder_digest(data.path, set(list_files(data.path)) - {SUMMARY}), language])
 
 

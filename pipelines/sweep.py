@@ -60,9 +60,14 @@ def _count_capped(config: SweepConfig, run: Wiring, size: int) -> list[Target]:
 
 
 def _sharing_a_training(arms: list[Arm]) -> list[list[Arm]]:
-    """`add` and `expand` continue from the base's vocabulary, and `replace` from a pruned one."""
-    groups = ([arm for arm in arms if (arm.method == "replace") == prunes] for prunes in (False, True))
-    return [group for group in groups if group]
+    """`add` and `expand` continue from the base's vocabulary, and `replace` from a pruned one.
+
+    An arm that learns nothing keeps the base's pattern, and so stands apart too.
+    """
+    groups: dict[tuple[bool, bool], list[Arm]] = {}
+    for arm in arms:
+        groups.setdefault((arm.method == "replace", arm.extension_size > 0), []).append(arm)
+    return list(groups.values())
 
 
 def export(config: SweepConfig, run: PipelineRunResponse) -> tuple[SweepReport, Path]:

@@ -14,7 +14,14 @@ from tokext.config.pipeline import PipelineConfig
 from tokext.config.sweep import SweepConfig
 from tokext.steps.build import init_embeddings, verify_checkpoint
 from tokext.steps.definition import Keys
-from tokext.steps.inputs import count_shard, count_words, pin_input, read_probe_text, sample_running_text
+from tokext.steps.inputs import (
+    count_shard,
+    count_words,
+    pin_input,
+    read_keep_corpus,
+    read_probe_text,
+    sample_running_text,
+)
 from tokext.steps.measure import score_model
 from tokext.steps.texts import gather_texts, pick_text
 from tokext.steps.tracking import open_run
@@ -50,6 +57,14 @@ class Wiring:
         eval_texts = [target.eval_text for target in self.targets]
         pins = [f"pin_corpus{target.suffix}" for target in self.targets]  # whose digests the last steps record
         self.texts = gather_texts(self.base, given, config.target_names, eval_texts, self.vocabulary, after=pins)
+        self._keep_texts = [
+            read_keep_corpus(
+                self.pin("corpus", block.as_configured(), f"pin_keep_corpus_{n}"),
+                self.texts,
+                id=f"read_keep_corpus_{n}",
+            )
+            for n, (_, block) in enumerate(sorted(config.extend.keep.items()))
+        ]
         self._probe_text = None
 
     def pin(self, kind: str, keys: Keys, step_id: str) -> Any:
@@ -68,14 +83,14 @@ class Wiring:
         counts, eval_text = count_words(source, keys, parts, given_text, id=f"count_words{suffix}")
         return Target(source, counts, eval_text, given_text, suffix)
 
-    def training_text(self, targets: list[Target], *, multiword: bool) -> tuple[list[Any], list[Any]]:
-        """Each language's word counts and, for multiword tokens, its running text."""
+    def training_text(self, targets: list[Target], *, multiword: bool) -> tuple[list[Any], list[Any], list[Any]]:
+        """Each language's word counts, its running text if multiword tokens need one, and each `keep` text."""
         running_texts, chars = [], self._config.extend.multiword_sample_chars // len(targets)
         if multiword:
             for each in targets:
                 step_id = f"sample_running_text{each.suffix}"
                 running_texts.append(sample_running_text(each.source, each.eval_text, chars, id=step_id))
-        return [each.counts for each in targets], running_texts
+        return [each.counts for each in targets], running_texts, self._keep_texts
 
     def build_checkpoint(
         self, options: InitOptions, tokenizer: Any, id_remap: Any, suffix: str = "", after: Sequence[str] = ()

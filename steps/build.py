@@ -32,16 +32,21 @@ from tokext.tokenizer.load import load_tokenizer, read_id_remap
 
 @cached_step
 def extend_tokenizer(
-    base: Fingerprint, word_counts: list[WordCounts], running_texts: list[Documents], texts: EvalSet, keys: Keys
+    base: Fingerprint,
+    word_counts: list[WordCounts],
+    running_texts: list[Documents],
+    keep_texts: list[Documents],
+    texts: EvalSet,
+    keys: Keys,
 ) -> tuple[Annotated[ExtendedTokenizer, "tokenizer"], Annotated[IdRemap, "id_remap"]]:
     """Learn the new tokens from word counts, and write the tokenizer."""
-    from tokext.stages.extend import extend_from_counts  # a run that is served from the cache needn't import the stages
+    from tokext.stages.extend import Extender  # a run that is served from the cache needn't import the stages
 
     started = time.perf_counter()
     config = ExtendConfig.parse(keys | asdict(base.model))
-    loaded = load_tokenizer(base.model)
-    training, retention_text = training_texts(word_counts, running_texts), texts.scored[RETENTION]
-    tokenizer = extend_from_counts(config, loaded, training, retention_text, output_folder("tokenizer"), started)
+    training, keep = training_texts(word_counts, running_texts), texts_to_keep(config, keep_texts)
+    tokenizer = ExtendedTokenizer(output_folder("tokenizer"))
+    Extender(config, load_tokenizer(base.model), training, texts.scored[RETENTION], keep).write(tokenizer.path, started)
     gc.collect()  # reference cycles hold the training's tables, and a local run loads models in this process next
     return tokenizer, id_remap_of(tokenizer)
 
@@ -107,6 +112,11 @@ def verify_checkpoint(
 def training_texts(counts: list[WordCounts], running: Sequence[Documents]) -> list[TrainingText]:
     """Each language's word counts, paired with its running text if multiword tokens need one."""
     return [TrainingText(words, text.texts if text else []) for words, text in zip_longest(counts, running)]
+
+
+def texts_to_keep(config: ExtendConfig, texts: Sequence[Documents]) -> dict[str, list[str]]:
+    """The documents of each `keep` corpus by name. `texts` follows the sorted names, since stored keys lose order."""
+    return {name: text.texts for name, text in zip(sorted(config.keep), texts, strict=True)}
 
 
 def id_remap_of(tokenizer: ExtendedTokenizer) -> IdRemap:

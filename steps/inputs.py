@@ -81,6 +81,17 @@ def sample_running_text(
 
 
 @cached_step
+def read_keep_corpus(source: Fingerprint, texts: EvalSet) -> Annotated[Documents, "keep_text"]:
+    """Sample the documents whose tokens `vocab_size` spares. The scored texts are left out, to be a fair test."""
+    from tokext.stages.extend import read_keep_text
+
+    corpus = Corpus(CorpusConfig.parse(source.pinned), TRAINING_DOC_CAP)
+    documents = read_keep_text(corpus, list(texts.scored.values()))
+    check_corpus_unchanged(source, corpus)
+    return Documents(documents, source.pinned)
+
+
+@cached_step
 def read_probe_text(source: Fingerprint, texts: EvalSet, keys: Keys) -> Annotated[Documents, "probe_text"]:
     """Sample the passages that the training probe learns from, leaving out the scored texts."""
     from tokext.stages.eval_init import sample_probe_text

@@ -3,6 +3,7 @@
 from typing import Annotated
 
 from tokext.artifacts import Checkpoint, Documents, ExtendedTokenizer, Fingerprint
+from tokext.checkpoint.row_plan import extension_ids
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.pipeline import GenerationConfig
 from tokext.measurements import EvalSet, Measurement
@@ -18,7 +19,8 @@ def measure_tokens(
     from tokext.decision.measure import count_tokens
 
     if tokenizer:
-        return count_tokens(base.model.at(tokenizer.path), label, texts, tokenizer.summary["tokens_spliced"])
+        new_ids = extension_ids(tokenizer.path, tokenizer.summary["final_vocab_size"])
+        return count_tokens(base.model.at(tokenizer.path), label, texts, new_ids)
     return count_tokens(base.model, label, texts).model_copy(update={"model_size": model_size(base.model)})
 
 

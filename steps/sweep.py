@@ -24,7 +24,7 @@ from tokext.measurements import EvalSet, Measurement
 from tokext.registry.run_record import log_corpora, log_sweep
 from tokext.report.output import sweep_files
 from tokext.report.verdict import sweep_verdict
-from tokext.steps.build import id_remap_of, training_texts
+from tokext.steps.build import id_remap_of, texts_to_keep, training_texts
 from tokext.steps.definition import MLFLOW_RUN_KEY, Keys, cached_step, uncached_step
 from tokext.steps.support.dashboards import show_result
 from tokext.steps.support.mlflow_store import connect
@@ -40,6 +40,7 @@ def build_arms(
     base: Fingerprint,
     word_counts: list[WordCounts],
     running_texts: list[Documents],
+    keep_texts: list[Documents],
     texts: EvalSet,
     keys: Keys,
     group: list[Keys],
@@ -49,7 +50,8 @@ def build_arms(
     from tokext.sweep import arms
 
     config, training = ExtendConfig.parse(keys | asdict(base.model)), training_texts(word_counts, running_texts)
-    extender = Extender(config, _load(base.digest, base.model), training, texts.scored[RETENTION])
+    keep = texts_to_keep(config, keep_texts)
+    extender = Extender(config, _load(base.digest, base.model), training, texts.scored[RETENTION], keep)
     folder = ArmFoldersMaterializer(get_step_context().get_output_artifact_uri("tokenizers")).local_folder()
     built = arms.build_arms(extender, [Arm.parse(arm) for arm in group], texts, folder)
     del extender

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tokext.config.corpus import CorpusConfig
     from tokext.config.eval_init import EvalInitConfig
     from tokext.config.evaluate import EvaluateConfig
+    from tokext.config.export import ExportConfig
     from tokext.config.extend import ExtendConfig
     from tokext.config.init_embeddings import InitEmbeddingsConfig
     from tokext.config.tokenize import TokenizeConfig
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from tokext.ops.run import run
     from tokext.stages.eval_init import eval_init
     from tokext.stages.evaluate import evaluate
+    from tokext.stages.export import export
     from tokext.stages.extend import extend
     from tokext.stages.init_embeddings import init_embeddings
     from tokext.stages.tokenize import tokenize
@@ -44,6 +46,7 @@ __all__ = [
     "CorpusConfig",
     "EvalInitConfig",
     "EvaluateConfig",
+    "ExportConfig",
     "ExtendConfig",
     "ExtendedTokenizer",
     "FertilityReport",
@@ -58,6 +61,7 @@ __all__ = [
     "compare",
     "eval_init",
     "evaluate",
+    "export",
     "extend",
     "find_rank_dead_tokens",
     "init_embeddings",
@@ -79,6 +83,7 @@ _MODULES = {
     "CorpusConfig": "config.corpus",
     "EvalInitConfig": "config.eval_init",
     "EvaluateConfig": "config.evaluate",
+    "ExportConfig": "config.export",
     "ExtendConfig": "config.extend",
     "InitEmbeddingsConfig": "config.init_embeddings",
     "TokenDataset": "token_files.dataset",
@@ -90,6 +95,7 @@ _MODULES = {
     "compare": "ops.compare",
     "eval_init": "stages.eval_init",
     "evaluate": "stages.evaluate",
+    "export": "stages.export",
     "extend": "stages.extend",
     "find_rank_dead_tokens": "tokenizer.continued_bpe",
     "init_embeddings": "stages.init_embeddings",

@@ -402,6 +402,25 @@ class CompareReport(Report):
     report_uri: str
 
 
+class TextProof(Record):
+    """How many passages of a text were tokenized by both programs, and how many of them got other ids."""
+
+    passages: int
+    mismatches: int
+
+
+class ExportReport(Report):
+    """What `export` returns: the file, and the proof that it gives the model's ids."""
+
+    model: str
+    output: str
+    size_bytes: int
+    quantize: str | None
+    pattern: str | None
+    """The built-in pattern that tokext named, if it named one."""
+    texts: dict[str, TextProof]
+
+
 class StoredCheckpoint(Record):
     """A copy of a checkpoint that `clean` found, with the reason to keep it if there is one."""
 

@@ -22,7 +22,6 @@ from tokext.inference.placement import choose_placement
 from tokext.pipelines.runtime.console import purpose, step_lines
 from tokext.pipelines.runtime.launch import TokextPipeline
 from tokext.pipelines.runtime.pods import pods, runs_here
-from tokext.registry.store import home
 from tokext.report.plan import Plan, PlannedFiles, PlannedMemory, PlannedStep, disk_size
 from tokext.report.wording import counted
 from tokext.stages.eval_init.memory import scoring_memory
@@ -33,6 +32,7 @@ from tokext.steps.support.run_inputs import check_inputs, corpora, with_corpus
 from tokext.steps.support.space import require_weights, space_needs
 from tokext.storage.disk import Need, free_bytes, require_space
 from tokext.storage.hub import local_folder, weight_sizes
+from tokext.storage.paths import home
 from tokext.storage.urls import redact
 from tokext.tokenizer.load import load_tokenizer
 from tokext.training.memory import training_memory

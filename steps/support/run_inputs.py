@@ -43,6 +43,7 @@ def corpora(config: PipelineConfig) -> dict[str, CorpusConfig]:
     for target in [] if config.scores_stored_text else config.targets:
         named[f"languages.{target.language}.corpus" if config.languages else "corpus"] = target.corpus
     named |= {each.key: each.corpus for each in config.evaluation_corpora}
+    named |= {f"extend.keep.{name}": block for name, block in config.extend.keep.items()}
     named["eval_init.probe_corpus"] = config.eval_init.probe_corpus_in_use
     if config.train:
         named |= {f"train.replay.corpora.{name}": block for name, block in config.train.replay.corpora.items()}

@@ -17,7 +17,7 @@ import tokext
 from tokext.cli.main import main
 from tokext.errors import TokextError
 from tokext.pipelines.extend_and_eval import extend_and_eval
-from tokext.registry.store import home
+from tokext.storage.paths import home
 
 PASSWORD = "hunter2-of-the-corpus"
 LOGIN = base64.b64encode(f"me:{PASSWORD}".encode()).decode()

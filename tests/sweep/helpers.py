@@ -26,5 +26,5 @@ def build_all(config, eval_texts, folder):
     )
     texts = eval_set({"target": config.language}, target=eval_texts, retention=list(Corpus(config.retention_corpus)))
     running_text = sample_training_text(corpus, (), extend.multiword_sample_chars)
-    extender = Extender(extend, base, [TrainingText(words, running_text)], texts.scored[RETENTION])
+    extender = Extender(extend, base, [TrainingText(words, running_text)], texts.scored[RETENTION], {})
     return texts, count_tokens(config.base, "base", texts), build_arms(extender, config.arms, texts, folder)

@@ -133,8 +133,8 @@ def id_changes(config: Json, file: str, base_rows: int, plan: RowPlan, moved: Ma
         elif key.id < plan.base_vocab_size:
             raise TokextError(
                 "token_id_removed",
-                f"`{key}` in {file} is {key.id}, a token that `replace` removed",
-                "Extend with `method=add`, or take the id out of the base's config.",
+                f"`{key}` in {file} is {key.id}, a token that was removed",
+                "Extend with `method=add` and no `vocab_size`, or take the id out of the base's config.",
             )
         elif key.id < max(base_rows, plan.padded_vocab_size):
             raise TokextError(

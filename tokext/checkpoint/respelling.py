@@ -47,7 +47,7 @@ class Respeller:
     def renumbered(self, entry: list[int]) -> Ids:
         """The same tokens under their new ids."""
         if not all(id_ in self.survivors for id_ in entry):
-            raise NoSpellingError(f"`replace` removed a token of {self._quoted(entry)}")
+            raise NoSpellingError(f"a token of {self._quoted(entry)} was removed")
         return tuple(self.survivors[id_] for id_ in entry)
 
     def runs(self, entry: list[int]) -> list[Ids]:

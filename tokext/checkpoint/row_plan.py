@@ -1,4 +1,4 @@
-"""Where each row of the resized model comes from. One plan serves `add`, `replace` and `expand`."""
+"""Where each row of the resized model comes from. One plan serves every method, with or without pruning."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,10 +6,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from tokext.artifacts import ID_REMAP, SUMMARY, IdRemap
+from tokext.artifacts import ID_REMAP, INIT_SUMMARY, SUMMARY, Checkpoint, IdRemap, ModelRef
 from tokext.errors import TokextError
 from tokext.formats import check_format, read_json
+from tokext.formats.summaries import from_ranges, new_row_ranges
+from tokext.storage.hub import local_folder
+from tokext.tokenizer.as_written import tokenizer_file
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.load import read_id_remap
 
 Numbering = Literal["add", "replace"]
 """The values of the key `arm`: whether the base's tokens keep their ids, or `id_remap.json` moves them."""
@@ -59,10 +63,29 @@ def read_summary(folder: Path) -> dict[str, Any]:
     return summary
 
 
+def extension_ids(folder: Path, size: int) -> list[int]:
+    """The ids of the new tokens in a folder from `extend`, whose tokenizer has `size` ids."""
+    remap = read_id_remap(folder)
+    if remap:
+        return sorted(set(range(size)) - set(remap.new_ids.values()))
+    return list(range(read_summary(folder).get("base_vocab_size", size), size))
+
+
+def earlier_ids(base: ModelRef, size: int) -> list[int]:
+    """The ids, among the base's `size`, of the tokens that earlier runs added to it."""
+    path = tokenizer_file(base, INIT_SUMMARY)
+    if path is None:
+        folder = local_folder(base)
+        return extension_ids(folder, size) if folder else []
+    summary = Checkpoint(path.parent).summary
+    return [id_ for id_ in from_ranges(summary.get("earlier_row_ranges", []) + new_row_ranges(summary)) if id_ < size]
+
+
 def choose_numbering(folder: Path, asked: Numbering | None) -> Numbering:
     """How the tokenizer in `folder` numbers the base's tokens. An `arm` that says otherwise is refused."""
     has_remap = (folder / ID_REMAP).exists()
-    is_replace = has_remap or read_summary(folder).get("method") == "replace"
+    summary = read_summary(folder)
+    is_replace = has_remap or summary.get("method") == "replace" or "removed" in summary
     needs_remap = f"the `replace` arm needs {folder / ID_REMAP}"
     if not is_replace:
         if asked == "replace":
@@ -73,7 +96,7 @@ def choose_numbering(folder: Path, asked: Numbering | None) -> Numbering:
     if asked == "add":
         raise TokextError(
             "replace_tokenizer_rejected",
-            f"{folder} was made by `replace`, which renumbers tokens, but `arm` is `add`",
+            f"{folder} was made by `replace` or with `vocab_size`, which remove tokens, but `arm` is `add`",
             "Set `arm=replace`, or leave it unset.",
         )
     if not has_remap:

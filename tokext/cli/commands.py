@@ -14,6 +14,7 @@ from tokext.config.clean import CleanConfig
 from tokext.config.compare import CompareConfig
 from tokext.config.eval_init import EvalInitConfig
 from tokext.config.evaluate import EvaluateConfig
+from tokext.config.export import ExportConfig, InstallConfig
 from tokext.config.extend import ExtendConfig
 from tokext.config.handoff import HandoffConfig
 from tokext.config.init_embeddings import InitEmbeddingsConfig
@@ -29,6 +30,7 @@ from tokext.config.versions import PromoteConfig, RegisterConfig, RollbackConfig
 from tokext.languages import profiles
 from tokext.report import terminal
 from tokext.report.versions import describe_move, describe_versions
+from tokext.report.wording import megabytes
 from tokext.storage.urls import redact_values
 
 if TYPE_CHECKING:
@@ -86,6 +88,11 @@ def _extend(config: ExtendConfig) -> Outcome:
             f"{each['tokens'] / each['base_tokens']:.1%} of the base's tokens"
             for name, each in summary["languages"].items()
         },
+        **{f"keep.{name}": f"{each['change']:+.2%} tokens" for name, each in summary.get("keep", {}).items()},
+        "other_languages": ", ".join(
+            f"{name} {each['change']:+.0%}" for name, each in summary.get("other_languages", {}).items()
+        )
+        or None,
         "pretokenizer": summary["pretokenizer"]["decision"],
         "retention": "{lines_changed:,} of {lines:,} lines changed ids".format_map(summary["retention"]),
         "output": summary["output"],
@@ -238,6 +245,22 @@ def _compare(config: CompareConfig) -> Outcome:
     return Outcome(terminal.describe_comparison(report), report.model_dump(mode="json"))
 
 
+def _export(config: ExportConfig) -> Outcome:
+    report = tokext.export(config)
+    facts = {"model": report.model, "pattern": report.pattern, "quantize": report.quantize}
+    for name, text in report.texts.items():
+        facts[name] = f"{text.passages - text.mismatches:,} of {text.passages:,} passages get the model's own ids"
+    facts["output"] = f"{report.output} ({megabytes(report.size_bytes)})"
+    return Outcome(terminal.describe_facts(facts), report.model_dump())
+
+
+def _install(config: InstallConfig) -> Outcome:
+    from tokext.stages.export import install_llama_cpp
+
+    folder = str(install_llama_cpp(config))
+    return Outcome(folder, {"output": folder})
+
+
 def _clean(config: CleanConfig) -> Outcome:
     with _zenml():
         from tokext.ops.clean import clean
@@ -276,6 +299,8 @@ COMMANDS = {
     "tokenize": Command("Write a corpus as token files for pretraining.", TokenizeConfig, _tokenize),
     "train": Command("Train an extended checkpoint until it is fit to use.", TrainConfig, _train),
     "compare": Command("Measure two models, and say which to use.", CompareConfig, _compare, ("a", "b")),
+    "export": Command("Write a GGUF file for llama.cpp, and prove its ids.", ExportConfig, _export, ("model",)),
+    "install": Command("Install llama.cpp, which export needs.", InstallConfig, _install, ("program",)),
     "verify": Command("Audit a tokenizer or checkpoint against its base.", VerifyConfig, _verify, ("path",)),
     "handoff": Command("Fetch a registered version, and print its folder.", HandoffConfig, _handoff, ("model",)),
     "register": Command("Score a trained checkpoint, and register it.", RegisterConfig, _register, ("path",)),

@@ -16,7 +16,7 @@ from tokext.languages import Language, resolve_language
 from tokext.storage.paths import expand_home
 
 # Ten times the largest vocabularies in use.
-Budget = Annotated[int, Field(gt=0, le=10_000_000)]
+Budget = Annotated[int, Field(ge=0, le=10_000_000)]
 _MAX_TERM_CHARS = 200
 _MAX_TERMS = 100_000
 _MAX_TERMS_FILE_CHARS = 2**23
@@ -83,6 +83,14 @@ def _expression(pattern: str) -> str:
     return pattern
 
 
+def _size(value: Any) -> Any:
+    if value == "base" or (str(value).replace("_", "").isdecimal() and int(value) > 0):
+        return value if value == "base" else int(value)
+    raise ValueError("It should be a number of ids, or `base`")
+
+
+VocabSize = Annotated[int | Literal["base"], BeforeValidator(_size)]
+Runtime = Literal["llama.cpp"]
 Term = Annotated[str, AfterValidator(_term), WrapValidator(collect_error)]
 Terms = Annotated[list[Term], BeforeValidator(_gather_terms), WrapValidator(collect_error)]
 SpecialToken = Annotated[str, AfterValidator(_special_token), WrapValidator(collect_error)]
@@ -93,8 +101,13 @@ class ExtendOptions(Config):
 
     method: Literal["add", "replace", "expand"] = Field("add", description="How the new tokens enter the vocabulary.")
     extension_size: Budget = Field(30_000, description="The budget: how many tokens to add.")
+    vocab_size: VocabSize | None = Field(
+        None, description="The final number of ids, or `base`. The least needed base tokens make room."
+    )
+    keep: dict[str, CorpusConfig] = Field({}, description="By name, corpora whose tokens `vocab_size` should spare.")
+    serve_with: Runtime | None = Field(None, description="Build only what this runtime can follow.")
     script_normalizer: str | None = Field(None, description="Clean-up of the training text. Beats the profile.")
-    remove_script: str | None = Field(None, description="The target scripts, as a comma list. Beats the profile.")
+    remove_script: str | None = Field(None, description="Scripts for `replace`, as a comma list. Beats the profile.")
     pretokenizer: Literal["auto", "keep", "repair"] = Field(
         "auto", description="What to do with a split pattern that cuts the target script's words."
     )
@@ -125,6 +138,26 @@ class ExtendOptions(Config):
         if self.multiword_fraction and self.method == "expand":
             raise TokextError("invalid_value", "`expand` has no merges to cross spaces with", "Use `add` or `replace`.")
         return self
+
+    @model_validator(mode="after")
+    def _check_size_and_runtime(self) -> Self:
+        if not self.vocab_size and not self.extension_size:
+            raise TokextError("invalid_value", "`extension_size=0` changes nothing", "Raise it, or set `vocab_size`.")
+        if not self.vocab_size and self.keep:
+            raise TokextError("invalid_value", "`keep` has no effect without a size", "Set `vocab_size`, or drop it.")
+        if self.method == "expand" and self.vocab_size:
+            raise TokextError("invalid_value", "`expand` can't have a `vocab_size`", "Use `add` or `replace`.")
+        if self.method == "expand" and self.serve_with:
+            cause = f"{self.serve_with} matches the literal tokens of `expand` in another order"
+            raise TokextError("runtime_cannot_follow", cause, "Use `add` or `replace`.")
+        if not self.extension_size and (self.pretokenizer == "repair" or self.multiword_fraction):
+            cause = "`extension_size=0` learns no tokens that an edited split pattern would serve"
+            raise TokextError("invalid_value", cause, "Drop `pretokenizer=repair` and `multiword_fraction`.")
+        return self
+
+    def final_size(self, base_size: int) -> int | None:
+        """`vocab_size` as a number, for a base with this many ids."""
+        return base_size if self.vocab_size == "base" else self.vocab_size
 
     @property
     def multiword_budget(self) -> int:

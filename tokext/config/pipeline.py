@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt, TypeAdapter, model_validator
 
@@ -12,7 +12,7 @@ from tokext.config.base import Config, LoadsModel
 from tokext.config.cluster import ClusterConfig
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
-from tokext.config.extend import ExtendOptions
+from tokext.config.extend import ExtendOptions, Runtime
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.model_names import ModelName, parse_model_uri
 from tokext.config.reader import read_yaml
@@ -134,6 +134,7 @@ class PipelineConfig(NamesTargets, LoadsModel):
     tokenizer_only: bool = Field(
         False, description="Extend and measure the tokenizer, and stop. No weights are read and nothing is registered."
     )
+    serve_with: Runtime | None = Field(None, description="Sets `extend.serve_with`.")
     allow_failed: bool = Field(False, description="Take a version as the base although it failed its gates.")
     corpus: CorpusConfig = Field(description="The text to learn from. Unset: the bundled Hindi sample, as a demo.")
     eval_corpus: CorpusConfig | None = Field(None, description="Target text to score on. Unset: see `holdout`.")
@@ -154,6 +155,16 @@ class PipelineConfig(NamesTargets, LoadsModel):
     generation: GenerationConfig = Field(default_factory=GenerationConfig, description="What a trained model writes.")
     pins: list[str] = Field([], description="Digests that inputs must still have. A run's own `run.yaml` sets them.")
     cluster: ClusterConfig = Field(default_factory=ClusterConfig, description="What steps get on a cluster.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tell_extend_the_runtime(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping) or data.get("serve_with") not in get_args(Runtime):
+            return data
+        extend = data.get("extend") or {}
+        if isinstance(extend, Config):
+            extend = extend.as_configured()
+        return {**data, "extend": {**extend, "serve_with": data["serve_with"]}} if isinstance(extend, Mapping) else data
 
     @model_validator(mode="before")
     @classmethod
@@ -200,6 +211,8 @@ class PipelineConfig(NamesTargets, LoadsModel):
             raise TokextError(
                 "invalid_value", "`tokenizer` adds no terms or special tokens", "Extend its base for them."
             )
+        if self.extend.vocab_size:
+            raise TokextError("invalid_value", "`tokenizer` has its size already", "Drop `extend.vocab_size`.")
         if not (self.language or self.scores_stored_text):
             raise TokextError("missing_key", "`tokenizer` comes with text of no stated language", "Set `language`.")
         learns_from = [*self.init_embeddings.engine_options.corpora.values()]

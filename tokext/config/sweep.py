@@ -1,5 +1,6 @@
 """Keys of `tokext sweep`: those of the pipeline, and the lists of what to compare."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
@@ -7,7 +8,7 @@ from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from tokext.config.base import Config
 from tokext.config.corpus import TRAINING_DOC_CAP, CorpusConfig
-from tokext.config.extend import Budget, ExtendOptions
+from tokext.config.extend import Budget, ExtendOptions, VocabSize
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import EvaluationCorpus, PipelineConfig, calibrating_on, check_text_names, runs_the_demo
 from tokext.errors import TokextError
@@ -18,22 +19,29 @@ Method = Literal["add", "replace", "expand"]
 METHODS: tuple[Method, ...] = ("add", "replace", "expand")
 """From the least to the most that they ask of the model's users."""
 
-_AXES = {"methods": "method", "extension_sizes": "extension_size", "multiword_fractions": "multiword_fraction"}
+_AXES = {
+    "methods": "method",
+    "extension_sizes": "extension_size",
+    "multiword_fractions": "multiword_fraction",
+    "vocab_sizes": "vocab_size",
+}
 _DEMO_SIZES = [100, 200, 400]
 
 
 class Arm(Config):
-    """One tokenizer that a sweep builds: a method, a budget, a multiword share and a corpus size."""
+    """One tokenizer that a sweep builds: a method, a budget, a multiword share, a final size and a corpus size."""
 
     method: Method
     extension_size: int
     multiword_fraction: float = 0
+    vocab_size: VocabSize | None = None
     corpus_size: int | None = None
 
     @property
     def family(self) -> str:
         """The arm's name without its budget, which the arms on one budget curve share."""
-        return self.method + (f"-multiword{self.multiword_fraction}" if self.multiword_fraction else "")
+        multiword = f"-multiword{self.multiword_fraction}" if self.multiword_fraction else ""
+        return self.method + multiword + (f"-size_{self.vocab_size}" if self.vocab_size else "")
 
     @property
     def name(self) -> str:
@@ -43,7 +51,7 @@ class Arm(Config):
     @property
     def extend_keys(self) -> dict[str, Any]:
         """The keys of `extend` that this arm sets."""
-        return self.model_dump(exclude={"corpus_size"})
+        return self.model_dump(exclude={"corpus_size"}, exclude_none=True)
 
 
 class SweepConfig(PipelineConfig):
@@ -58,6 +66,7 @@ class SweepConfig(PipelineConfig):
     multiword_fractions: list[Annotated[float, Field(ge=0, lt=1)]] = Field(
         [0], min_length=1, description="For `add` and `replace`. Unset: `extend.multiword_fraction`."
     )
+    vocab_sizes: list[VocabSize] = Field([], description="For `add` and `replace`. Unset: `extend.vocab_size`.")
     corpus_sizes: list[PositiveInt] = Field([], description="Smaller values of `corpus.samples`, to see saturation.")
     engines: list[InitOptions] = Field(
         [],
@@ -70,6 +79,7 @@ class SweepConfig(PipelineConfig):
         0.02, ge=0, description="The share of tokens that each further 10,000 ids must save."
     )
     min_method_gain: float = Field(0.01, ge=0, description="The share of tokens to save over the plainest method.")
+    max_size_cost: float = Field(0.02, ge=0, description="The share of tokens that a smaller size may add to any text.")
     output_dir: str = Field("output/sweep", min_length=1, description="Where the report and the tokenizers go.")
 
     @model_validator(mode="before")
@@ -120,13 +130,17 @@ class SweepConfig(PipelineConfig):
     @property
     def arms(self) -> list[Arm]:
         """Every arm to build, the plainest first. Only the first family is repeated on the smaller corpora."""
-        # A language in ASCII letters has no tokens to replace, which is an error only if that was asked for.
-        skips_replace = "methods" not in self.model_fields_set and not self.all_languages.has_own_script
+        methods = set(self.methods)
+        if "methods" not in self.model_fields_set:  # a method that can't serve is an error only if it was asked for
+            if not self.all_languages.has_own_script:
+                methods.remove("replace")
+            if self.vocab_sizes or self.extend.serve_with:
+                methods.remove("expand")
+        vocab_sizes = sorted(set(self.vocab_sizes), key=lambda size: -math.inf if size == "base" else -size)
         arms = [
-            Arm(method=method, extension_size=size, multiword_fraction=fraction)
-            for method in sorted(
-                set(self.methods) - {"replace"} if skips_replace else set(self.methods), key=METHODS.index
-            )
+            Arm(method=method, extension_size=size, multiword_fraction=fraction, vocab_size=vocab_size)
+            for vocab_size in vocab_sizes or (None,)
+            for method in sorted(methods, key=METHODS.index)
             for fraction in ([0] if method == "expand" else sorted(set(self.multiword_fractions)))
             for size in sorted(set(self.extension_sizes))
         ]
@@ -164,7 +178,11 @@ class SweepConfig(PipelineConfig):
 def _with_lists(data: Mapping[str, Any]) -> dict[str, Any]:
     extend = data["extend"] if isinstance(data.get("extend"), Mapping) else {}
     single = {axis: [extend[key]] for axis, key in _AXES.items() if extend.get(key) is not None}
-    return single | {key: value for key, value in data.items() if value is not None or key not in _AXES}
+    keys = single | {key: value for key, value in data.items() if value is not None or key not in _AXES}
+    sizes = keys.get("vocab_sizes")
+    if sizes and (extend or not keys.get("extend")):  # `extend.keep` is refused without a size
+        keys["extend"] = {**extend, "vocab_size": sizes[0] if isinstance(sizes, list) else sizes}
+    return keys
 
 
 def _with_demo(data: dict[str, Any]) -> dict[str, Any]:

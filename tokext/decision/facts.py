@@ -51,6 +51,8 @@ def run_facts(config: PipelineConfig, summary: Mapping[str, Any], texts: EvalSet
         texts=facts,
         keys=redact_values({key: value for key, value in config.step_keys().items() if key != "pins"}),
         multiword_tokens=summary.get("multiword_tokens", 0),
+        other_languages={name: each["change"] for name, each in summary.get("other_languages", {}).items()},
+        has_size=bool(summary.get("vocab_size")),
         may_restrict_script=has_scripts and not config.extend.target_script_only,
         given_tokenizer=bool(config.tokenizer),
         is_demo=config.learns_from_a_sample,

@@ -23,6 +23,8 @@ def token_gates(gates: GatesConfig, summary: Mapping[str, Any], comparison: Comp
         name, saved, least = _gate_name("min_token_reduction", key), text.token_reduction, gates.min_token_reduction
         if least == "off":
             checks.append(_turned_off(name))
+        elif not budget:
+            checks.append(Check(name=name, status="skip", detail="no new tokens were asked for"))
         else:
             checks.append(_outcome(name, saved >= least, f"{saved:.1%} fewer tokens; needs {least:.1%}"))
     return checks

@@ -1,6 +1,7 @@
 """Making a `Measurement`, first of a tokenizer and then of its model, and estimating what a vocabulary costs."""
 
 import time
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -35,16 +36,17 @@ class TokenMeter:
         label: str,
         model_id: str,
         *,
-        new_tokens: int = 0,
+        new_ids: Sequence[int] = (),
         fix_mistral_regex: bool = False,
         keep_first_space: bool = False,
     ) -> Measurement:
-        """The measurement of a tokenizer whose last `new_tokens` ids are new.
+        """The measurement of a tokenizer with these `new_ids`, in the order in which they were learned.
 
         Some tokenizers put a space before a document, but not before one that opens with an atomic token. With
         `keep_first_space` it is counted all the same, since leaving it out saves nothing in running text.
         """
         counts, uses = {}, {}
+        later_half = list(new_ids[(len(new_ids) + 1) // 2 :])
         needs_space = keep_first_space and len({tuple(ids) for ids in encode(bpe.backend, ["1", " 1"])}) == 1
         for key, chunked in self._chunked.items():
             started = time.perf_counter()
@@ -59,7 +61,7 @@ class TokenMeter:
                 chars=[len(document) for document in chunked.texts],
                 distinct_tokens=int(np.count_nonzero(counted.by_id)),
                 seconds=round(time.perf_counter() - started, 3),
-                later_half_uses=int(counted.by_id[len(bpe) - new_tokens // 2 :].sum()) if new_tokens else None,
+                later_half_uses=int(counted.by_id[later_half].sum()) if new_ids else None,
             )
         documents = self._chunked[self._first].texts
         return Measurement(
@@ -69,15 +71,15 @@ class TokenMeter:
             fix_mistral_regex=fix_mistral_regex,
             headline_metric=headline_metric(documents),
             counts=counts,
-            use=describe_use(bpe, documents, uses[self._first] if new_tokens else None, new_tokens),
+            use=describe_use(bpe, documents, uses[self._first] if new_ids else None, new_ids),
         )
 
 
-def count_tokens(model: ModelRef, label: str, texts: EvalSet, new_tokens: int = 0) -> Measurement:
-    """The measurement of a model's tokenizer, whose last `new_tokens` ids are new."""
+def count_tokens(model: ModelRef, label: str, texts: EvalSet, new_ids: Sequence[int] = ()) -> Measurement:
+    """The measurement of a model's tokenizer, with these `new_ids`."""
     loaded = load_as_written(model)
     return TokenMeter(texts).measure(
-        loaded.bpe, label, model.model_id, new_tokens=new_tokens, fix_mistral_regex=loaded.fix_mistral_regex
+        loaded.bpe, label, model.model_id, new_ids=new_ids, fix_mistral_regex=loaded.fix_mistral_regex
     )
 
 

@@ -162,6 +162,10 @@ class RunFacts(BaseModel, frozen=True):
     arguments: list[str] = []
     """Those of `tokext run` that give the keys, if the run was started with a config file."""
     multiword_tokens: int = 0
+    other_languages: dict[str, float] = {}
+    """If tokens were removed, the change in tokens on the bundled paragraph in each language."""
+    has_size: bool = False
+    """Whether tokens were removed to meet a `vocab_size`."""
     may_restrict_script: bool = False
     """Whether `target_script_only` is off, and could be turned on."""
     given_tokenizer: bool = False

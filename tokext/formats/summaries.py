@@ -1,5 +1,7 @@
 """The fields of `summary.json` and `init_summary.json`. They are plain dicts at run time, as users' scripts expect."""
 
+from collections.abc import Iterable
+from itertools import groupby
 from typing import Any, Literal, NotRequired, TypedDict
 
 
@@ -18,6 +20,7 @@ class LanguageSummary(TypedDict):
     language_source: str
     script_normalizer: str
     remove_script: str
+    target_script: str
     language_overrides: dict[str, bool]
     language_profile_defaults: dict[str, Any] | None
 
@@ -31,6 +34,8 @@ class PatternSummary(TypedDict):
     base_floor: float | None
     repaired_floor: float | None
     runtime_warning: str | None
+    guard_token: NotRequired[int | None]
+    """The id of a token that is there only so that llama.cpp's converter refuses the result."""
 
 
 class TargetSummary(TypedDict):
@@ -53,10 +58,21 @@ class ReviewedToken(TypedDict):
     reasons: list[str]
 
 
+class TokenChange(TypedDict):
+    """The tokens that a text takes under the base and under the result, and the relative change."""
+
+    base_tokens: int
+    tokens: int
+    change: float
+
+
 class RemovalSummary(TypedDict, total=False):
-    """How many base tokens were pruned. Only `replace` has it."""
+    """How many base tokens were removed, and what that costs. Only `replace` and `vocab_size` have it."""
 
     removed: int
+    keep: dict[str, TokenChange]
+    other_languages: dict[str, TokenChange]
+    """On a bundled paragraph in each."""
 
 
 class ExtendSummary(LanguageSummary, RemovalSummary):
@@ -67,6 +83,8 @@ class ExtendSummary(LanguageSummary, RemovalSummary):
     revision: str | None
     method: str
     extension_size: int
+    vocab_size: int | str | None
+    serve_with: str | None
     corpus: dict[str, Any]
     languages: dict[str, TargetSummary]
     base_vocab_size: int
@@ -107,7 +125,12 @@ class InitSummary(TypedDict):
     base_vocab_size: int
     vocab_size: int
     padded_vocab_size: int
-    new_rows: list[int]
+    new_rows: list[int] | None
+    """The first new id and the one after the last, or None if the new ids are not one range."""
+    new_row_ranges: NotRequired[list[list[int]]]
+    """Such a pair for each run of new ids."""
+    earlier_row_ranges: NotRequired[list[list[int]]]
+    """The same for the tokens that earlier runs added to the base."""
     tied: bool
     dtype: str
     vocabulary_tensors: list[str]
@@ -115,3 +138,19 @@ class InitSummary(TypedDict):
     untrained_rows: int
     target_rows: int
     tokens_without_trained_piece: int
+
+
+def as_ranges(ids: Iterable[int]) -> list[list[int]]:
+    """For each run of consecutive ids, the first and the one after the last."""
+    runs = (list(run) for _, run in groupby(enumerate(sorted(ids)), lambda pair: pair[1] - pair[0]))
+    return [[run[0][1], run[-1][1] + 1] for run in runs]
+
+
+def from_ranges(ranges: Iterable[list[int]]) -> list[int]:
+    """The ids that `as_ranges` gave these ranges for."""
+    return [id_ for start, end in ranges for id_ in range(start, end)]
+
+
+def new_row_ranges(summary: InitSummary) -> list[list[int]]:
+    """The ranges of a checkpoint's new ids. An older summary has only `new_rows`."""
+    return [summary["new_rows"]] if summary["new_rows"] else summary["new_row_ranges"]

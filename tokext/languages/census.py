@@ -25,15 +25,21 @@ def sample_words(counts: Mapping[str, int], size: int = _SAMPLED_WORDS) -> Count
     return sample
 
 
+def count_characters(words: Mapping[str, int]) -> Counter[str]:
+    """How often each character occurs in the counted words."""
+    characters = Counter[str]()
+    for word, count in words.items():
+        for char, repeats in Counter(word).items():
+            characters[char] += count * repeats
+    return characters
+
+
 class Census:
     """The letters of some counted words, sorted into a language's own, foreign ones, and the ASCII of any corpus."""
 
     def __init__(self, language: Language, words: Mapping[str, int]) -> None:
         self._language = language
-        self.characters = Counter[str]()
-        for word, count in words.items():
-            for char, repeats in Counter(word).items():
-                self.characters[char] += count * repeats
+        self.characters = count_characters(words)
         is_letter, is_own = pattern(f"[{LETTER}--{SHARED}]").match, pattern(f"[{language.letters_class}]").match
         self._own, self._ascii, self._foreign = Counter[str](), Counter[str](), Counter[str]()
         for char, count in self.characters.items():
@@ -78,7 +84,7 @@ class Census:
         if not self.is_another_language and 2 * native >= self._total:
             return None
         return (
-            f"The corpus is mostly not in the script that is set ({self._language.remove_script}): {self.finding}. "
+            f"The corpus is mostly not in the script that is set ({self._language.target_script}): {self.finding}. "
             "Check `language` and `corpus`."
         )
 

@@ -1,7 +1,7 @@
 """A language as a run sees it: a profile with the config's overrides applied."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any
@@ -14,6 +14,8 @@ from tokext.languages.normalizers import NORMALIZERS, normalizer_name
 from tokext.languages.scripts import LETTER, Script, as_ranges, completions, lacks_spaces, letters_in, pattern
 
 _LEGACY_DEFAULT = "devanagari"
+# A script with a smaller share of a corpus's letters is there only in names and quotations.
+_USED_SHARE = 0.005
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,9 @@ class Language:
     configured_name: str | None
     script_normalizer: str
     scripts: tuple[Script, ...]
+    """Those that tokens are learned for."""
+    removed_scripts: tuple[Script, ...]
+    """Those whose tokens `replace` removes. They are the same until `written_in` has seen the corpus."""
     overrides_normalizer: bool
     overrides_script: bool
     members: tuple["Language", ...] = ()
@@ -36,9 +41,14 @@ class Language:
         return any(script.characters for script in self.scripts)
 
     @property
-    def remove_script(self) -> str:
-        """The scripts' names, joined by commas."""
+    def target_script(self) -> str:
+        """The names of `scripts`, joined by commas."""
         return ",".join(script.name for script in self.scripts)
+
+    @property
+    def remove_script(self) -> str:
+        """The names of `removed_scripts`, joined by commas."""
+        return ",".join(script.name for script in self.removed_scripts)
 
     @property
     def encoder(self) -> str:
@@ -66,8 +76,33 @@ class Language:
         return NORMALIZERS[self.script_normalizer](text)
 
     def is_residual(self, token: bytes) -> bool:
-        """Whether `replace` prunes the token: it holds a whole character of the script."""
-        return self.has_own_script and self._residual.search(token.decode(errors="ignore")) is not None
+        """Whether the token holds a whole character of the target script."""
+        return self._residual.search(token.decode(errors="ignore")) is not None
+
+    def is_removed(self, token: bytes) -> bool:
+        """Whether `replace` removes the token: it holds a whole character of `remove_script`."""
+        return self._removed.search(token.decode(errors="ignore")) is not None
+
+    def written_in(self, characters: Mapping[str, int]) -> "Language":
+        """The language of a corpus with these counts of characters.
+
+        `remove_script` may name the corpus's script, or others that are only to make room. So the target is each of
+        its scripts and of the profile's that the corpus uses.
+        """
+        if not self.overrides_script:
+            return self
+        usual: tuple[Script, ...] = ()
+        if self.profile or self.configured_name is None:
+            usual = resolve_language(self.configured_name).scripts
+
+        def letters(alphabet: str) -> int:
+            is_letter = pattern(f"[[{alphabet}]&&{LETTER}]").match
+            return sum(count for character, count in characters.items() if is_letter(character))
+
+        enough = _USED_SHARE * letters(LETTER)
+        used = [each for each in dict.fromkeys((*self.scripts, *usual)) if letters(each.alphabet) > enough]
+        beyond_ascii = [each for each in used if each.characters]  # any corpus has some ASCII
+        return replace(self, scripts=tuple(beyond_ascii or used or self.scripts))
 
     def owns(self, token: bytes) -> bool:
         """Whether the token holds a letter of `letters_class`, or ends in the certain start of one."""
@@ -79,7 +114,7 @@ class Language:
     def check_options(self, method: str, target_script_only: bool) -> None:
         """Raise `needs_own_script` for options of `extend` that tell the language's tokens by their characters."""
         plain = next((each for each in self.members or (self,) if not each.has_own_script), None)
-        if plain and method == "replace" and not self.has_own_script:
+        if plain and method == "replace" and not any(script.characters for script in self.removed_scripts):
             cause, remedy = "`replace` has no tokens of its own to remove", "Use `method=add`."
         elif plain and target_script_only:
             cause = "`target_script_only` can't tell its tokens from English ones"
@@ -96,6 +131,7 @@ class Language:
             "language_source": "legacy-devanagari-default" if self.configured_name is None else "config",
             "script_normalizer": self.script_normalizer,
             "remove_script": self.remove_script,
+            "target_script": self.target_script,
             "language_overrides": {
                 "script_normalizer": self.overrides_normalizer,
                 "remove_script": self.overrides_script,
@@ -113,7 +149,16 @@ class Language:
 
     @cached_property
     def _residual(self) -> regex.Pattern[str]:
-        return pattern(f"[{''.join(script.characters for script in self.scripts)}]")
+        return _any_character(self.scripts)
+
+    @cached_property
+    def _removed(self) -> regex.Pattern[str]:
+        return _any_character(self.removed_scripts)
+
+
+def _any_character(scripts: Sequence[Script]) -> regex.Pattern[str]:
+    characters = "".join(script.characters for script in scripts)
+    return pattern(f"[{characters}]" if characters else "(?!)")
 
 
 @cache
@@ -135,6 +180,7 @@ def resolve_language(
     if configured is not None and profile is None and (not configured or None in (script_normalizer, remove_script)):
         raise _unknown_language(configured, catalogue)
     defaults = profile or Profile(configured or _LEGACY_DEFAULT, _LEGACY_DEFAULT, script_normalizer=_LEGACY_DEFAULT)
+    scripts = catalogue.find_scripts(defaults.remove_script if remove_script is None else remove_script)
     return Language(
         name=defaults.name,
         profile=profile,
@@ -142,7 +188,8 @@ def resolve_language(
         script_normalizer=normalizer_name(
             defaults.script_normalizer if script_normalizer is None else script_normalizer
         ),
-        scripts=catalogue.find_scripts(defaults.remove_script if remove_script is None else remove_script),
+        scripts=scripts,
+        removed_scripts=scripts,
         overrides_normalizer=script_normalizer is not None,
         overrides_script=remove_script is not None,
     )
@@ -162,6 +209,7 @@ def combine(languages: Sequence[Language]) -> Language:
         name="-".join(each.name for each in languages),
         script_normalizer=first.script_normalizer if shares_normalizer else "none",
         scripts=tuple(dict.fromkeys(script for each in languages for script in each.scripts)),
+        removed_scripts=tuple(dict.fromkeys(script for each in languages for script in each.removed_scripts)),
         members=tuple(languages),
     )
 

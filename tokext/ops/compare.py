@@ -1,11 +1,10 @@
 """`tokext compare`: measuring two models on the same texts, and saying which to use."""
 
-from tokext.artifacts import RETENTION, TARGET, CompareReport, ModelRef, Role, TextPair
+from tokext.artifacts import TARGET, CompareReport, ModelRef, TextPair
 from tokext.config.compare import CompareConfig
-from tokext.config.corpus import SCORING_DOC_CAP, CorpusConfig
 from tokext.config.eval_init import PASSAGE_BYTES
+from tokext.corpus.given_texts import given_texts
 from tokext.corpus.passages import spread_passages
-from tokext.corpus.reader import Corpus
 from tokext.decision import compare as comparing
 from tokext.decision.behaviour import with_behaviour
 from tokext.decision.choice import differences
@@ -19,7 +18,7 @@ from tokext.inference.loading import check_model
 from tokext.measurements import EvalSet, EvalText
 from tokext.report import REPORT
 from tokext.report.pages import comparison_page
-from tokext.storage.hub import open_version
+from tokext.storage.hub import pinned_name
 from tokext.storage.paths import output_path
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.storage.urls import is_model_uri, redact, redact_values
@@ -32,7 +31,7 @@ def compare(config: CompareConfig) -> CompareReport:
     """Measure `a` and `b`, and write `report.html` and `comparison.json` to `output_dir`."""
     output = output_path(config.output_dir)
     check_replaceable(output, _KIND)
-    names = [_pinned(config.a), _pinned(config.b)]
+    names = [pinned_name(config.a), pinned_name(config.b)]
     models = [
         ModelRef(*each, config.trust_remote_code)
         for each in zip(names, (config.revision, config.b_revision), strict=True)
@@ -70,33 +69,12 @@ def compare(config: CompareConfig) -> CompareReport:
     return report
 
 
-def _pinned(name: str) -> str:
-    """A version's numbered URI, since its alias may move during the work. Any other name as it is."""
-    if not is_model_uri(name):
-        return name
-    with open_version(name) as version:
-        return version.uri
-
-
 def _texts(config: CompareConfig, names: list[str]) -> EvalSet:
     """The texts that the config gives, and for the rest those that the second model, or the first, was measured on."""
-    texts: dict[str, EvalText] = {}
-    uri = next(filter(is_model_uri, reversed(names)), None)
-    if uri:
-        with open_version(uri) as version:
-            texts = version.evaluation_texts()
-    given = {TARGET: config.corpus, RETENTION: config.retention_corpus, **config.retention_corpora}
-    if RETENTION not in texts and not config.retention_corpus:
-        given[RETENTION] = CorpusConfig(path="sample:retention")
-    for key, corpus in given.items():
-        if corpus:
-            role: Role = "target" if key == TARGET else "retention"
-            language = config.language or "the target text" if key == TARGET else key
-            documents = Corpus(corpus, SCORING_DOC_CAP).read_spread()
-            texts[key] = EvalText(documents=documents, role=role, language=language, source=corpus.as_configured())
+    texts = given_texts(config, next(filter(is_model_uri, reversed(names)), None), config.language)
     if TARGET not in texts:
         raise TokextError("corpus_source_unset", "there is no text to compare on", "Set `corpus.path`.")
-    return EvalSet(texts={key: _sampled(texts[key], config.max_bytes) for key in dict.fromkeys([TARGET, *texts])})
+    return EvalSet(texts={key: _sampled(text, config.max_bytes) for key, text in texts.items()})
 
 
 def _sampled(text: EvalText, max_bytes: int) -> EvalText:

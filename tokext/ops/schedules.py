@@ -31,9 +31,9 @@ from tokext.pipelines.runtime.failures import close_mlflow_run, service_errors
 from tokext.pipelines.runtime.pending import schedulers_refusal
 from tokext.pipelines.runtime.pods import runs_here
 from tokext.pipelines.runtime.run_file import write_run_file
-from tokext.registry.store import home
 from tokext.steps.support.run_inputs import check_inputs
 from tokext.storage.digests import json_digest
+from tokext.storage.paths import home
 from tokext.storage.urls import has_credential
 
 _DIGEST_KEY = "tokext_digest"

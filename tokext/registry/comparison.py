@@ -15,6 +15,7 @@ from mlflow.entities.model_registry import ModelVersion
 
 from tokext.artifacts import Check, Checkpoint
 from tokext.errors import TokextError
+from tokext.formats.summaries import from_ranges, new_row_ranges
 from tokext.languages.scripts import script_name
 from tokext.registry.lineage import compatible, failing_loaders
 from tokext.registry.texts import EvaluationText, stored_texts, unreadable
@@ -96,7 +97,7 @@ class Contender:
             summary = Checkpoint(folder).summary
         if summary["language"] != text.language:
             return False
-        learned = _letters_by_script(self._bpe.backend.decode(list(range(*summary["new_rows"]))))
+        learned = _letters_by_script(self._bpe.backend.decode(from_ranges(new_row_ranges(summary))))
         main = _letters_by_script("".join(text.documents)[:_SAMPLE_CHARS]).most_common(1)
         return all(learned[script] > _MIN_SCRIPT_SHARE * learned.total() for script, _ in main)
 

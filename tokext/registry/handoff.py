@@ -18,7 +18,7 @@ from tokext.formats import read_json
 from tokext.registry.lineage import compatible, require_sound
 from tokext.registry.manifest import REPLAY_TEXT, build_manifest, fetch_replay, with_recipe, with_token_files
 from tokext.registry.mlflow_model import MLFLOW_FILES
-from tokext.registry.store import all_pages, connect, home
+from tokext.registry.store import all_pages, connect
 from tokext.registry.versions import (
     DIGEST_TAG,
     DISPLACED_TAG,
@@ -33,7 +33,7 @@ from tokext.registry.versions import (
 )
 from tokext.storage.digests import file_digests, json_digest
 from tokext.storage.disk import require_space
-from tokext.storage.paths import output_path
+from tokext.storage.paths import home, output_path
 from tokext.storage.staging import staged_folder, write_report
 from tokext.token_files.manifest import BLEND_JSON
 from tokext.tokenizer.digest import read_bpe

@@ -13,6 +13,7 @@ from tokext.config.train import TrainOptions
 from tokext.decision.facts import remake_token_files
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION
+from tokext.formats.summaries import new_row_ranges
 from tokext.registry.descriptions import DESCRIPTION_TAG, NOTES_TAG
 from tokext.registry.lineage import failing_loaders
 from tokext.registry.store import unless_missing
@@ -45,6 +46,8 @@ def build_manifest(
     """
     summary, folder = checkpoint.summary, str(path)
     warnings = [remake_token_files(stale)] if stale else []
+    if summary["arm"] != "add":
+        warnings.append("Token files of the base are not valid for this version, since some of its ids are reused.")
     warnings += [f"{limit}. {_MEND}." for limit in failing_loaders(checkpoint.path)]
     trust = {"trust_remote_code": True} if (checkpoint.path / SUBCLASS_FILE).exists() else {}
     return {
@@ -55,6 +58,7 @@ def build_manifest(
         "vocab_size": summary["vocab_size"],
         "padded_vocab_size": summary["padded_vocab_size"],
         "new_rows": summary["new_rows"],
+        "new_row_ranges": new_row_ranges(summary),
         "token_dtype": "uint16" if summary["vocab_size"] <= 2**16 else "int32",
         # Old files then still name the same text, though without any new token.
         "old_token_files_valid": summary["arm"] == "add" and not stale,

@@ -18,19 +18,13 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 
 from tokext.errors import TokextError, first_line
 from tokext.registry.relocation import ARTIFACTS, former_locations, relocate
-from tokext.storage.paths import output_path
+from tokext.storage.paths import home
 from tokext.storage.urls import redact
 
 _SQLITE = "sqlite:///"
 _WAIT_SECONDS = 6
 _DATABRICKS_SCHEMES = ("databricks", "databricks-uc", "uc")
 _DATABRICKS_HOSTS = (".databricks.com", ".azuredatabricks.net")
-
-
-def home() -> Path:
-    """The folder of the local MLflow store and of hand-offs: `TOKEXT_HOME`, by default in the user's data folder."""
-    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    return output_path(os.environ.get("TOKEXT_HOME") or f"{data}/tokext")
 
 
 def tracking_uri() -> str:

@@ -1,6 +1,6 @@
 """A verdict's sentences on the gain, the cost, and the text that they rest on. The first of each is the answer."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from tokext.artifacts import RETENTION, Price
@@ -13,6 +13,8 @@ from tokext.report.wording import data_size, direction, listed, millions, senten
 
 BPB_MEANING = "The measure is bits per byte (BPB), the model's loss on each byte of text."
 _DEFAULT_GATES = GatesConfig()
+# A paragraph has about a hundred tokens, so less than this is a word or two.
+_NOTABLE_GROWTH = 0.03
 
 
 def gain(comparison: Comparison, price: Price | None) -> str:
@@ -45,6 +47,15 @@ def cost(comparison: Comparison, price: Price | None) -> str:
     if not phrases:
         return f"The effect on the model's predictions was not measured.{size}"
     return f"Until it is trained, the model predicts {phrases}. {BPB_MEANING}{size}"
+
+
+def other_languages(changes: Mapping[str, float]) -> str:
+    """What removing tokens costs the languages of the bundled paragraphs, the dearest first. Empty if nothing much."""
+    dearer = sorted((name for name in changes if changes[name] >= _NOTABLE_GROWTH), key=lambda name: -changes[name])
+    if not dearer:
+        return ""
+    growths = ", ".join(f"{name} {changes[name]:+.0%}" for name in dearer)
+    return f"On a sample paragraph, other languages take more tokens: {growths}."
 
 
 def predictions(texts: Iterable[TextComparison]) -> str:

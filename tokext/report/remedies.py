@@ -173,6 +173,9 @@ def _allow(check: Check, ratio: float) -> Changes:
 
 def _keep(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
     learned = not setup.facts.given_tokenizer
+    if learned and setup.facts.has_size and setup.metrics.get(reduction_name(text), 0) < 0:
+        advice = f"Tokens that {name} needs were removed. Give more text like it to keep, or raise `extend.vocab_size`"
+        return advice, {f"extend.keep.like_{text}": {"path": "YOUR_TEXT"}}
     if learned and text == RETENTION and setup.metrics["retention_lines_changed"]:
         if setup.method == "expand":
             return f"`expand` changed how {name} is cut, so use `add`", {"extend.method": "add"}
@@ -202,7 +205,9 @@ def _keep_ids(setup: Setup) -> tuple[str, Changes]:
     if not guarded or setup.facts.given_tokenizer:
         return "Give this model a name of its own", _own_name(setup)
     advice = "Add to the version whose ids are in use, so that its token files stay valid"
-    appending = {"extend.method": "add"} if setup.method == "replace" else {}
+    appending: dict[str, Any] = {"extend.method": "add"} if setup.method == "replace" else {}
+    if setup.facts.has_size:
+        appending |= {"extend.vocab_size": None, "extend.keep": None}
     unpinned = {"revision": None} if setup.facts.keys.get("revision") else {}
     return advice, {"model_id": guarded, **appending, **unpinned}
 

@@ -19,6 +19,7 @@ from tokext.report.wording import (
     counted,
     data_size,
     megabytes,
+    method_meaning,
     sentence,
     shown_source,
 )
@@ -63,7 +64,8 @@ def built(report: RunReport) -> dict[str, str]:
     sizes = "{tokens_spliced:,.0f} new tokens, from {base_vocab_size:,.0f} to {final_vocab_size:,.0f} ids"
     if "tokens_removed" in report.metrics:
         sizes += ", after {tokens_removed:,.0f} old ones were removed"
-    facts = {"Tokenizer": f"{sizes.format_map(report.metrics)}. `{details.method}` {METHODS[details.method]}."}
+    meaning = method_meaning(details.method, bool(details.facts and details.facts.has_size))
+    facts = {"Tokenizer": f"{sizes.format_map(report.metrics)}. `{details.method}` {meaning}."}
     if report.version:
         facts["Embeddings"] = f"The engine `{details.engine}` {ENGINES[details.engine]}."
         facts["Registered as"] = f"`models:/{report.model_name}/{report.version}`"
@@ -113,6 +115,8 @@ def sentence_text(tokens: Sequence[Token]) -> str:
 def options(report: SweepReport) -> dict[str, str]:
     """What each method and engine of a sweep does."""
     found: dict[str, str] = {each.arm.method: f"It {METHODS[each.arm.method]}." for each in report.arms}
+    if report.chosen.arm.vocab_size:
+        found["size"] = "The least needed tokens are then removed, down to this many ids. Their ids are reused."
     if any(each.arm.multiword_fraction for each in report.arms):
         found["multiword"] = "A share of the new tokens may cross spaces. They save more, and are harder to learn."
     for method in (each.options.get("method", "subword") for each in report.engines):

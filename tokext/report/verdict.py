@@ -13,7 +13,7 @@ from tokext.decision.gates import WRITING_GATE, gate_text, trained_gates
 from tokext.formats.comparison import Comparison, RunFacts
 from tokext.report import findings
 from tokext.report.remedies import Setup, next_step, remedy, run_command, why
-from tokext.report.wording import ENGINES, METHODS, listed
+from tokext.report.wording import ENGINES, listed, method_meaning
 from tokext.sweep.artifacts import SweepReport
 
 Outcome = Literal["good", "caution", "demo", "failed"]
@@ -90,7 +90,9 @@ def sweep_verdict(report: SweepReport, config_file: str | None = None) -> Verdic
         headline = f"Even the best option fails: {remedy(failed[0], setup).fault}"
         return verdict.ending(headline, *next_step(failed, setup, config_file), Gate=why(failed))
     choice = f"{chosen.tokens_spliced:,} new tokens with `{chosen.arm.method}`"
-    meaning = f"`{chosen.arm.method}` {METHODS[chosen.arm.method]}."
+    if chosen.arm.vocab_size:
+        choice += f" in {chosen.vocab_size:,} ids"
+    meaning = f"`{chosen.arm.method}` {method_meaning(chosen.arm.method, bool(chosen.arm.vocab_size))}."
     if setup.engine:
         choice += f" and `{setup.engine}`"
         meaning += f" `{setup.engine}` {ENGINES[setup.engine]}."
@@ -180,7 +182,7 @@ def _untrained(comparison: Comparison, price: Price | None, gates: CheckReport, 
         outcome = "demo"
     parts = {
         "Gain": findings.gain(comparison, price),
-        "Cost": findings.cost(comparison, price),
+        "Cost": f"{findings.cost(comparison, price)} {findings.other_languages(facts.other_languages)}".strip(),
         "Normal?": findings.normality(comparison, gates.passed),
     }
     return Verdict(outcome, "", parts, None, findings.basis(facts), notes)

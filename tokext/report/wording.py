@@ -32,6 +32,14 @@ NO_CHANGE = 0.0005
 _MOST_NAMED = 5
 
 
+def method_meaning(method: str, has_size: bool) -> str:
+    """What a method does, as a predicate. With `vocab_size`, it treats the ids in another way."""
+    if not has_size:
+        return METHODS[method]
+    removed = "the script's old tokens and the least needed ones" if method == "replace" else "the least needed tokens"
+    return f"with `vocab_size` removes {removed}, and reuses their ids"
+
+
 def direction(change: float, up: str, down: str, level: str) -> str:
     """A relative change in words, such as `58% worse`. One that rounds to nothing is `level`."""
     if abs(change) < NO_CHANGE:

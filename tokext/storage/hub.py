@@ -76,6 +76,14 @@ def open_version(uri: str) -> AbstractContextManager[VersionSource]:
         return cast(AbstractContextManager[VersionSource], pkgutil.resolve_name(_VERSION_PLUGIN)(uri))
 
 
+def pinned_name(name: str) -> str:
+    """A version's numbered URI, since its alias may move during the work. Any other name as it is."""
+    if not is_model_uri(name):
+        return name
+    with open_version(name) as version:
+        return version.uri
+
+
 def folder_of(name: str) -> Path:
     """The path that a key for a folder names. A `models:/` URI's is a local copy, which may lack the weights."""
     if is_model_uri(name):

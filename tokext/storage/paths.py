@@ -17,3 +17,9 @@ def output_path(path: str | os.PathLike[str]) -> Path:
         cause = f"`{path}` starts in the home folder of a user that this machine doesn't have"
         raise TokextError("invalid_value", cause, "Write `~/` for your own, or `./` before such a name.")
     return expand_home(path).resolve()
+
+
+def home() -> Path:
+    """The folder of the MLflow store, hand-offs and llama.cpp: `TOKEXT_HOME`, by default among the user's data."""
+    data = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return output_path(os.environ.get("TOKEXT_HOME") or f"{data}/tokext")

@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 def build_arms(extender: Extender, arms: Sequence[Arm], texts: EvalSet, folder: Path) -> BuiltArms:
     """Write each arm's tokenizer under `folder`, and count its tokens on each text.
 
-    An arm whose budget is too small is left out, since that says nothing of the others.
+    An arm whose budget or size can't be met is left out, since that says nothing of the others.
     """
     meter, built, refused = TokenMeter(texts), [], {}
     folder.mkdir(parents=True, exist_ok=True)
@@ -31,7 +31,7 @@ def build_arms(extender: Extender, arms: Sequence[Arm], texts: EvalSet, folder: 
         try:
             extension = extender.write(folder / arm.name, time.perf_counter(), **arm.extend_keys)
         except TokextError as error:
-            if error.name != "budget_too_small":
+            if error.name not in ("budget_too_small", "vocab_size_too_small", "vocab_size_too_large"):
                 raise
             refused[arm.name] = f"{error.cause}. {error.remedy}"
             logger.warning("%s is left out: %s", arm.name, refused[arm.name])
@@ -40,7 +40,7 @@ def build_arms(extender: Extender, arms: Sequence[Arm], texts: EvalSet, folder: 
             extension.bpe,
             arm.name,
             arm.name,
-            new_tokens=extension.tokens_spliced,
+            new_ids=extension.new_ids,
             keep_first_space=arm.method == "expand",
         )
         built.append(BuiltArm(arm=arm, summary=ExtendedTokenizer(folder / arm.name).summary, measurement=measurement))
@@ -78,7 +78,7 @@ def arm_result(config: SweepConfig, texts: EvalSet, base: Measurement, own: Buil
             flag = f"has only {spliced:,} new tokens: the corpus supplies no more"
         if plainest is not own:
             against_plainest = token_change(config, base, plainest, own)
-    assert own.measurement.use.new_tokens
+    use = own.measurement.use.new_tokens
     target, vocab_size = comparison.first, summary["final_vocab_size"]
     return ArmResult(
         name=own.arm.name,
@@ -93,6 +93,6 @@ def arm_result(config: SweepConfig, texts: EvalSet, base: Measurement, own: Buil
         against_plainest=against_plainest,
         flag=flag,
         retention_lines_changed=summary["retention"]["lines_changed"],
-        unseen_share=own.measurement.use.new_tokens.unseen_share,
+        unseen_share=use.unseen_share if use else 0,
         price=estimate_price(base.model_size, vocab_size, target.token_reduction, config.init_embeddings),
     )

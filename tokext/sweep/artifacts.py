@@ -32,7 +32,7 @@ class BuiltArms(Report):
 
     arms: list[BuiltArm]
     refused: dict[str, str]
-    """By name, the arms whose budget is too small, each with the cause and the remedy."""
+    """By name, the arms whose budget or size can't be met, each with the cause and the remedy."""
 
     @classmethod
     def joined(cls, groups: list[Self]) -> Self:

@@ -1,10 +1,10 @@
-"""Choosing a budget, and then a method at that budget. The cheaper option stands unless another clearly beats it."""
+"""Choosing a budget, then a method, then a size. The cheaper option stands unless another clearly beats it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tokext.artifacts import RETENTION
 from tokext.config.sweep import SweepConfig
-from tokext.decision.facts import language_name
+from tokext.decision.facts import language_name, text_names
 from tokext.errors import TokextError
 from tokext.formats.comparison import Change
 from tokext.measurements import EvalSet, Measurement
@@ -19,7 +19,7 @@ def choose_arm(config: SweepConfig, texts: EvalSet, base: Measurement, built: Bu
     """The arm to recommend: the budget at the knee of the plainest curve, then the best method at that budget."""
     left_out = " ".join(f"{name}: {why}" for name, why in built.refused.items())
     if all(each.arm.corpus_size for each in built.arms):
-        raise TokextError("budget_too_small", f"no arm could be built. {left_out}", "Raise `extension_sizes`.")
+        raise TokextError("budget_too_small", f"no arm could be built. {left_out}", "Change the sizes as they say.")
     arms = [built.named(arm.name) for arm in config.arms if arm.name not in built.refused]  # the plainest first
     results = []
     for own in arms:
@@ -33,8 +33,13 @@ def choose_arm(config: SweepConfig, texts: EvalSet, base: Measurement, built: Bu
     curve = [each for each in whole if each.arm.family == whole[0].arm.family]
     knee, why_budget = _knee(curve, compare, config.min_budget_gain)
     peers = [each for each in results if each.arm.extension_size == knee.arm.extension_size]
-    winner, why_method = _method([each for each in peers if each in whole], compare, config.min_method_gain)
+    methods = [each for each in peers if each in whole and each.arm.vocab_size == knee.arm.vocab_size]
+    winner, why_method = _method(methods, compare, config.min_method_gain)
     reasons = {"budget": why_budget, "method": why_method}
+    alike = winner.arm.model_dump(exclude={"vocab_size"})
+    sizes = [each for each in peers if each.arm.model_dump(exclude={"vocab_size"}) == alike]
+    if len(sizes) > 1:
+        winner, reasons["size"] = _size(sizes, text_names(texts), config.max_size_cost)
     smaller = [each for each in peers if each.arm.corpus_size]
     if smaller:
         reasons["corpus"] = _saturation(smaller[-1], knee, compare)
@@ -110,6 +115,23 @@ def _challenge(holder: ArmResult, other: ArmResult, difference: Change, min_gain
             text = "the text to keep" if name == RETENTION else language_name(name)
             return False, f"{saving}, but makes {text} {cost.value:.1%} longer than under the base"
     return True, saving
+
+
+def _size(arms: Sequence[ArmResult], names: Mapping[str, str], max_cost: float) -> tuple[ArmResult, str]:
+    """The smallest of arms that differ only in size, among those that cost no text much more than the largest does."""
+    largest, *smaller = sorted(arms, key=lambda each: -each.vocab_size)
+    chosen, sentences = largest, []
+    for each in smaller:
+        costs = {
+            key: (1 + own.value) / (1 + largest.against_base[key].value) - 1 for key, own in each.against_base.items()
+        }
+        worst = max(costs, key=costs.__getitem__)
+        cost = f"{each.vocab_size:,} ids make {names[worst]} {costs[worst]:.1%} longer than {largest.vocab_size:,} do"
+        if costs[worst] > max_cost:
+            sentences.append(f"{cost}, beyond the {max_cost:.1%} allowed.")
+            break
+        chosen, sentences = each, [f"{cost}, and no text more."]
+    return chosen, " ".join(sentences)
 
 
 def _saturation(part: ArmResult, whole: ArmResult, compare: Compare) -> str:

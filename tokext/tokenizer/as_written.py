@@ -44,16 +44,14 @@ def load_as_written(model: ModelRef) -> LoadedTokenizer:
     return replace(loaded)  # without the `bpe` that it had cached
 
 
-def tokenizer_file(model: ModelRef) -> Path | None:
-    """The path of the model's `tokenizer.json`, downloaded if need be, or None if it has none."""
+def tokenizer_file(model: ModelRef, name: str = "tokenizer.json") -> Path | None:
+    """The path of the model's `tokenizer.json` or another small file, downloaded if need be. None if it has none."""
     from transformers.utils import cached_file
 
     folder = local_folder(model)
     if folder:
         model = model.at(folder)
-    path = cached_file(
-        model.model_id, "tokenizer.json", revision=model.revision, _raise_exceptions_for_missing_entries=False
-    )
+    path = cached_file(model.model_id, name, revision=model.revision, _raise_exceptions_for_missing_entries=False)
     return Path(path) if path else None
 
 

@@ -45,9 +45,29 @@ def splice(base: Bpe, candidates: Sequence[str], budget: int, allowed: Callable[
     return base.with_tokens(list(new_tokens)[:budget], list(new_ranks))
 
 
-def _apply(pieces: list[str], ranks: dict[Merge, int]) -> None:
+def merge_parents(bpe: Bpe) -> dict[int, list[int]]:
+    """For each token that a rule makes, the tokens that it is built from.
+
+    A table that was converted from ranks has a rule for every way to cut a token in two. Only one of them ever fires.
+    """
+    ranks = {pair: rank for rank, pair in enumerate(bpe.merges)}
+    parents: dict[int, list[int]] = {}
+    has_several = set()
+    for left, right in bpe.merges:
+        id_ = bpe.ids[left + right]
+        if id_ in parents:
+            has_several.add(id_)
+        parents[id_] = [bpe.ids[left], bpe.ids[right]]
+    for id_ in has_several:
+        pieces = list(bpe.tokens[id_])
+        _apply(pieces, ranks, fewest=2)
+        parents[id_] = [bpe.ids[piece] for piece in pieces if piece in bpe.ids]
+    return parents
+
+
+def _apply(pieces: list[str], ranks: dict[Merge, int], fewest: int = 1) -> None:
     """Merge `pieces` in place by the rules in `ranks`: the lowest rank first, and the leftmost of equals."""
-    while len(pieces) > 1:
+    while len(pieces) > fewest:
         ranked = [(ranks[pair], at) for at, pair in enumerate(pairwise(pieces)) if pair in ranks]
         if not ranked:
             return
@@ -71,7 +91,12 @@ def find_rank_dead_tokens(tokenizer: Any, first_id: int = 0) -> list[str]:
         bpe = tokenizer
     else:
         bpe = Bpe.from_backend(getattr(tokenizer, "backend_tokenizer", tokenizer))
-    unproducible = [bpe.tokens[id_] for id_ in unproducible_ids(bpe, range(first_id, len(bpe)))]
+    return rank_dead_among(bpe, range(first_id, len(bpe)))
+
+
+def rank_dead_among(bpe: Bpe, ids: Iterable[int]) -> list[str]:
+    """`find_rank_dead_tokens` for these ids."""
+    unproducible = [bpe.tokens[id_] for id_ in unproducible_ids(bpe, ids)]
     if not unproducible:
         return []
     products = {left + right for left, right in bpe.merges}

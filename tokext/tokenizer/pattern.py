@@ -21,8 +21,14 @@ TEKKEN_PATTERN = (
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 """Mistral's and Nemotron's, which is also what `fix_mistral_regex` puts in."""
+LLAMA3_PATTERN = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+QWEN2_PATTERN = LLAMA3_PATTERN.replace("{1,3}", "")
+QWEN35_PATTERN = QWEN2_PATTERN.replace(r"\p{L}+", r"[\p{L}\p{M}]+").replace(r"\s\p{L}", r"\s\p{L}\p{M}")
 JOINERS = "\u200c\u200d"
-"""ZWNJ and ZWJ. Every alternative that tokext adds to a pattern has them, so they also show that it was edited."""
+"""ZWNJ and ZWJ. Each alternative that tokext adds for words has them, so they also show an edited pattern."""
 
 # In each of these a space can only start a match or follow whitespace, nothing looks behind, and the one lookahead
 # follows whitespace. So no match crosses a cut or sees across one. The same holds for a repair's alternative.
@@ -38,6 +44,8 @@ _SAFE_PATTERNS = {
     ),
     TEKKEN_PATTERN,
 }
+# It sets apart the space before a run that only llama.cpp's hashed text has, so that the converter's hash changes.
+_GUARD = " (?=''''''```````)|"
 _WIDE_PREFIX = r"[^\r\n\p{L}\p{N}]?"
 _SPACE_PREFIX = " ?"
 _REPAIR = re.compile(
@@ -52,7 +60,17 @@ _MAX_LETTERS = 32
 
 def unrepaired(pattern: str) -> str:
     """`pattern` without the alternatives that repairs have put in front of it."""
-    return _REPAIR.sub("", pattern)
+    return _REPAIR.sub("", unguarded(pattern))
+
+
+def unguarded(pattern: str) -> str:
+    """`pattern` without the alternative that `guarded_pre_tokenizer` adds."""
+    return pattern.replace(_GUARD, "")
+
+
+def guarded_pre_tokenizer(pre_tokenizer: dict[str, Any] | None) -> dict[str, Any] | None:
+    """The pre-tokenizer, edited so that llama.cpp's converter doesn't take it for the original. None if it can't be."""
+    return _with_edited_pattern(pre_tokenizer, lambda pattern, _: _GUARD + unguarded(pattern))
 
 
 def splits_at_spaces(parts: list[dict[str, Any]]) -> bool:

@@ -10,7 +10,7 @@ from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.classes import SUBCLASS_MAP
 from tokext.tokenizer.families import components
 from tokext.tokenizer.load import FINAL_PATTERN_KEY, LoadedTokenizer
-from tokext.tokenizer.pattern import TEKKEN_PATTERN
+from tokext.tokenizer.pattern import TEKKEN_PATTERN, unguarded
 
 Config = dict[str, Any]
 
@@ -109,7 +109,8 @@ def loader_limits(config: Config, bpe: Bpe, asks_for_mistral_fix: bool) -> list[
             f"or a save drops {SUBCLASS_FILE} and the copy fails to load with that option"
         )
     first = next(components(bpe.settings["pre_tokenizer"]), {})
-    if asks_for_mistral_fix and FINAL_PATTERN_KEY in config and first.get("pattern") != {"Regex": TEKKEN_PATTERN}:
+    is_tekken = unguarded(first.get("pattern", {}).get("Regex", "")) == TEKKEN_PATTERN
+    if asks_for_mistral_fix and FINAL_PATTERN_KEY in config and not is_tekken:
         limits.append(
             "ignore_mistral_warning: transformers advises `fix_mistral_regex=True`, which would overwrite its pattern"
         )

@@ -50,27 +50,28 @@ class ChunkedDocuments:
         return TokenCounts(np.array(by_document, np.int64), by_id)
 
 
-def describe_use(bpe: Bpe, texts: Sequence[str], by_id: Ints | None = None, new_tokens: int = 0) -> TokenUse:
-    """Sample sentences as `bpe` cuts them and, given the counts `by_id`, the use of its last `new_tokens` ids."""
-    first_new = len(bpe) - new_tokens
+def describe_use(bpe: Bpe, texts: Sequence[str], by_id: Ints | None = None, new_ids: Sequence[int] = ()) -> TokenUse:
+    """Sample sentences as `bpe` cuts them and, given the counts `by_id`, the use of its `new_ids`."""
+    new = set(new_ids)
 
     def tokens(ids: Sequence[int]) -> list[Token]:
         return [
-            Token(hex=bpe.token_bytes(id_).hex(), new=id_ >= first_new, uses=0 if by_id is None else int(by_id[id_]))
+            Token(hex=bpe.token_bytes(id_).hex(), new=id_ in new, uses=0 if by_id is None else int(by_id[id_]))
             for id_ in ids
         ]
 
     sentences = [tokens(ids) for ids in encode(bpe.backend, sample_sentences(texts))]
     if by_id is None:
         return TokenUse(sentences=sentences, new_tokens=None)
-    ranked = (first_new + np.argsort(-by_id[first_new:], kind="stable")).tolist()
-    seen = int(np.count_nonzero(by_id[first_new:]))
+    uses = by_id[list(new_ids)]
+    ranked = [new_ids[index] for index in np.argsort(-uses, kind="stable")]
+    seen = int(np.count_nonzero(uses))
     listed = min(_LISTED_TOKENS, (seen + 1) // 2)
     use = NewTokenUse(
         most=tokens(ranked[:listed]),
         least=tokens(ranked[max(listed, seen - listed) : seen]),
         unseen=tokens(_spread(ranked[seen:], _LISTED_TOKENS)),
-        unseen_share=1 - seen / new_tokens,
+        unseen_share=1 - seen / len(new_ids),
     )
     return TokenUse(sentences=sentences, new_tokens=use)
 

@@ -31,7 +31,7 @@ def adopt(base: ModelRef, source: ModelRef, retention: Documents, folder: Path) 
     new_ids = surviving_ids(model, remap)
     plan = plan_rows(model, with_special_names(extended.bpe, model, new_ids), new_ids)
     added = len(plan.new_ids)
-    if not added:
+    if not added and len(extended.bpe) == len(model):
         cause = f"{source.model_id} has no token that {base.model_id} lacks"
         raise TokextError("no_new_tokens", cause, "Give an extended tokenizer, and a model that isn't extended yet.")
     learned = read_summary(files) or _summary_of_checkpoint(files)

@@ -1,5 +1,6 @@
 """Extending a base's BPE tokenizer for a language."""
 
-from tokext.stages.extend.stage import Extender, extend, extend_from_counts
+from tokext.stages.extend.fixed_size import read_keep_text
+from tokext.stages.extend.stage import Extender, check_base, extend
 
-__all__ = ["Extender", "extend", "extend_from_counts"]
+__all__ = ["Extender", "check_base", "extend", "read_keep_text"]

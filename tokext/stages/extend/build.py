@@ -16,15 +16,14 @@ import regex
 from tokext.artifacts import IdRemap
 from tokext.config.extend import ExtendConfig
 from tokext.errors import TokextError
-from tokext.languages import Language
 from tokext.stages.extend.mixture import Mixture
-from tokext.stages.extend.pretokenizer import hash_keeping_filter
+from tokext.stages.extend.pruning import with_only, without_script
 from tokext.stages.extend.required import Required
+from tokext.stages.extend.serving import ODD_RUN, guard_candidates, runtime_filter
 from tokext.stages.extend.train import TokenFilter, learn_phrases, train
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.continued_bpe import splice
 from tokext.tokenizer.families import components
-from tokext.tokenizer.sibling import renumbered
 
 # A literal, leading space included. `lstrip` would swallow whitespace.
 _LITERAL = {"single_word": False, "lstrip": False, "rstrip": False, "special": False}
@@ -37,18 +36,26 @@ class Extension:
     bpe: Bpe
     remap: IdRemap | None
     fertility_floor: float
-    first_new_id: int
-    first_learned_id: int
-    """The new tokens before this one are the special tokens, the terms, and the steps to those."""
+    new_ids: list[int]
+    """In the order in which their tokens were added."""
+    required_tokens: int
+    """How many of the first of those are special tokens, terms and the steps to them."""
     merge_counts: dict[str, int]
     new_candidates: int = 0
     multiword_tokens: int = 0
     splice_sec: float = 0
+    has_guard_token: bool = False
+    """Whether the last new token is there only so that llama.cpp's converter refuses the result."""
 
     @property
     def tokens_spliced(self) -> int:
         """How many tokens are new."""
-        return len(self.bpe) - self.first_new_id
+        return len(self.new_ids)
+
+    @property
+    def learned_ids(self) -> list[int]:
+        """The ids of the new tokens that come from the corpus."""
+        return self.new_ids[self.required_tokens : self.tokens_spliced - self.has_guard_token]
 
     def grow(self, stream: Iterator[str], total: int, allowed: TokenFilter, literal: bool = False) -> int:
         """Add candidates until `total` tokens are new, and return how many this call added."""
@@ -58,14 +65,24 @@ class Extension:
             candidates = list(islice(stream, room))
             if not candidates:
                 break
-            started = time.perf_counter()
+            started, size = time.perf_counter(), len(self.bpe)
             if literal:
                 self.bpe = expand(self.bpe, candidates)
             else:
                 self.bpe = splice(self.bpe, candidates, room, allowed)
+            self.new_ids += range(size, len(self.bpe))
             self.splice_sec += time.perf_counter() - started
             self.new_candidates += len(candidates)
         return len(self.bpe) - before
+
+    def with_guard_token(self, literal: bool) -> "Extension":
+        """A copy whose last learned token has made way for one that only llama.cpp's hashed text has."""
+        if len(self.learned_ids) < 2:
+            return self
+        shorter = with_only(self.bpe, {id_: id_ for id_ in range(len(self.bpe) - 1)})
+        shorter = replace(shorter, model_size=min(self.bpe.model_size, len(shorter)))
+        guarded = expand(shorter, [ODD_RUN]) if literal else splice(shorter, guard_candidates(shorter), 1)
+        return replace(self, bpe=guarded, has_guard_token=True)
 
 
 class Candidates:
@@ -76,16 +93,14 @@ class Candidates:
         self.remap: IdRemap | None = None
         kept = base
         if config.method == "replace":
-            kept, self.remap = prune(base, language)
+            kept, self.remap = without_script(base, language)
         self.first_new_id = len(kept)
         self.start = required.deliver(kept)
-        is_clean = _clean_token_filter(config)
+        is_clean, suits_runtime = _clean_token_filter(config), runtime_filter(self.start, language, config)
         self.is_clean = is_clean
-        # No token of the language is in the hashed text when that is guarded, so the first test covers the second.
-        fits = language.owns if config.target_script_only else hash_keeping_filter(base, language, config.method)
 
         def allowed(token: bytes) -> bool:
-            return (fits is None or fits(token)) and is_clean(token)
+            return (not config.target_script_only or language.owns(token)) and suits_runtime(token) and is_clean(token)
 
         training = train(self.start, words, allowed, mixture.min_frequency)
         self.merge_counts = training.counts
@@ -123,13 +138,9 @@ def build_extension(
     """
     budget = config.extension_size
     start, tokens, is_clean = candidates.start, candidates.tokens(), candidates.is_clean
+    required = list(range(candidates.first_new_id, len(start)))
     result = Extension(
-        start,
-        candidates.remap,
-        candidates.fertility_floor,
-        candidates.first_new_id,
-        len(start),
-        candidates.merge_counts,
+        start, candidates.remap, candidates.fertility_floor, required, len(required), candidates.merge_counts
     )
     if result.tokens_spliced > budget:
         raise TokextError(
@@ -150,39 +161,13 @@ def build_extension(
         result.grow(tokens, budget, is_clean)
     else:
         result.grow(tokens, budget, is_clean)
-    if not result.tokens_spliced:
+    if budget and not result.tokens_spliced:
         raise TokextError(
             "no_tokens_spliced",
             "the corpus yields no token that the base lacks",
             "Give more text in the target language, or relax `corpus.min_frequency`, `forbid` or `target_script_only`.",
         )
     return result
-
-
-def prune(base: Bpe, language: Language) -> tuple[Bpe, IdRemap]:
-    """`base` without its target-script tokens, renumbered densely, and the survivors' map of old id to new id.
-
-    A survivor holds no character of the script, so neither does any piece of it: it keeps all of its merges.
-    """
-    survivors = [id_ for id_ in range(len(base)) if not _is_removable(base, id_, language)]
-    new_ids = {old: new for new, old in enumerate(survivors)}
-    tokens = [base.tokens[id_] for id_ in survivors]
-    kept = set(tokens)
-    pruned = replace(
-        base,
-        tokens=tokens,
-        merges=[(left, right) for left, right in base.merges if {left, right, left + right} <= kept],
-        added={new_ids[id_]: entry for id_, entry in base.added.items() if id_ in new_ids},
-        model_size=sum(id_ < base.model_size for id_ in survivors),
-        settings=renumbered(base.settings, new_ids),
-    )
-    return pruned, IdRemap(new_ids)
-
-
-def _is_removable(base: Bpe, id_: int, language: Language) -> bool:
-    text = base.token_bytes(id_)
-    # Single bytes are the alphabet that everything else is built from.
-    return len(text) > 1 and not base.is_special(id_) and language.is_residual(text)
 
 
 def usable_surfaces(base: Bpe, candidates: Iterable[str]) -> Iterator[str]:

@@ -16,6 +16,7 @@ from tokext.corpus.chunks import batches
 from tokext.corpus.words import training_form
 from tokext.formats.summaries import TargetSummary
 from tokext.languages import Language, combine
+from tokext.languages.census import count_characters, sample_words
 from tokext.stages.extend.segment import segment
 from tokext.tokenizer.bpe import Bpe
 
@@ -29,7 +30,9 @@ class Mixture:
     """The languages of `config.targets` and their training text. One language's counts are left as they are."""
 
     def __init__(self, config: ExtendConfig, base: Bpe, texts: Sequence[TrainingText]) -> None:
-        self.languages, self.texts = config.target_languages, texts
+        self.texts, self.languages = texts, config.target_languages
+        if config.remove_script:  # which only a single language can have
+            self.languages = [self.languages[0].written_in(count_characters(sample_words(texts[0].words.counts)))]
         self.language = combine(self.languages)
         self._base, self._targets = base, config.targets
         counts = [text.words.counts for text in texts]
@@ -54,12 +57,12 @@ class Mixture:
         """The corpora's statistics, added up."""
         return _added([text.words.stats for text in self.texts])
 
-    def describe(self, extended: Bpe, first_new_id: int) -> dict[str, TargetSummary]:
+    def describe(self, extended: Bpe, new_ids: Sequence[int]) -> dict[str, TargetSummary]:
         """Each language's settings and figures under `extended`, by name. Empty for a single language."""
         if len(self.texts) == 1:
             return {}
         parts = zip(self.languages, self._targets, self.texts, self._base_tokens, strict=True)
-        new = [extended.token_bytes(id_) for id_ in range(first_new_id, len(extended))]
+        new = [extended.token_bytes(id_) for id_ in new_ids]
         return {
             language.name: TargetSummary(
                 weight=target.weight,

@@ -1,8 +1,4 @@
-"""The result's split pattern: whether to repair it, room for multiword tokens, and what llama.cpp makes of it.
-
-llama.cpp never reads the pattern in `tokenizer.json`. Its converter encodes a fixed text, hashes the ids, and looks the
-hash up to name one of its built-in patterns.
-"""
+"""The result's split pattern: whether to repair it, and room for multiword tokens."""
 
 import logging
 from collections.abc import Callable
@@ -10,13 +6,15 @@ from collections.abc import Callable
 import regex
 
 from tokext.artifacts import WordCounts
+from tokext.config.extend import ExtendOptions
 from tokext.errors import TokextError
 from tokext.formats.summaries import PatternSummary
 from tokext.languages import Language
 from tokext.stages.extend.segment import count_pre_tokens, fertility_floor
+from tokext.stages.extend.serving import can_follow
 from tokext.tokenizer.bpe import Bpe
-from tokext.tokenizer.families import ByteLevel, Metaspace, components
-from tokext.tokenizer.pattern import JOINERS, phrase_pre_tokenizer, repair_pre_tokenizer
+from tokext.tokenizer.families import Metaspace
+from tokext.tokenizer.pattern import phrase_pre_tokenizer, repair_pre_tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -24,24 +22,15 @@ logger = logging.getLogger(__name__)
 # A changed pattern costs compatibility, so `auto` wants the floor to fall by this share.
 _MIN_GAIN = 0.02
 
-# `chktxt` in llama.cpp's converter. Every hash that it knows depends on this text, so it doesn't change.
-_HASHED_TEXT = (
-    "\n \n\n \n\n\n \t \t\t \t\n  \n   \n    \n     \n🚀 (normal) 😶\u200d🌫\ufe0f (multiple emojis concatenated) "
-    "✅ 🦙🦙 3 33 333 3333 33333 333333 3333333 33333333 3.3 3..3 3...3 កាន់តែពិសេសអាច😁 ?我想在apple工作1314151天～ "
-    "------======= нещо на Български ''''''```````\"\"\"\"......!!!!!!?????? "
-    "I've been 'told he's there, 'RE you sure? 'M not sure I'll make it, 'D you like some tea? We'Ve a'lL"
-).encode()
-# How the patterns of Tekken and o200k count marks as letters. llama.cpp's versions of them leave the marks out.
-_CASED_LETTERS_AND_MARKS = r"\p{Lo}\p{M}]"
-
 
 def choose_pattern(
-    base: Bpe, words: WordCounts, language: Language, requested: str, survives_loading: Callable[[Bpe], bool]
+    base: Bpe, words: WordCounts, language: Language, options: ExtendOptions, survives_loading: Callable[[Bpe], bool]
 ) -> tuple[Bpe, PatternSummary]:
     """`base` with its split pattern kept or repaired, and the record of that decision.
 
     With nothing to repair the floor is left unset, since training measures it on the way.
     """
+    requested = options.pretokenizer
     base_floor = repaired_floor = None
 
     def decide(bpe: Bpe, reason: str, level: int = logging.INFO) -> tuple[Bpe, PatternSummary]:
@@ -63,6 +52,8 @@ def choose_pattern(
             raise TokextError("pretokenizer_not_repairable", reason, "Use `pretokenizer=keep`.")
         return decide(base, reason, logging.WARNING)
 
+    if not options.extension_size:
+        return decide(base, "no tokens are learned")
     if not _cuts_at_marks(base, language):
         return decide(base, "it doesn't cut this language's words, so there is nothing to repair")
     base_floor = fertility_floor(base, words)
@@ -77,6 +68,8 @@ def choose_pattern(
     if requested == "keep":
         reason = f"it cuts words at combining marks; `pretokenizer=auto` would lower the floor to {repaired_floor:.3f}"
         return decide(base, reason, logging.WARNING)
+    if options.serve_with and not can_follow(repaired, language):
+        return give_up(f"the pattern cuts words at combining marks, but {options.serve_with} can't follow a repair")
     if not survives_loading(repaired):
         return give_up(
             "the pattern cuts words at combining marks, but AutoTokenizer drops a repair for this model type"
@@ -120,38 +113,3 @@ def with_phrases(bpe: Bpe, language: Language, max_words: int, survives_loading:
     else:
         return edited
     raise TokextError("multiword_unsupported", cause, "Set `multiword_fraction=0`.")
-
-
-def hash_keeping_filter(base: Bpe, language: Language, method: str) -> Callable[[bytes], bool] | None:
-    """A test that only tokens outside the hashed text pass, or None where the hash can't or needn't be kept.
-
-    One token inside it, such as a lone U+200D, is enough for the converter to refuse the model. Only byte-level
-    tokenizers are hashed. `replace` renumbers the ids anyway, and a language that occurs in the text needs its tokens.
-    """
-    occurs = language.owns(bytes(byte for byte in _HASHED_TEXT if byte > 0x7F))  # a few ASCII words are no loss
-    if not isinstance(base.family, ByteLevel) or method == "replace" or occurs:
-        return None
-    return lambda token: token not in _HASHED_TEXT
-
-
-def runtime_warning(result: Bpe, language: Language, method: str) -> str | None:
-    """Why llama.cpp may convert `result` without complaint and then give other ids, or None if no reason is known."""
-    parts = components(result.settings["pre_tokenizer"])
-    patterns = "".join(part["pattern"].get("Regex", "") for part in parts if part["type"] == "Split")
-    causes = {
-        "it ranks a Metaspace tokenizer's merges by the scores in a tokenizer.model, and the result has none": (
-            isinstance(result.family, Metaspace)
-        ),
-        "the split pattern differs from the original, and it uses a built-in one": JOINERS in patterns,
-        "its built-in version of this split pattern cuts words at combining marks": (
-            language.marks_class and _CASED_LETTERS_AND_MARKS in patterns
-        ),
-        "it matches the literal tokens of `expand` in another order": method == "expand",
-    }
-    found = [cause for cause, holds in causes.items() if holds]
-    if not found:
-        return None
-    return (
-        f"llama.cpp can convert this tokenizer without complaint and then give other ids: {'; '.join(found)}. "
-        "docs/runtimes.md says which results have a recipe."
-    )

@@ -35,7 +35,15 @@ class Required:
     def __init__(self, config: ExtendConfig, base: LoadedTokenizer, survives_loading: Callable[[Bpe], bool]) -> None:
         self.terms = sorted({*config.terms, *stated_terms(base)})
         self._specials = list(dict.fromkeys(config.special_tokens))
-        self._may_edit, self._survives_loading = config.pretokenizer != "keep", survives_loading
+        self._survives_loading = survives_loading
+        self._edits_ruled_out_by = [
+            key
+            for key, is_set in (
+                ("`pretokenizer=keep`", config.pretokenizer == "keep"),
+                ("`serve_with`", config.serve_with),
+            )
+            if is_set
+        ]
 
     def check_budget(self, base: Bpe, budget: int) -> None:
         """Raise `budget_too_small` if the terms that `base` lacks outnumber the budget. Building them takes long."""
@@ -61,7 +69,7 @@ class Required:
 
     def set_apart(self, bpe: Bpe) -> Bpe:
         """`bpe` with each whole term as a pre-token, if its pre-tokenizer may be edited."""
-        if not (self.terms and self._may_edit):
+        if not self.terms or self._edits_ruled_out_by:
             return bpe
         is_metaspace = isinstance(bpe.family, Metaspace)
         texts = [term_bytes(bpe, term) for term in self.terms]
@@ -78,7 +86,8 @@ class Required:
             return
         split = split_terms(extended, self.terms)
         if split:
-            remedy = "Leave them out." if self._may_edit else "Leave them out, or drop `pretokenizer=keep`."
+            keys = " and ".join(self._edits_ruled_out_by)
+            remedy = f"Leave them out, or drop {keys}." if keys else "Leave them out."
             raise _undeliverable(split, "can't be made one token of this base", remedy)
         texts = {f"q {term}, q": term for term in self.terms}
         corrupted = corrupted_texts(base.backend, extended.backend, list(texts))

@@ -67,10 +67,10 @@ class Review:
         self._all_spikes = b"\0".join(words for _, words in self._spikes)
         self._repeated_words = {word for _, words in self._spikes for word in words.replace(b"\0", b" ").split()}
 
-    def tokens(self, bpe: Bpe, first_id: int, counts: Mapping[str, int]) -> list[ReviewedToken]:
-        """The tokens to review from `first_id` on. `counts` says how often training merged each spelling."""
+    def tokens(self, bpe: Bpe, ids: Sequence[int], counts: Mapping[str, int]) -> list[ReviewedToken]:
+        """The tokens to review among `ids`. `counts` says how often training merged each spelling."""
         found = []
-        for id_ in range(first_id, len(bpe)):
+        for id_ in ids:
             token = bpe.token_bytes(id_)
             text = token.decode(errors="replace")
             applies = {
@@ -138,14 +138,14 @@ def _repeated_words(counts: Mapping[str, int]) -> dict[int, list[str]]:
     return spikes
 
 
-def unseen_share(bpe: Bpe, first_new_id: int, counts: Mapping[str, int], running_text: Sequence[str]) -> float:
+def unseen_share(bpe: Bpe, new_ids: Sequence[int], counts: Mapping[str, int], running_text: Sequence[str]) -> float:
     """The share of new tokens that never occur in the training text, apart from steps to longer ones that do.
 
     Such a token's row is never trained. `running_text` is needed only for multiword tokens. Reading stops once every
     token is accounted for, which the frequent words usually achieve.
     """
-    unseen = set(range(first_new_id, len(bpe)))
-    steps = _steps(bpe, first_new_id)
+    unseen = set(new_ids)
+    steps = _steps(bpe, new_ids)
     for ids in _ids_in_batches(bpe, counts, running_text):
         found = unseen & ids
         while found:
@@ -153,7 +153,7 @@ def unseen_share(bpe: Bpe, first_new_id: int, counts: Mapping[str, int], running
             found = unseen.intersection(chain.from_iterable(steps.get(id_, ()) for id_ in found))
         if not unseen:
             return 0.0
-    share = len(unseen) / (len(bpe) - first_new_id)
+    share = len(unseen) / len(new_ids)
     if share > UNSEEN_LIMIT:
         logger.warning(
             "%.0f%% of the new tokens, such as %r, never occur in their own training text, so their rows won't train.",
@@ -163,9 +163,9 @@ def unseen_share(bpe: Bpe, first_new_id: int, counts: Mapping[str, int], running
     return share
 
 
-def _steps(bpe: Bpe, first_new_id: int) -> dict[int, Iterable[int]]:
+def _steps(bpe: Bpe, new_ids: Sequence[int]) -> dict[int, Iterable[int]]:
     """For each new token, those that it was built from. A literal has no merge rule, so for it any part counts."""
-    ids = {token: id_ for id_, token in enumerate(bpe.tokens[first_new_id:], first_new_id)}
+    ids = {bpe.tokens[id_]: id_ for id_ in new_ids}
     parts: dict[str, Iterable[str]] = {left + right: (left, right) for left, right in bpe.merges if left + right in ids}
     for text in (token for token, id_ in ids.items() if id_ in bpe.added):
         substrings = (text[start:end] for end in range(len(text) + 1) for start in range(end))

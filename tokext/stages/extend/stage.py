@@ -3,7 +3,8 @@
 import heapq
 import logging
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -15,14 +16,16 @@ from tokext.artifacts import (
     Documents,
     ExtendedTokenizer,
     IdRemap,
+    ModelRef,
     TrainingText,
     WordCounts,
 )
+from tokext.checkpoint.row_plan import earlier_ids
 from tokext.compute.cores import using_workers, worker_count
 from tokext.compute.memory import paused_gc
 from tokext.compute.workers import meanwhile
 from tokext.config.corpus import SCORING_DOC_CAP, TRAINING_DOC_CAP
-from tokext.config.extend import ExtendConfig
+from tokext.config.extend import ExtendConfig, ExtendOptions
 from tokext.config.targets import Target
 from tokext.corpus.chunk_table import load_compiled_code
 from tokext.corpus.counting import Counting
@@ -42,10 +45,19 @@ from tokext.formats.summaries import (
 )
 from tokext.languages import Language, combine
 from tokext.stages.extend.build import Candidates, Extension, build_extension
+from tokext.stages.extend.fixed_size import (
+    check_size,
+    language_samples,
+    read_keep_text,
+    token_changes,
+    tokens_to_spare,
+    with_size,
+)
 from tokext.stages.extend.mixture import Mixture
-from tokext.stages.extend.pretokenizer import choose_pattern, runtime_warning, with_phrases
+from tokext.stages.extend.pretokenizer import choose_pattern, with_phrases
 from tokext.stages.extend.required import Required
 from tokext.stages.extend.review import UNSEEN_LIMIT, Review, review_warning, unseen_share, unstable_boundary_share
+from tokext.stages.extend.serving import check_runtime, misleads_converter, runtime_warning, with_guarded_pattern
 from tokext.stages.extend.suitability import Suitability, check_break_even
 from tokext.storage.hub import local_folder, read_model_config
 from tokext.storage.paths import expand_home
@@ -54,7 +66,7 @@ from tokext.storage.urls import redact_values
 from tokext.tokenizer.as_written import as_written
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import AWKWARD_TEXTS, changed_texts, corrupted_texts, lines_of
-from tokext.tokenizer.continued_bpe import find_rank_dead_tokens
+from tokext.tokenizer.continued_bpe import rank_dead_among
 from tokext.tokenizer.harmony import harmony_warning
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 from tokext.tokenizer.save import loader_keeps_settings, save_tokenizer
@@ -80,6 +92,8 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
         list(Corpus(config.retention_corpus, SCORING_DOC_CAP)), config.retention_corpus.as_configured()
     )
 
+    keep_corpora = {name: Corpus(block, TRAINING_DOC_CAP) for name, block in config.keep.items()}
+
     def read() -> list[tuple[PackedWords, list[str]]]:
         return [_read(config, *each) for each in zip(config.targets, corpora, languages, strict=True)]
 
@@ -89,9 +103,19 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
         warning = harmony_warning(base)
         if warning:
             logger.warning("%s", warning)
+        check_base(config, base, config.base, combine(languages))
+        keep = {name: read_keep_text(corpus) for name, corpus in keep_corpora.items()}
         load_compiled_code()
         training = [TrainingText(words.unpacked(), running) for words, running in text_of_each_language()]
-    return extend_from_counts(config, base, training, retention, folder, started)
+    Extender(config, base, training, retention, keep).write(folder, started)
+    return ExtendedTokenizer(folder)
+
+
+def check_base(options: ExtendOptions, base: LoadedTokenizer, source: ModelRef, language: Language) -> None:
+    """Refuse a `vocab_size` or a `serve_with` that this base rules out, which takes no text to tell."""
+    check_size(options, len(base.bpe))
+    if options.serve_with:
+        check_runtime(options, as_written(base, source)[0], language)
 
 
 def _read(
@@ -105,19 +129,6 @@ def _read(
         split = Overlap(scored, length)
     words = Counting(split, language.normalize, config.max_distinct_words, config.batch_size, workers).packed(corpus)
     return words, sample_corpus(corpus, scored, chars, workers, length) if config.multiword_budget else []
-
-
-def extend_from_counts(
-    config: ExtendConfig,
-    base: LoadedTokenizer,
-    training: Sequence[TrainingText],
-    retention: Documents,
-    folder: Path,
-    started: float,
-) -> ExtendedTokenizer:
-    """The tokenizer learned from `training`, which follows the order of `config.targets`, written to `folder`."""
-    Extender(config, base, training, retention).write(folder, started)
-    return ExtendedTokenizer(folder)
 
 
 class _Findings(NamedTuple):
@@ -141,35 +152,38 @@ class Extender:
         base: LoadedTokenizer,
         training: Sequence[TrainingText],
         retention: Documents,
+        keep: Mapping[str, Sequence[str]],
     ) -> None:
-        self._config, self._base, self._retention = config, base, retention
+        """`training` follows the order of `config.targets`, and `keep` has the documents of each of `config.keep`."""
+        self._config, self._base, self._retention, self._keep = config, base, retention, keep
         self._written, self._restored = as_written(base, config.base)
-        self._suitability = [
-            Suitability(self._written, language, text.words.counts)
-            for language, text in zip(config.target_languages, training, strict=True)
-        ]
         self._required = Required(config, base, self._survives_loading)
         with using_workers(config.workers):
             self._mixture = Mixture(config, self._written, training)
             self._language, self._words = self._mixture.language, self._mixture.words
             self._patterned, self._pattern = choose_pattern(
-                self._written, self._words, self._language, config.pretokenizer, self._survives_loading
+                self._written, self._words, self._language, config, self._survives_loading
             )
+        self._suitability = [
+            Suitability(self._written, language, text.words.counts)
+            for language, text in zip(self._mixture.languages, training, strict=True)
+        ]
         self._candidates: dict[bool, Candidates] = {}
 
     @paused_gc()
     def write(self, folder: Path, started: float, **changes: Any) -> Extension:
         """Build one tokenizer, check it, and write it to `folder`. Its timings count from the clock value `started`.
 
-        `changes` may override `method`, `extension_size` and `multiword_fraction`.
+        `changes` may override `method`, `extension_size`, `vocab_size` and `multiword_fraction`.
         """
         config = self._config.model_copy(update=changes)
         with using_workers(config.workers):
             self._check_inputs(config)
             extension = self._build(config)
-            if extension.remap:
+            if extension.remap and config.extension_size:
                 check_break_even(self._written, extension, self._mixture, config, self._build)
             train_sec = time.perf_counter() - started - extension.splice_sec
+            extension = self._sized(config, self._guarded(config, extension))
             with (
                 meanwhile(partial(self._inspect, config, extension)) as findings,
                 staged_folder(folder, _KIND) as staging,
@@ -198,6 +212,8 @@ class Extender:
         for each in self._suitability:
             each.check(config)
         self._required.check_budget(self._written, config.extension_size)
+        check_size(config, len(self._written))
+        check_runtime(config, self._written, self._language)
 
     def _build(self, config: ExtendConfig) -> Extension:
         language, max_words, phrase_base = self._language, config.multiword_max_words, None
@@ -209,20 +225,41 @@ class Extender:
             self._candidates[prunes] = Candidates(self._patterned, self._mixture, self._required, config)
         return build_extension(self._candidates[prunes], phrase_base, self._mixture, config)
 
+    def _guarded(self, config: ExtendConfig, extension: Extension) -> Extension:
+        """The extension, changed if need be so that llama.cpp's converter doesn't take it for the base.
+
+        A pattern that is edited anyway gets one more alternative. Otherwise the last new token makes way for a guard,
+        unless every token must be in the language.
+        """
+        extension.bpe = with_guarded_pattern(extension.bpe, may_start_editing=False)
+        if not misleads_converter(self._written, extension.bpe, self._language, config.method):
+            return extension
+        if not config.target_script_only:
+            return extension.with_guard_token(config.method == "expand")
+        guarded = with_guarded_pattern(extension.bpe, may_start_editing=config.pretokenizer != "keep")
+        return replace(extension, bpe=guarded) if self._survives_loading(guarded) else extension
+
+    def _sized(self, config: ExtendConfig, extension: Extension) -> Extension:
+        size = config.final_size(len(self._written))
+        if size is None:
+            return extension
+        spared = tokens_to_spare(self._base, self._required.terms, earlier_ids(config.base, len(self._written)))
+        return with_size(extension, size, self._mixture, self._keep, spared)
+
     def _survives_loading(self, bpe: Bpe) -> bool:
         model_config = read_model_config(self._config.base)
         return model_config is None or loader_keeps_settings(bpe, model_config, self._config.trust_remote_code)
 
     def _inspect(self, config: ExtendConfig, extension: Extension) -> _Findings:
         warning = runtime_warning(extension.bpe, self._language, config.method)
-        to_review = Review(self._mixture).tokens(extension.bpe, extension.first_learned_id, extension.merge_counts)
+        to_review = Review(self._mixture).tokens(extension.bpe, extension.learned_ids, extension.merge_counts)
         warnings = list(filter(None, [*(each.warning for each in self._suitability), review_warning(to_review)]))
         for each in filter(None, [*_shortfalls(config, extension), warning, *warnings]):
             logger.warning("%s", each)
         running_text = [text for each in self._mixture.texts if config.multiword_budget for text in each.running_text]
-        unseen = unseen_share(extension.bpe, extension.first_learned_id, self._words.counts, running_text)
+        unseen = unseen_share(extension.bpe, extension.learned_ids, self._words.counts, running_text)
         unstable = unstable_boundary_share(extension.bpe, running_text)
-        languages = self._mixture.describe(extension.bpe, extension.first_new_id)
+        languages = self._mixture.describe(extension.bpe, extension.new_ids)
         return _Findings(
             languages, to_review, unseen, unstable, warning, warnings + _measure_warnings(unseen, unstable)
         )
@@ -231,7 +268,14 @@ class Extender:
         self, config: ExtendConfig, extension: Extension, found: _Findings, retention: RetentionSummary, folder: Path
     ) -> ExtendSummary:
         base, floor = self._base.bpe, self._pattern["base_floor"] or extension.fertility_floor
-        removal: RemovalSummary = {"removed": len(base) - len(extension.remap.new_ids)} if extension.remap else {}
+        guard_token = extension.new_ids[-1] if extension.has_guard_token else None
+        removal: RemovalSummary = {}
+        if extension.remap:
+            removal = {
+                "removed": len(base) - len(extension.remap.new_ids),
+                "keep": token_changes(self._written, extension.bpe, self._keep),
+                "other_languages": token_changes(self._written, extension.bpe, language_samples()),
+            }
         return {
             "format_version": FORMAT_VERSION,
             "model_id": config.model_id,
@@ -239,6 +283,8 @@ class Extender:
             "method": config.method,
             **cast(LanguageSummary, self._language.summary_fields()),
             "extension_size": config.extension_size,
+            "vocab_size": config.vocab_size,
+            "serve_with": config.serve_with,
             "corpus": config.corpus.as_configured(),
             "languages": found.languages,
             "base_vocab_size": len(base),
@@ -252,10 +298,15 @@ class Extender:
             "multiword_tokens": extension.multiword_tokens,
             "terms": self._required.terms,
             "special_tokens": config.special_tokens,
-            "required_tokens": extension.first_learned_id - extension.first_new_id,
+            "required_tokens": extension.required_tokens,
             "forbid": config.forbid,
             "max_token_chars": config.max_token_chars,
-            "pretokenizer": {**self._pattern, "base_floor": floor, "runtime_warning": found.runtime_warning},
+            "pretokenizer": {
+                **self._pattern,
+                "base_floor": floor,
+                "runtime_warning": found.runtime_warning,
+                "guard_token": guard_token,
+            },
             "retention": retention,
             "corpus_stats": self._mixture.corpus_stats,
             "fix_mistral_regex": self._base.fix_mistral_regex,
@@ -291,7 +342,7 @@ def _measure_warnings(unseen: float, unstable: float | None) -> list[str]:
 
 
 def _check_ranks(extension: Extension) -> None:
-    dead = find_rank_dead_tokens(extension.bpe, extension.first_new_id)
+    dead = rank_dead_among(extension.bpe, extension.new_ids)
     if dead:
         raise TokextError(
             "rank_dead_tokens",

@@ -90,7 +90,7 @@ class Suitability:
 
     def _check_script_is_unused(self, config: ExtendConfig) -> None:
         """Where nothing depends on the script, the tokenizer is the one that the right language would give."""
-        script, mark = self._language.remove_script, self._census.foreign_mark
+        script, mark = self._language.target_script, self._census.foreign_mark
         if config.method == "replace":
             harm = f"`replace` would remove the base's {script} tokens"
         elif config.target_script_only or config.multiword_budget:
@@ -125,7 +125,7 @@ class _Sample:
         if not self._base_tokens:
             return 0
         bpe, luck = extension.bpe, 0.0
-        for id_ in range(extension.first_learned_id, len(bpe)):
+        for id_ in extension.learned_ids:
             if self.language.owns(bpe.token_bytes(id_)):
                 # Multiword tokens have no count.
                 uses = extension.merge_counts.get(bpe.tokens[id_], _LUCKY_USES * self._scale) / self._scale
@@ -150,7 +150,7 @@ def check_break_even(
     longer = [sample for sample, growth in growths.items() if growth > 0]
     if not longer:
         return
-    removed = len(base) - extension.first_new_id
+    removed = len(base) + extension.tokens_spliced - len(extension.bpe)
     cause = (
         f"`replace` removes {removed:,} tokens and adds {extension.tokens_spliced:,}, which would make "
         f"{longer[0].language.name} text about {growths[longer[0]]:.1%} longer than under the base"

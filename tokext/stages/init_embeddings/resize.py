@@ -69,12 +69,12 @@ def output_tensors(
 
 
 def write_resized(
-    writer: WeightWriter, tensor: OutputTensor, engine: Engine, context: InitContext, num_samples: int
+    writer: WeightWriter, tensor: OutputTensor, engine: Engine | None, context: InitContext, num_samples: int
 ) -> None:
     """Write one vocabulary tensor, with the engine's new rows, and log the first `num_samples` of those."""
     plan = context.plan
     matrix = context.matrix(tensor.source.name, context.sides[tensor.name])
-    new_rows = engine.new_rows(matrix)
+    new_rows = engine.new_rows(matrix) if engine else torch.empty(0, matrix.width)
     if matrix.width > 1:
         _log_rows(tensor.name, new_rows[:num_samples], context)
     is_logit_bias = matrix.side == "output" and matrix.width == 1 and tensor.name.endswith("bias")
@@ -113,7 +113,7 @@ def _arrange(
     filled = 0
     # Values that are to change dtype are left for the writer to cast, since it checks their range.
     working = dtype if dtype == matrix.rows.dtype else torch.promote_types(matrix.rows.dtype, torch.float32)
-    for sources in torch.tensor(plan.sources[start:]).split(block_rows(matrix.width)):
+    for sources in torch.tensor(plan.sources[start:], dtype=torch.long).split(block_rows(matrix.width)):
         block = matrix.rows.index_select(0, sources.clamp(min=0)).to(working)
         is_new = sources == NEW
         count = int(is_new.sum())

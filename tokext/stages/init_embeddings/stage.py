@@ -16,6 +16,7 @@ from tokext.checkpoint.row_plan import (
     Numbering,
     RowPlan,
     choose_numbering,
+    earlier_ids,
     padded,
     plan_rows,
     read_summary,
@@ -28,7 +29,7 @@ from tokext.config.engines import EngineOptions
 from tokext.config.init_embeddings import InitEmbeddingsConfig
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, write_json
-from tokext.formats.summaries import InitSummary
+from tokext.formats.summaries import InitSummary, as_ranges
 from tokext.languages import Language, profiles, resolve_language
 from tokext.stages.init_embeddings.baseline import Baseline
 from tokext.stages.init_embeddings.calibrated.engine import Calibrated
@@ -47,6 +48,8 @@ from tokext.storage.paths import output_path
 from tokext.storage.staging import check_replaceable, staged_folder
 from tokext.storage.urls import redact_values
 from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.families import Metaspace
+from tokext.tokenizer.llama_cpp import SCORES_FILE, sentencepiece_model
 from tokext.tokenizer.load import load_tokenizer, read_id_remap
 from tokext.tokenizer.save import save_tokenizer
 from tokext.tokenizer.sibling import with_framing, with_new_roles, with_special_names
@@ -110,6 +113,8 @@ def init_embeddings(
         # Before the engine, since it may refuse.
         like = with_new_roles(base, extended, {vocabulary.tokens[id_] for id_ in plan.new_ids})
         save_tokenizer(vocabulary, with_stated_terms(like, stated_terms(extended)), folder, trust)
+        if isinstance(vocabulary.family, Metaspace):  # without it, llama.cpp's converter gives wrong ids in silence
+            (folder / SCORES_FILE).write_bytes(sentencepiece_model(vocabulary))
 
         if language.configured_name is None and language.remove_script == "devanagari":
             language = _checked_default(language, [vocabulary.token_bytes(id_) for id_ in plan.new_ids])
@@ -120,7 +125,7 @@ def init_embeddings(
         write_card(folder, config.base_model, list(recorded.get("languages") or [language.name]))
         if tied and config.method != "calibrated":
             _explain_tying(options)
-        engine = ENGINES[config.method](options, context)
+        engine = ENGINES[config.method](options, context) if plan.new_ids else None
         with one_thread():
             for tensor in tensors:
                 if tensor.rebuilt:
@@ -134,6 +139,8 @@ def _summary(
     config: InitEmbeddingsConfig, numbering: Numbering, options: EngineOptions, context: InitContext
 ) -> InitSummary:
     plan = context.plan
+    ranges = as_ranges(plan.new_ids)
+    earlier = earlier_ids(config.base.at(context.model.folder), plan.base_vocab_size)
     summary = InitSummary(
         format_version=FORMAT_VERSION,
         arm=numbering,
@@ -143,7 +150,9 @@ def _summary(
         base_vocab_size=plan.base_vocab_size,
         vocab_size=plan.vocab_size,
         padded_vocab_size=plan.padded_vocab_size,
-        new_rows=[plan.new_ids[0], plan.new_ids[-1] + 1],
+        new_rows=ranges[0] if len(ranges) == 1 else None,
+        new_row_ranges=ranges,
+        earlier_row_ranges=as_ranges(plan.survivors[id_] for id_ in earlier if id_ in plan.survivors),
         tied=context.tied,
         dtype=dtype_name(main_dtype(context.model)) if config.dtype == "auto" else config.dtype,
         vocabulary_tensors=sorted(context.sides),
@@ -188,7 +197,7 @@ def _language(name: str | None, summary: dict[str, Any]) -> Language:
     recorded = summary.get("language")
     if name is not None and name.strip().lower() not in _spellings(recorded):
         return resolve_language(name)
-    script = summary.get("remove_script")
+    script = summary.get("target_script") or summary.get("remove_script")
     if isinstance(script, list):
         script = ",".join(script)
     return resolve_language(recorded, summary.get("script_normalizer"), script)
@@ -233,7 +242,7 @@ def _match_tokenizers(
             f"but one of {recorded} was extended"
         )
     plan = plan_rows(base, extended, new_ids, pad_to_multiple_of)
-    if not plan.new_ids:
+    if not plan.new_ids and len(extended) == len(base):
         raise TokextError(
             "no_new_tokens",
             "`extended_tokenizer` has no token that the model's own tokenizer lacks",

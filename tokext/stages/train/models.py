@@ -7,6 +7,7 @@ from pathlib import Path
 from tokext.artifacts import INIT_SUMMARY, Checkpoint, ModelRef
 from tokext.checkpoint.model import StoredModel, open_model
 from tokext.errors import TokextError
+from tokext.formats.summaries import from_ranges, new_row_ranges
 from tokext.inference.loading import CheckedModel, check_model
 from tokext.languages import Language, resolve_language
 from tokext.storage.hub import fetch_model
@@ -65,7 +66,7 @@ class Subject:
     @cached_property
     def new_ids(self) -> list[int]:
         """The ids that the base did not have."""
-        return [] if self.control else list(range(*Checkpoint(Path(self.checkpoint.model_id)).summary["new_rows"]))
+        return [] if self.control else from_ranges(new_row_ranges(Checkpoint(Path(self.checkpoint.model_id)).summary))
 
     @cached_property
     def ancestry(self) -> Ancestry:

@@ -39,7 +39,7 @@ class ResultWriter:
         free_layers(self._model, layers)
         trained = {name: each for name, each in self._model.named_parameters() if each.requires_grad}
         if not trained and not subject.ancestry:
-            raise TokextError("invalid_value", "the base has no rows of the language to train", "Set `layers=outer`.")
+            raise TokextError("invalid_value", "the model has no rows of the language to train", "Set `layers=outer`.")
         self._trained = list(trained)
         self._rebuilt = {stored for name, each in trained.items() for stored in self._as_stored(name, each)}
 

@@ -64,17 +64,25 @@ def trace_lineage(base: Bpe, extended: Bpe, stated: IdRemap | None) -> Lineage:
 
 
 def remap_faults(base: Bpe, extended: Bpe, stated: IdRemap) -> list[str]:
-    """The ways in which a stated map of old ids to new ones disagrees with the tokens."""
-    faults = []
+    """The ways in which a stated map of old ids to new ones disagrees with the tokens.
+
+    Survivors are dense and in order, as under `replace`, or else keep every id that they can, as under `vocab_size`.
+    """
+    faults, stay = [], stay_in_place(stated.new_ids, len(extended))
     for place, (old, new) in enumerate(sorted(stated.new_ids.items())):
         if not (0 <= old < len(base) and 0 <= new < len(extended)):
             faults.append(f"it maps {old} to {new}, and one of the two names no token")
         elif base.tokens[old] != extended.tokens[new]:
             faults.append(f"it maps {old} ({quoted(base.tokens[old])}) to {new} ({quoted(extended.tokens[new])})")
-        elif new != place:
+        elif new != place and not stay:
             faults.append(f"it maps {old} to {new}, where dense and ordered survivors would have {place}")
     left_out = _displaced(base, _by_string(base, extended), stated.new_ids)
     return [f"it leaves out {old} ({quoted(base.tokens[old])}), which survives" for old in left_out] + faults
+
+
+def stay_in_place(survivors: dict[int, int], size: int) -> bool:
+    """Whether each survivor whose old id is below `size` still has it."""
+    return all(old == new for old, new in survivors.items() if old < size)
 
 
 def _by_string(base: Bpe, extended: Bpe) -> dict[int, int]:

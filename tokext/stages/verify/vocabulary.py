@@ -10,7 +10,7 @@ from typing import Any
 from tokext.artifacts import ID_REMAP
 from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, attempt, failed, judged, passed, quoted, skipped
-from tokext.stages.verify.tokenizer_pair import TokenizerPair, remap_faults
+from tokext.stages.verify.tokenizer_pair import TokenizerPair, remap_faults, stay_in_place
 from tokext.tokenizer.bpe import Merge
 from tokext.tokenizer.continued_bpe import unproducible_ids
 from tokext.tokenizer.families import components
@@ -35,10 +35,12 @@ def ids_dense(spec: Any) -> Finding:
 
 
 def base_ids(pair: TokenizerPair) -> Finding:
-    """Fails if a base id moved, or if a `replace` didn't leave the survivors dense and in order."""
+    """Fails if a base id moved, other than as `replace` or `vocab_size` moves the survivors."""
     kept, new = len(pair.lineage.survivors), len(pair.new_ids)
     removed = len(pair.base) - kept
-    if removed:
+    if removed and stay_in_place(pair.lineage.survivors, len(pair.extended)):
+        summary = f"{removed:,} tokens removed, {kept:,} kept, none below the size moved, {new:,} new"
+    elif removed:
         summary = f"a replace: {removed:,} tokens removed, {kept:,} dense and in order, {new:,} new"
     else:
         summary = f"all {kept:,} base ids are unchanged, and {new:,} are new"
