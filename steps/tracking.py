@@ -195,7 +195,7 @@ def _check_base(config: PipelineConfig) -> None:
         from tokext.stages.extend import check_base
 
         source = config.base.at(config.tokenizer) if config.tokenizer else config.base
-        check_base(config.extend, load_tokenizer(source), source, config.all_languages)
+        check_base(config.extend, load_tokenizer(source), source)
 
 
 def _open_mlflow_run(config: PipelineConfig) -> str:

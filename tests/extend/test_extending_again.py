@@ -9,6 +9,7 @@ import pytest
 from tests.extend.helpers import backend, ids_of, run_extend, sample, spec, write_jsonl
 from tests.other_scripts import sample_in
 from tokext.artifacts import ModelRef, WordCounts
+from tokext.config.extend import ExtendOptions
 from tokext.languages import combine, resolve_language
 from tokext.stages.extend.pretokenizer import choose_pattern, with_phrases
 from tokext.stages.extend.review import unstable_boundary_share
@@ -38,14 +39,14 @@ def union(*names):
 def test_a_language_that_is_outnumbered_still_gets_its_repair(bases):
     words = WordCounts({" river": 10_000, " हिन्दी": 1}, {"words": 10_001})
     base = loaded(bases["specials_last"])
-    bpe, summary = choose_pattern(base, words, union("english", "hindi"), "auto", lambda _: True)
+    bpe, summary = choose_pattern(base, words, union("english", "hindi"), ExtendOptions(), lambda _: True)
     assert (summary["decision"], count_pre_tokens(bpe, " हिन्दी")) == ("repaired", 1)
-    assert choose_pattern(base, words, union("hindi"), "auto", lambda _: True)[0] is base
+    assert choose_pattern(base, words, union("hindi"), ExtendOptions(), lambda _: True)[0] is base
 
 
 def test_a_repair_for_more_languages_leaves_earlier_phrases_whole(phrased):
     base, words = loaded(phrased), WordCounts({" മലയാളം": 1}, {"words": 1})
-    bpe, _ = choose_pattern(base, words, union("hindi", "malayalam"), "auto", lambda _: True)
+    bpe, _ = choose_pattern(base, words, union("hindi", "malayalam"), ExtendOptions(), lambda _: True)
     assert count_pre_tokens(base, " മലയാളം") > count_pre_tokens(bpe, " മലയാളം") == 1
     assert ids_of(bpe.backend, HINDI) == ids_of(base.backend, HINDI)
 

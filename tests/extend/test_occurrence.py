@@ -160,12 +160,12 @@ def test_literals_are_matched_after_the_bases_nfc(bases, tmp_path):
 def test_the_share_spares_only_steps_to_tokens_that_occur(bases, caplog, style, grow, share):
     base = load_tokenizer(ModelRef(str(bases[style]))).bpe
     base = base.with_tokens([letter for letter in "qzx" if letter not in base.ids])
-    assert unseen_share(grow(base), len(base), Counter([" qqz", " river"]), []) == share
+    assert unseen_share(grow(base), range(len(base), len(grow(base))), Counter([" qqz", " river"]), []) == share
     assert ("never occur" in caplog.text) == bool(share)
 
 
 def test_the_share_finds_phrases_in_the_running_text(bases, tmp_path):
     result = run_extend(bases["gpt2"], tmp_path, multiword_fraction=0.25)
     bpe, counts = load_tokenizer(ModelRef(str(result.path))).bpe, Counter(f" {w}" for w in " ".join(HINDI).split())
-    assert unseen_share(bpe, len(bpe) - 200, counts, HINDI) == 0
-    assert unseen_share(bpe, len(bpe) - 200, counts, []) >= 0.25
+    assert unseen_share(bpe, range(len(bpe))[-200:], counts, HINDI) == 0
+    assert unseen_share(bpe, range(len(bpe))[-200:], counts, []) >= 0.25

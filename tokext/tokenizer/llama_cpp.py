@@ -4,7 +4,7 @@ For a byte-level tokenizer, its converter encodes a fixed text, hashes the ids, 
 built-in patterns. For a Metaspace one, it merges by the scores in a `tokenizer.model`.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace, components
@@ -45,16 +45,17 @@ _BUILT_IN: dict[tuple[str, ...], tuple[BuiltIn, BuiltIn | None]] = {
     (LLAMA3_PATTERN,): (BuiltIn("llama-bpe"), None),
     (QWEN2_PATTERN,): (BuiltIn("qwen2"), BuiltIn("qwen35")),
     (QWEN35_PATTERN,): (BuiltIn("qwen35"), BuiltIn("qwen35")),
-    (TEKKEN_PATTERN,): (BuiltIn("tekken"), BuiltIn("qwen35")),
+    # llama.cpp's `tekken` cuts words at marks. This one groups digits, which Tekken has no tokens for.
+    (TEKKEN_PATTERN,): (BuiltIn("tiny_aya"), BuiltIn("tiny_aya")),
 }
 
 
-def built_in_pattern(bpe: Bpe, has_marks: bool) -> BuiltIn | None:
-    """The built-in pattern for a byte-level tokenizer, on text that `has_marks` or not. None if none is known."""
+def built_in_pattern(bpe: Bpe) -> BuiltIn | None:
+    """The built-in pattern for a byte-level tokenizer, or None if none is known to fit."""
     patterns = [unguarded(pattern) for pattern in split_patterns(bpe)]
     original = tuple(map(unrepaired, patterns))
     equal, joining = _BUILT_IN.get(original, (None, None))
-    if original != tuple(patterns) or (has_marks and loses_marks(bpe)):
+    if original != tuple(patterns):
         return joining
     if equal and equal.name == "llama-bpe" and not bpe.settings["model"]["ignore_merges"]:
         return BuiltIn("dbrx")  # the same pattern, without the lookup of whole words
@@ -87,15 +88,19 @@ def sentencepiece_model(bpe: Bpe) -> bytes:
 
     assert isinstance(bpe.family, Metaspace)
     ranks = {left + right: rank for rank, (left, right) in reversed(list(enumerate(bpe.merges)))}
-    stages: list[dict[str, Any]] = [*components(bpe.settings["normalizer"]), *components(bpe.settings["pre_tokenizer"])]
-    adds_space = any(part["type"] == "Prepend" or part.get("prepend_scheme", "never") != "never" for part in stages)
     model = import_protobuf().ModelProto(
         trainer_spec={"model_type": "BPE", "byte_fallback": True, "vocab_size": len(bpe)},
-        normalizer_spec={"name": "identity", "add_dummy_prefix": adds_space, "remove_extra_whitespaces": False},
+        normalizer_spec={"name": "identity", "add_dummy_prefix": adds_space(bpe), "remove_extra_whitespaces": False},
     )
     for id_, token in enumerate(bpe.tokens):
         model.pieces.add(piece=token, score=-ranks.get(token, len(bpe.merges)), type=_piece_type(bpe, id_))
     return bytes(model.SerializeToString())
+
+
+def adds_space(bpe: Bpe) -> bool:
+    """Whether a Metaspace tokenizer puts a space before a text."""
+    stages = [*components(bpe.settings["normalizer"]), *components(bpe.settings["pre_tokenizer"])]
+    return any(part["type"] == "Prepend" or part.get("prepend_scheme", "never") != "never" for part in stages)
 
 
 def _piece_type(bpe: Bpe, id_: int) -> str:

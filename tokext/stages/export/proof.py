@@ -4,6 +4,7 @@ import logging
 import random
 import unicodedata
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import regex
@@ -15,14 +16,14 @@ from tokext.stages.export.programs import LlamaCpp
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import encode
 from tokext.tokenizer.families import components
+from tokext.tokenizer.pattern import JOINERS
 from tokext.tokenizer.terms import term_bytes
 
 logger = logging.getLogger(__name__)
 
 _PASSAGES, _PASSAGE_BYTES = 2000, 400
-_LATEST_TOKENS, _WORDS_PER_LINE = 2000, 10
-_WORD = regex.compile(r" ?\p{L}[\p{L}\p{M} ]*")
-_MARK = regex.compile(r"\p{L}\p{M}")
+_LATEST_TOKENS, _WORDS_PER_LINE = 2000, 30
+_WORD = regex.compile(rf" ?\p{{L}}[\p{{L}}\p{{M}}{JOINERS} ]*")
 
 
 def vocabulary_text(bpe: Bpe, new_ids: Sequence[int]) -> list[str]:
@@ -32,9 +33,10 @@ def vocabulary_text(bpe: Bpe, new_ids: Sequence[int]) -> list[str]:
     """
     ids = new_ids or [bpe.ids[left + right] for left, right in bpe.merges[-_LATEST_TOKENS:]]
     texts = (bpe.token_bytes(id_).decode(errors="replace") for id_ in ids)
-    words = [text for text in texts if _WORD.fullmatch(text)]
+    words = [f" {text}" if text[0].isupper() else text for text in texts if _WORD.fullmatch(text)]
     draw = random.Random(0)
-    return ["".join(draw.choices(words, k=_WORDS_PER_LINE)) for _ in words[:_PASSAGES]]
+    by_rank = list(accumulate(1 / rank for rank in range(1, len(words) + 1)))  # as Zipf's law has real text
+    return ["".join(draw.choices(words, cum_weights=by_rank, k=_WORDS_PER_LINE)) for _ in words[:_PASSAGES]]
 
 
 class Proof:
@@ -50,14 +52,6 @@ class Proof:
         # These must be right without exception: the framing, each special token, and each term.
         self._exact = ["a", "".join(specials), "".join(f"a{term_bytes(bpe, term).decode()}\n" for term in terms)]
         self._passages = {name: self._passages_of(name, documents) for name, documents in texts.items()}
-
-    @property
-    def has_marks(self) -> bool:
-        """Whether some text has too many combining marks for a pattern that cuts words at them."""
-        return any(
-            sum(_MARK.search(each) is not None for each in passages) > self._max_mismatch * len(passages)
-            for passages in self._passages.values()
-        )
 
     def check(self, llama_cpp: LlamaCpp, gguf: Path) -> dict[str, TextProof]:
         """Each text's result. Raises `ids_differ` if the file is wrong on more than `max_mismatch` of any."""

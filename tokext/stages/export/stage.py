@@ -8,6 +8,7 @@ from tokext.checkpoint.row_plan import earlier_ids
 from tokext.config.export import ExportConfig
 from tokext.corpus.given_texts import given_texts
 from tokext.errors import TokextError
+from tokext.formats import read_json, write_json
 from tokext.stages.export.programs import LlamaCpp, llama_cpp_folder
 from tokext.stages.export.proof import Proof, vocabulary_text
 from tokext.storage.disk import require_space
@@ -19,7 +20,8 @@ from tokext.storage.weight_files import weight_files
 from tokext.tokenizer.as_written import load_as_written
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace
-from tokext.tokenizer.llama_cpp import SCORES_FILE, built_in_pattern, sentencepiece_model
+from tokext.tokenizer.llama_cpp import SCORES_FILE, adds_space, built_in_pattern, sentencepiece_model
+from tokext.tokenizer.load import TOKENIZER_CONFIG
 from tokext.tokenizer.terms import stated_terms
 
 logger = logging.getLogger(__name__)
@@ -43,7 +45,7 @@ def export(config: ExportConfig) -> ExportReport:
         logger.warning("With no `corpus`, the file is proved on words from the vocabulary. Real text is a better test.")
         texts = {TARGET: vocabulary_text(bpe, earlier_ids(source.at(folder), len(bpe))), **texts}
     proof = Proof(bpe, texts, stated_terms(loaded), config.max_mismatch)
-    pattern = built_in_pattern(bpe, proof.has_marks)
+    pattern = built_in_pattern(bpe)
     if pattern and not pattern.splits_code_alike:
         logger.warning("llama.cpp's pattern `%s` splits source code otherwise than this model's.", pattern.name)
     pattern_name = pattern.name if pattern else None
@@ -51,7 +53,8 @@ def export(config: ExportConfig) -> ExportReport:
     size = sum((folder / file).stat().st_size for file in weight_files(folder))
     require_space([(output.parent, size * (2 if config.quantize else 1), "the GGUF file")])
     with staging_beside(output) as staging:
-        model, gguf = _staged_model(folder, bpe, staging / "in" / _model_name(name), config), staging / "model.gguf"
+        model = _staged_model(folder, bpe, staging / "in" / _model_name(name), config.trust_remote_code)
+        gguf = staging / "model.gguf"
         # The vocabulary alone takes seconds, so that a refusal needn't wait for the weights.
         llama_cpp.convert(model, gguf, pattern_name, "--vocab-only")
         proof.check(llama_cpp, gguf)
@@ -94,13 +97,19 @@ def _model_name(name: str) -> str:
     return "-".join(parts[1:]) if is_model_uri(name) else Path(parts[-1]).resolve().name
 
 
-def _staged_model(folder: Path, bpe: Bpe, staged: Path, config: ExportConfig) -> Path:
-    """A folder of links to the model's files, with a Metaspace tokenizer's scores. The model's own stays untouched."""
+def _staged_model(folder: Path, bpe: Bpe, staged: Path, trust_remote_code: bool) -> Path:
+    """A folder of links to the model's files, in which all that the converter reads of the tokenizer is spelled out."""
     staged.mkdir(parents=True)
     for path in folder.iterdir():
         # The converter runs some models' code unasked.
-        if path.name != SCORES_FILE and (path.suffix != ".py" or config.trust_remote_code):
+        if path.name not in (SCORES_FILE, TOKENIZER_CONFIG) and (path.suffix != ".py" or trust_remote_code):
             (staged / path.name).symlink_to(path.absolute())
+    settings = read_json(folder / TOKENIZER_CONFIG) if (folder / TOKENIZER_CONFIG).exists() else {}
+    # Where these are unsaid, llama.cpp takes the habits of the model that its pattern is named after.
+    is_framing = bpe.backend.encode("a").special_tokens_mask
+    settings |= {"add_bos_token": bool(is_framing[0]), "add_eos_token": bool(is_framing[-1])}
     if isinstance(bpe.family, Metaspace):
+        settings["add_prefix_space"] = adds_space(bpe)
         (staged / SCORES_FILE).write_bytes(sentencepiece_model(bpe))
+    write_json(staged / TOKENIZER_CONFIG, settings)
     return staged

@@ -96,7 +96,7 @@ class Candidates:
             kept, self.remap = without_script(base, language)
         self.first_new_id = len(kept)
         self.start = required.deliver(kept)
-        is_clean, suits_runtime = _clean_token_filter(config), runtime_filter(self.start, language, config)
+        is_clean, suits_runtime = _clean_token_filter(config), runtime_filter(self.start, language, words, config)
         self.is_clean = is_clean
 
         def allowed(token: bytes) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from tokext.artifacts import Documents, IdRemap
-from tokext.config.extend import ExtendConfig
+from tokext.config.extend import ExtendOptions
 from tokext.corpus.files import SAMPLES
 from tokext.corpus.holdout import sample_training_text, unscored_documents
 from tokext.corpus.reader import Corpus
@@ -37,7 +37,7 @@ def read_keep_text(corpus: Corpus, scored: Sequence[Documents] = ()) -> list[str
     return sample_training_text(unscored_documents(corpus, scored), (), _KEEP_CHARS)
 
 
-def check_size(config: ExtendConfig, base_size: int) -> None:
+def check_size(config: ExtendOptions, base_size: int) -> None:
     """Refuse a `vocab_size` that the budget alone rules out, which can be told before any text is read."""
     size = config.final_size(base_size)
     if size and size > base_size + config.extension_size:

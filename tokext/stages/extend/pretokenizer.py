@@ -68,7 +68,7 @@ def choose_pattern(
     if requested == "keep":
         reason = f"it cuts words at combining marks; `pretokenizer=auto` would lower the floor to {repaired_floor:.3f}"
         return decide(base, reason, logging.WARNING)
-    if options.serve_with and not can_follow(repaired, language):
+    if options.serve_with and not can_follow(repaired):
         return give_up(f"the pattern cuts words at combining marks, but {options.serve_with} can't follow a repair")
     if not survives_loading(repaired):
         return give_up(

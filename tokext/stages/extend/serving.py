@@ -5,12 +5,14 @@ still fits the result, and must change where it doesn't.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 
+from tokext.artifacts import WordCounts
 from tokext.config.extend import ExtendOptions
 from tokext.errors import TokextError
 from tokext.languages import Language
+from tokext.languages.census import sample_words
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import ByteLevel, Metaspace, components
 from tokext.tokenizer.llama_cpp import HASHED_TEXT, built_in_pattern, loses_marks, split_patterns
@@ -19,32 +21,35 @@ from tokext.tokenizer.pattern import JOINERS, guarded_pre_tokenizer
 _HASHED_BYTES = HASHED_TEXT.encode()
 ODD_RUN = "''''''```````\"\"\"\"......!!!!!!??????"
 """The part of the hashed text that no real text has."""
-# The first byte of ZWJ and ZWNJ after anything but a space. Our repair keeps those in words, and llama.cpp's doesn't.
-_INNER_JOINER = re.compile(rb"[^ ]\xe2")
+# ZWJ or ZWNJ, or the start of one, after anything but a space. A repair keeps those in words, and llama.cpp doesn't.
+_INNER_JOINER = re.compile(rb"[^ ]\xe2(\x80[\x8c\x8d]|\x80?\Z)")
+# With joiners in under this share of words, tokens that hold one save next to nothing: 0.14% in Malayalam, with 2%.
+_FEW_JOINERS = 0.03
+_CONVERTER_FAILS = "llama.cpp's own converter can't give this tokenizer's ids"
 
 
-def can_follow(bpe: Bpe, language: Language) -> bool:
-    """Whether llama.cpp has a way to split the language, English and code as `bpe` does."""
+def can_follow(bpe: Bpe) -> bool:
+    """Whether llama.cpp has a way to split prose and code as `bpe` does."""
     if isinstance(bpe.family, Metaspace):
         return not _is_edited(bpe)
-    pattern = built_in_pattern(bpe, bool(language.marks_class))
+    pattern = built_in_pattern(bpe)
     return pattern is not None and pattern.splits_code_alike
 
 
-def check_runtime(options: ExtendOptions, base: Bpe, language: Language) -> None:
+def check_runtime(options: ExtendOptions, base: Bpe) -> None:
     """Raise `runtime_cannot_follow` if nothing that `options` could build from `base` would suit `serve_with`."""
     if not options.serve_with:
         return
     normalizers = {part["type"] for part in components(base.settings["normalizer"])} - {"NFC", "Prepend", "Replace"}
-    if normalizers or not can_follow(base, language):
-        cause = f"tokext knows no setting of llama.cpp that splits {language.name} text as this base does"
+    if normalizers or not can_follow(base):
+        cause = "tokext knows no setting of llama.cpp that splits text as this base does"
         raise TokextError("runtime_cannot_follow", cause, "Choose another base, or drop `serve_with`.")
     if options.multiword_fraction and isinstance(base.family, ByteLevel):
         cause = "no built-in pattern of llama.cpp lets this base's tokens cross spaces"
         raise TokextError("runtime_cannot_follow", cause, "Set `multiword_fraction=0`, or drop `serve_with`.")
 
 
-def runtime_filter(base: Bpe, language: Language, options: ExtendOptions) -> Callable[[bytes], bool]:
+def runtime_filter(base: Bpe, language: Language, words: WordCounts, options: ExtendOptions) -> Callable[[bytes], bool]:
     """A test of the tokens that may be learned on `base`, which has the result's pattern.
 
     One token inside the hashed text, such as a lone U+200D, is enough for the converter to refuse a model that it
@@ -52,10 +57,16 @@ def runtime_filter(base: Bpe, language: Language, options: ExtendOptions) -> Cal
     """
     if not isinstance(base.family, ByteLevel):
         return lambda token: True
-    if _is_edited(base) or (language.marks_class and loses_marks(base)):
-        return lambda token: not (options.serve_with and _INNER_JOINER.search(token))
+    if _is_edited(base):
+        splits_at_joiners = built_in_pattern(base) and (options.serve_with or _joiner_share(words) < _FEW_JOINERS)
+        return lambda token: not (splits_at_joiners and _INNER_JOINER.search(token))
     occurs = language.owns(bytes(byte for byte in _HASHED_BYTES if byte > 0x7F))  # a few ASCII words are no loss
     return lambda token: occurs or options.method == "replace" or token not in _HASHED_BYTES
+
+
+def _joiner_share(words: WordCounts) -> float:
+    sample = sample_words(words.counts)
+    return sum(count for word, count in sample.items() if not set(JOINERS).isdisjoint(word)) / max(sample.total(), 1)
 
 
 def misleads_converter(base: Bpe, result: Bpe, language: Language, method: str) -> bool:
@@ -80,20 +91,21 @@ def guard_candidates(bpe: Bpe) -> list[str]:
     return sorted(unknown, key=lambda token: (-len(set(token)), -len(token)))
 
 
-def runtime_warning(result: Bpe, language: Language, method: str) -> str | None:
-    """Why llama.cpp can't serve `result` as its converter would write it, or None if no reason is known."""
-    causes = _mismatches(result, language, method)
-    if not causes:
+def runtime_warning(result: Bpe, new_ids: Sequence[int], language: Language, options: ExtendOptions) -> str | None:
+    """Why llama.cpp's own converter can't serve for `result`, and what can. None if no reason is known."""
+    causes = _mismatches(result, language, options.method)
+    if not causes or options.serve_with:
         return None
-    advice = "`tokext export` will refuse it too. To serve it there, set `serve_with=llama.cpp`."
-    pattern = built_in_pattern(result, bool(language.marks_class))
-    if method != "expand" and pattern:
-        advice = "Convert it with `tokext export`."
-        if not pattern.splits_code_alike:
-            advice = (
-                "`tokext export` can convert it for prose, but not for code, unless you set `serve_with=llama.cpp`."
-            )
-    return f"llama.cpp's own converter can't give this tokenizer's ids: {'; '.join(causes)}. {advice}"
+    pattern, joins = built_in_pattern(result), (_INNER_JOINER.search(result.token_bytes(id_)) for id_ in new_ids)
+    if options.method == "expand" or pattern is None:
+        advice = "Nor can `tokext export`"
+    elif not pattern.splits_code_alike:
+        advice = "`tokext export` can for prose, but not for code"
+    elif _is_edited(result) and any(joins):
+        advice = "`tokext export` can, but not for text with many zero-width joiners"
+    else:
+        return f"{_CONVERTER_FAILS}: {'; '.join(causes)}. `tokext export` can."
+    return f"{_CONVERTER_FAILS}: {'; '.join(causes)}. {advice}. To be sure of llama.cpp, set `serve_with=llama.cpp`."
 
 
 def _mismatches(result: Bpe, language: Language, method: str) -> list[str]:

@@ -103,7 +103,7 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
         warning = harmony_warning(base)
         if warning:
             logger.warning("%s", warning)
-        check_base(config, base, config.base, combine(languages))
+        check_base(config, base, config.base)
         keep = {name: read_keep_text(corpus) for name, corpus in keep_corpora.items()}
         load_compiled_code()
         training = [TrainingText(words.unpacked(), running) for words, running in text_of_each_language()]
@@ -111,11 +111,11 @@ def extend(config: ExtendConfig) -> ExtendedTokenizer:
     return ExtendedTokenizer(folder)
 
 
-def check_base(options: ExtendOptions, base: LoadedTokenizer, source: ModelRef, language: Language) -> None:
+def check_base(options: ExtendOptions, base: LoadedTokenizer, source: ModelRef) -> None:
     """Refuse a `vocab_size` or a `serve_with` that this base rules out, which takes no text to tell."""
     check_size(options, len(base.bpe))
     if options.serve_with:
-        check_runtime(options, as_written(base, source)[0], language)
+        check_runtime(options, as_written(base, source)[0])
 
 
 def _read(
@@ -213,7 +213,7 @@ class Extender:
             each.check(config)
         self._required.check_budget(self._written, config.extension_size)
         check_size(config, len(self._written))
-        check_runtime(config, self._written, self._language)
+        check_runtime(config, self._written)
 
     def _build(self, config: ExtendConfig) -> Extension:
         language, max_words, phrase_base = self._language, config.multiword_max_words, None
@@ -251,7 +251,7 @@ class Extender:
         return model_config is None or loader_keeps_settings(bpe, model_config, self._config.trust_remote_code)
 
     def _inspect(self, config: ExtendConfig, extension: Extension) -> _Findings:
-        warning = runtime_warning(extension.bpe, self._language, config.method)
+        warning = runtime_warning(extension.bpe, extension.new_ids, self._language, config)
         to_review = Review(self._mixture).tokens(extension.bpe, extension.learned_ids, extension.merge_counts)
         warnings = list(filter(None, [*(each.warning for each in self._suitability), review_warning(to_review)]))
         for each in filter(None, [*_shortfalls(config, extension), warning, *warnings]):
