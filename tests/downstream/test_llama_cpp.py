@@ -1,11 +1,12 @@
-"""The recipes of docs/runtimes.md, as written there, judged by llama.cpp itself. `-s` prints the shares of lines."""
+"""The table of docs/runtimes.md, judged by llama.cpp itself. `-s` prints the shares of lines."""
 
 import functools
 import unicodedata
 
 import pytest
+import torch
 from tokenizers.normalizers import NFC
-from transformers import AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokext
 from tests.downstream import llama_cpp
@@ -14,90 +15,119 @@ from tests.tiny_models import write_model
 
 pytestmark = pytest.mark.llama_cpp
 
-USUAL, NAMED, SCORES = "Convert as usual", "Name the pattern", "Write the scores"
 KINDS = {
     "default": {},
     "kept": {"pretokenizer": "keep"},
+    "replace": {"method": "replace"},
+    "kept-replace": {"pretokenizer": "keep", "method": "replace"},
+    "served": {"serve_with": "llama.cpp"},
+    "pruned": {"serve_with": "llama.cpp", "vocab_size": 30_000},
+    "script-only": {"target_script_only": True},
     "multiword": {"multiword_fraction": 0.5},
+    "expand": {"method": "expand", "pretokenizer": "keep", "extension_size": 4000},
 }
+RIGHT, REFUSES, WRONG = "right", "refuses", "wrong"
 
 
 @pytest.fixture(scope="module")
 def extended(real_base, corpora, tmp_path_factory):
-    """Maps a base, a kind and a method to a miniature checkpoint with that vocabulary, and `extend`'s warning."""
+    """Maps a base and a kind to a miniature checkpoint with that vocabulary."""
     llama_cpp.install()
 
     @functools.cache
     def base_model(base):
-        return write_model(
-            tmp_path_factory.mktemp(base), real_base(base), "qwen2" if base == "qwen2" else "llama", True
-        )
+        architecture = {"qwen2": "qwen2", "gemma3": "gemma3_text"}.get(base, "llama")
+        return write_model(tmp_path_factory.mktemp(base), real_base(base), architecture, True)
 
-    def build(base, kind, method, folder):
-        corpus = {"path": corpora / "hindi" / "train.jsonl.gz", "samples": 1000}
-        size = 4000 if method == "expand" else 16_000  # llama.cpp scans the text once for each literal token
-        result = run_extend(real_base(base), folder, corpus=corpus, extension_size=size, method=method, **KINDS[kind])
-        keys = {"base_model": base_model(base), "extended_tokenizer": result.path, "output_dir": folder / "model"}
-        checkpoint = tokext.init_embeddings(tokext.InitEmbeddingsConfig.parse(keys))
-        return checkpoint.path, result.summary["pretokenizer"]["runtime_warning"]
+    def build(base, kind, folder, model=None):
+        keys = {"corpus": {"path": corpora / "hindi" / "train.jsonl.gz", "samples": 1000}, "extension_size": 16_000}
+        result = run_extend(real_base(base), folder, **keys | KINDS[kind])
+        keys = {"base_model": model or base_model(base), "extended_tokenizer": result.path}
+        return tokext.init_embeddings(tokext.InitEmbeddingsConfig.parse(keys | {"output_dir": folder / "model"})).path
 
     return build
 
 
-def shares_of_lines(corpora, model, folder, heading, pattern=""):
-    """Converts `model`, and returns the shares of Hindi and of English lines that get `tokenizer.json`'s ids."""
-    converted = llama_cpp.follow(heading, model, folder, pattern)
-    assert converted.returncode == 0, converted.stderr[-2000:]
+def export(model, gguf, **keys):
+    return tokext.export(
+        tokext.ExportConfig.parse({"model": model, "output": gguf, "llama_cpp": llama_cpp.FOLDER, **keys})
+    )
+
+
+def judge(corpora, model, gguf):
+    """Whether the file gives `tokenizer.json`'s ids on 99% of the Hindi and of the English news lines."""
     tokenizer, eos, shares = backend(model), AutoTokenizer.from_pretrained(model).eos_token, []
     for language in ("hindi", "english"):
         lines = (corpora / language / "news.txt").read_text("utf-8").splitlines()
         if isinstance(tokenizer.normalizer, NFC):  # the page tells Qwen's users to
             lines = [unicodedata.normalize("NFC", line) for line in lines]
-        theirs = llama_cpp.tokenize(folder / "model.gguf", lines, eos, tokenizer.token_to_id(eos))
+        theirs = llama_cpp.tokenize(gguf, lines, eos, tokenizer.token_to_id(eos))
         shares.append(sum(a == b for a, b in zip(theirs, ids_of(tokenizer, lines), strict=True)) / len(lines))
-    print(f"\n{heading} {pattern}: {shares[0]:.1%} of Hindi lines, {shares[1]:.1%} of English")
-    return shares
+    print(f"\n{gguf.name}: {shares[0]:.1%} of Hindi lines, {shares[1]:.1%} of English")
+    return RIGHT if min(shares) >= 0.99 else WRONG
 
 
 @pytest.mark.parametrize(
-    ("base", "kind", "method", "heading", "pattern"),
+    ("base", "kind", "exported", "converted"),
     [
-        ("llama3", "kept", "add", USUAL, ""),
-        ("qwen2", "kept", "add", USUAL, ""),
-        ("smollm2", "kept", "add", USUAL, ""),
-        ("llama3", "kept", "replace", NAMED, "llama-bpe"),
-        ("qwen2", "kept", "replace", NAMED, "qwen2"),
-        ("smollm2", "kept", "replace", NAMED, "smollm"),
-        *(("qwen2", "default", method, NAMED, "qwen35") for method in ("add", "replace")),
-        *(("smollm2", "default", method, NAMED, "deepseek-v3") for method in ("add", "replace")),
-        *(("tekken", "default", method, NAMED, "qwen35") for method in ("add", "replace")),
-        *(("mistral7b", "default", method, SCORES, "") for method in ("add", "replace")),
-        ("mistral7b", "multiword", "add", SCORES, ""),
+        *((base, "kept", RIGHT, RIGHT) for base in ("llama3", "qwen2", "smollm2")),
+        *((base, "kept-replace", RIGHT, REFUSES) for base in ("llama3", "qwen2", "smollm2")),
+        *((base, "pruned", RIGHT, REFUSES) for base in ("qwen2", "smollm2")),
+        *((base, kind, RIGHT, REFUSES) for base in ("qwen2", "tekken") for kind in ("default", "replace")),
+        ("tekken", "script-only", RIGHT, REFUSES),
+        *(("mistral7b", kind, RIGHT, RIGHT) for kind in ("default", "replace", "multiword", "pruned")),
+        ("gemma3", "default", RIGHT, RIGHT),
+        ("llama3", "served", RIGHT, RIGHT),
+        ("smollm2", "default", REFUSES, REFUSES),
+        ("llama3", "default", REFUSES, REFUSES),
+        ("tekken", "multiword", REFUSES, REFUSES),
+        ("smollm2", "expand", REFUSES, REFUSES),
+        ("mistral7b", "expand", REFUSES, WRONG),
     ],
 )
-def test_a_recipe_gives_the_right_ids(extended, corpora, tmp_path, base, kind, method, heading, pattern):
-    model, warning = extended(base, kind, method, tmp_path)
-    assert (warning is None) == (kind == "kept")
-    assert min(shares_of_lines(corpora, model, tmp_path, heading, pattern)) >= 0.99
-    assert not pattern or f"`{pattern}`" in llama_cpp.PAGE
-    # The page's own check, which covers the BOS too. Then the weights must load beside the vocabulary.
-    (tmp_path / "text.txt").write_text("यह नदी 1921 में बनी थी। The river is old.", "utf-8")
-    theirs, ours = llama_cpp.follow("Check your own text", model, tmp_path).stdout.splitlines()
-    assert theirs == ours
-    llama_cpp.run("llama-completion", tmp_path / "model.gguf", "-no-cnv", "-t", "1", "-n", "1", "-p", "नदी")
+def test_each_kind_of_result_gets_the_right_ids_or_a_refusal(
+    extended, corpora, tmp_path, base, kind, exported, converted
+):
+    model, gguf = extended(base, kind, tmp_path), tmp_path / "out" / "exported.gguf"
+    if exported == REFUSES:
+        with pytest.raises(tokext.TokextError, match=r"ids_differ|runtime_cannot_follow"):
+            export(model, gguf)
+        assert not gguf.parent.exists()
+    else:
+        export(model, gguf)
+        assert judge(corpora, model, gguf) == RIGHT
+        llama_cpp.run("llama-completion", gguf, "-no-cnv", "-t", "1", "-n", "1", "-p", "नदी")
+    done = llama_cpp.convert(model, tmp_path / "stock.gguf")
+    if converted == REFUSES:
+        assert done.returncode and "pre-tokenizer was not recognized" in done.stderr
+    else:
+        assert judge(corpora, model, tmp_path / "stock.gguf") == converted
 
 
-@pytest.mark.parametrize(
-    ("base", "kind", "method"),
-    [
-        ("llama3", "default", "add"),
-        ("tekken", "default", "add"),
-        ("mistral7b", "default", "add"),
-        ("llama3", "multiword", "add"),
-        ("smollm2", "kept", "expand"),
-    ],
-)
-def test_what_converts_silently_wrong_has_a_warning(extended, corpora, tmp_path, base, kind, method):
-    model, warning = extended(base, kind, method, tmp_path)
-    assert shares_of_lines(corpora, model, tmp_path, USUAL)[0] < 0.99
-    assert "llama.cpp" in warning
+def test_a_repaired_smollm2_is_exported_for_prose_and_a_refusal_keeps_the_earlier_file(extended, corpora, tmp_path):
+    model, gguf = extended("smollm2", "default", tmp_path), tmp_path / "exported.gguf"
+    texts = {"corpus": {"path": corpora / "hindi/heldout.jsonl.gz"}, "retention_corpus": {"path": "sample:english"}}
+    assert export(model, gguf, **texts).pattern == "deepseek-v3"
+    assert judge(corpora, model, gguf) == RIGHT
+    written = gguf.read_bytes()
+    with pytest.raises(tokext.TokextError, match=r"ids_differ.*code"):
+        export(model, gguf, retention_corpora={"code": {"path": "sample:retention"}}, **texts)
+    with pytest.raises(tokext.TokextError, match=r"invalid_value.*Q4_K_M"):
+        export(model, gguf, quantize="Q9")
+    assert gguf.read_bytes() == written
+
+
+def test_llama_cpp_and_transformers_go_on_alike_from_an_exported_smollm2(extended, real_base, corpora, tmp_path):
+    model = extended("smollm2", "pruned", tmp_path, real_base("smollm2"))
+    whole, small = export(model, tmp_path / "whole.gguf"), export(model, tmp_path / "small.gguf", quantize="q4_k_m")
+    assert small.size_bytes < 0.5 * whole.size_bytes
+    assert judge(corpora, model, tmp_path / "small.gguf") == RIGHT
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    loaded = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
+    for prompt in ("The capital of France is", "def fibonacci(n):\n    if", "भारत की राजधानी नई दिल्ली है। In English:"):
+        inputs = tokenizer(prompt, return_tensors="pt")
+        ours = tokenizer.decode(loaded.generate(**inputs, max_new_tokens=24, do_sample=False)[0])
+        options = ["-no-cnv", "--no-escape", "-t", "1", "-n", "24", "--temp", "0", "-p", prompt]
+        theirs = llama_cpp.run("llama-completion", whole.output, *options).decode(errors="replace")
+        print(repr(ours))
+        assert theirs.rstrip() == ours.rstrip()

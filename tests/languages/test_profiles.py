@@ -62,6 +62,7 @@ def test_summary_of_a_profile_with_an_override():
         "language_source": "config",
         "script_normalizer": "devanagari",
         "remove_script": "devanagari,bengali",
+        "target_script": "devanagari,bengali",
         "language_overrides": {"script_normalizer": False, "remove_script": True},
         "language_profile_defaults": {
             "script_normalizer": "devanagari",
@@ -80,6 +81,7 @@ def test_no_language_means_devanagari():
         "language_source": "legacy-devanagari-default",
         "script_normalizer": "devanagari",
         "remove_script": "devanagari",
+        "target_script": "devanagari",
         "language_overrides": {"script_normalizer": False, "remove_script": False},
         "language_profile_defaults": None,
     }

@@ -38,7 +38,7 @@ def first(tmp_path_factory):
 def test_the_steps_are_few_and_take_few_arguments():
     modules = [import_module(each.name) for each in iter_modules(steps.__path__, "tokext.steps.")]
     defined = {each.name: each for module in modules for each in vars(module).values() if isinstance(each, BaseStep)}
-    assert 20 < len(defined) <= 31
+    assert 20 < len(defined) <= 32
     assert max(len(each.entrypoint_definition.inputs) for each in defined.values()) <= 8
 
 

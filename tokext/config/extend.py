@@ -16,7 +16,7 @@ from tokext.languages import Language, resolve_language
 from tokext.storage.paths import expand_home
 
 # Ten times the largest vocabularies in use.
-Budget = Annotated[int, Field(ge=0, le=10_000_000)]
+_MAX_BUDGET = 10_000_000
 _MAX_TERM_CHARS = 200
 _MAX_TERMS = 100_000
 _MAX_TERMS_FILE_CHARS = 2**23
@@ -89,6 +89,15 @@ def _size(value: Any) -> Any:
     raise ValueError("It should be a number of ids, or `base`")
 
 
+def _budget(budget: int, info: ValidationInfo) -> int:
+    """The key for the size stands before this one, and is absent from `info.data` if it is faulty itself."""
+    sizes = [value for key, value in (info.data or {}).items() if key in ("vocab_size", "vocab_sizes")]
+    if not budget and not all(sizes):
+        raise ValueError("It should be greater than 0, unless there is a `vocab_size` to prune to")
+    return budget
+
+
+Budget = Annotated[int, Field(ge=0, le=_MAX_BUDGET), AfterValidator(_budget)]
 VocabSize = Annotated[int | Literal["base"], BeforeValidator(_size)]
 Runtime = Literal["llama.cpp"]
 Term = Annotated[str, AfterValidator(_term), WrapValidator(collect_error)]
@@ -100,10 +109,10 @@ class ExtendOptions(Config):
     """The keys of `extend` that are also the pipeline's `extend` block."""
 
     method: Literal["add", "replace", "expand"] = Field("add", description="How the new tokens enter the vocabulary.")
-    extension_size: Budget = Field(30_000, description="The budget: how many tokens to add.")
     vocab_size: VocabSize | None = Field(
         None, description="The final number of ids, or `base`. The least needed base tokens make room."
     )
+    extension_size: Budget = Field(30_000, description="The budget: how many tokens to add.")
     keep: dict[str, CorpusConfig] = Field({}, description="By name, corpora whose tokens `vocab_size` should spare.")
     serve_with: Runtime | None = Field(None, description="Build only what this runtime can follow.")
     script_normalizer: str | None = Field(None, description="Clean-up of the training text. Beats the profile.")
@@ -141,8 +150,6 @@ class ExtendOptions(Config):
 
     @model_validator(mode="after")
     def _check_size_and_runtime(self) -> Self:
-        if not self.vocab_size and not self.extension_size:
-            raise TokextError("invalid_value", "`extension_size=0` changes nothing", "Raise it, or set `vocab_size`.")
         if not self.vocab_size and self.keep:
             raise TokextError("invalid_value", "`keep` has no effect without a size", "Set `vocab_size`, or drop it.")
         if self.method == "expand" and self.vocab_size:

@@ -60,13 +60,13 @@ class SweepConfig(PipelineConfig):
     methods: list[Method] = Field(
         list(METHODS), min_length=1, description="The methods. Unset: `extend.method`, if set."
     )
+    vocab_sizes: list[VocabSize] = Field([], description="For `add` and `replace`. Unset: `extend.vocab_size`.")
     extension_sizes: list[Budget] = Field(
         [15_000, 30_000, 45_000], min_length=1, description="The budgets. Unset: `extend.extension_size`, if set."
     )
     multiword_fractions: list[Annotated[float, Field(ge=0, lt=1)]] = Field(
         [0], min_length=1, description="For `add` and `replace`. Unset: `extend.multiword_fraction`."
     )
-    vocab_sizes: list[VocabSize] = Field([], description="For `add` and `replace`. Unset: `extend.vocab_size`.")
     corpus_sizes: list[PositiveInt] = Field([], description="Smaller values of `corpus.samples`, to see saturation.")
     engines: list[InitOptions] = Field(
         [],

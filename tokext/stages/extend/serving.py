@@ -21,6 +21,7 @@ from tokext.tokenizer.pattern import JOINERS, guarded_pre_tokenizer
 _HASHED_BYTES = HASHED_TEXT.encode()
 ODD_RUN = "''''''```````\"\"\"\"......!!!!!!??????"
 """The part of the hashed text that no real text has."""
+_ODD_CHARS = 6
 # ZWJ or ZWNJ, or the start of one, after anything but a space. A repair keeps those in words, and llama.cpp doesn't.
 _INNER_JOINER = re.compile(rb"[^ ]\xe2(\x80[\x8c\x8d]|\x80?\Z)")
 # With joiners in under this share of words, tokens that hold one save next to nothing: 0.14% in Malayalam, with 2%.
@@ -70,10 +71,13 @@ def _joiner_share(words: WordCounts) -> float:
 
 
 def misleads_converter(base: Bpe, result: Bpe, language: Language, method: str) -> bool:
-    """Whether the converter would take `result` for `base`, and give it a built-in pattern that doesn't fit."""
-    if not isinstance(result.family, ByteLevel) or not _mismatches(result, language, method):
+    """Whether the converter would take `result`, whose pattern is unedited, for `base`, and then get it wrong."""
+    if not isinstance(result.family, ByteLevel) or _is_edited(result) or not _mismatches(result, language, method):
         return False
-    return base.backend.encode(HASHED_TEXT).ids == result.backend.encode(HASHED_TEXT).ids
+    # Every vocabulary that the converter knows has tokens for runs of punctuation.
+    return (
+        bool(guard_candidates(base)) and base.backend.encode(HASHED_TEXT).ids == result.backend.encode(HASHED_TEXT).ids
+    )
 
 
 def with_guarded_pattern(bpe: Bpe, may_start_editing: bool) -> Bpe:
@@ -87,8 +91,9 @@ def with_guarded_pattern(bpe: Bpe, may_start_editing: bool) -> Bpe:
 def guard_candidates(bpe: Bpe) -> list[str]:
     """The tokens that would join two of `bpe`'s in `ODD_RUN`, the least likely in real text first."""
     pieces = bpe.backend.encode(f" {ODD_RUN}", add_special_tokens=False).tokens
-    unknown = [left + right for left, right in pairwise(pieces) if left + right not in bpe.ids]
-    return sorted(unknown, key=lambda token: (-len(set(token)), -len(token)))
+    joined = (left + right for left, right in pairwise(pieces))
+    odd = [token for token in joined if token not in bpe.ids and len(token) >= _ODD_CHARS]
+    return sorted(odd, key=lambda token: (-len(set(token)), -len(token)))
 
 
 def runtime_warning(result: Bpe, new_ids: Sequence[int], language: Language, options: ExtendOptions) -> str | None:
