@@ -17,7 +17,7 @@ run: $(READY)
 test: $(READY)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
-# Starts a one-node Kubernetes of its own: see docs/cluster.md.
+# Starts a one-node Kubernetes of its own: see docs/development.md.
 test-cluster: $(READY)
 	tests/cluster/run.sh $(BIN)/python $(ARGS)
 

@@ -17,7 +17,7 @@ SOURCES = [
     for name in ("tokext", "steps", "pipelines", "materializers")
     for path in (ROOT / name).rglob("*.py")
 ]
-MOST_WORDS = 24_300
+MOST_WORDS = 19_800
 
 
 def page(name):

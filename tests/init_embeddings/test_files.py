@@ -39,6 +39,8 @@ def test_summary(model, init):
         "vocab_size": survivors + 40,
         "padded_vocab_size": 512,
         "new_rows": [survivors, survivors + 40],
+        "new_row_ranges": [[survivors, survivors + 40]],
+        "earlier_row_ranges": [],
         "tied": False,
         "dtype": "float32",
         "vocabulary_tensors": [HEAD, EMBED],

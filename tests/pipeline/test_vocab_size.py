@@ -75,7 +75,7 @@ def test_a_keep_corpus_may_not_be_only_the_tested_text(project):
 
 def test_a_sweep_takes_the_smallest_size_that_costs_little(project):
     lists = ["vocab_sizes=[400,base,490,200]", "extension_sizes=[0,60]", "methods=[add]"]
-    report, _ = run_sweep(project, *lists, "extend.keep.english.path=sample:english", "max_size_cost=0.05")
+    report, _ = run_sweep(project, *lists, "extend.keep.english.path=sample:english", "max_size_cost=0.005")
     sizes = {arm["name"]: arm["vocab_size"] for arm in report["arms"]}
     assert (sizes["add-size_400-60"], sizes["add-size_base-0"]) == (400, report["base"]["vocab_size"])
     assert "add-size_200-60" in report["reasons"]["left out"]

@@ -15,6 +15,7 @@ from tokext.config.extend import ExtendOptions
 from tokext.config.init_embeddings import InitOptions
 from tokext.config.pipeline import GenerationConfig, PipelineConfig
 from tokext.config.sweep import SweepConfig
+from tokext.config.tokenize import TokenizeOptions
 from tokext.config.train import TrainOptions
 
 _INTRODUCTION = """# Config reference
@@ -35,6 +36,7 @@ _SHARED: dict[type[Config], str] = {
     ExtendOptions: "Extension keys",
     InitOptions: "Initialization keys",
     ScoringOptions: "Scoring keys",
+    TokenizeOptions: "Tokenizing keys",
     TrainOptions: "Training keys",
     GenerationConfig: "Generation keys",
 }
@@ -57,8 +59,8 @@ def _rows(model: type[Config], prefix: str = "", link_shared: bool = False) -> I
         elif link_shared and block in _SHARED:
             yield prefix + name, "", f"A block of {_link(block)}."
         else:
-            if link_shared and TrainOptions in _shared_bases(block):
-                yield prefix + name, "", f"{field.description} A block of {_link(TrainOptions)}."
+            for group in _shared_bases(block) if link_shared else ():
+                yield prefix + name, "", f"{field.description} A block of {_link(group)}."
             yield from _rows(block, f"{prefix}{name}.", link_shared)
 
 

@@ -31,7 +31,9 @@ class Mixture:
 
     def __init__(self, config: ExtendConfig, base: Bpe, texts: Sequence[TrainingText]) -> None:
         self.texts, self.languages = texts, config.target_languages
-        if config.remove_script:  # which only a single language can have
+        # Where nothing is removed, one who insists on another script than the corpus's can only mean the target.
+        insists = config.method != "replace" and "other_script" in config.allow_text
+        if config.remove_script and not insists:  # only a single language can have that key
             self.languages = [self.languages[0].written_in(count_characters(sample_words(texts[0].words.counts)))]
         self.language = combine(self.languages)
         self._base, self._targets = base, config.targets
