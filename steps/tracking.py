@@ -46,7 +46,7 @@ from tokext.steps.support.dashboards import (
 )
 from tokext.steps.support.mlflow_store import connect
 from tokext.steps.support.pinning import fingerprint_model
-from tokext.steps.support.run_inputs import RUN_FILE, check_inputs, pinned_keys, run_file
+from tokext.steps.support.run_inputs import RUN_FILE, check_base_suits, check_inputs, pinned_keys, run_file
 from tokext.steps.support.space import check_space, require_weights
 from tokext.steps.texts import read_given_texts
 from tokext.storage.digests import json_digest
@@ -76,8 +76,7 @@ def open_run(
         trainer_arguments(config.train.trainer)  # which refuses a mistake now, and not after the checkpoint is built
     base = fingerprint_model(config.base)
     _log_run_file(run_id, pinned_keys(config, base))
-    if not is_sweep:  # which leaves out the arms that can't be built
-        _check_base(config)
+    check_base_suits(config)
     if (read_model_config(config.base) or {}).get("model_type") == "gpt_oss":
         warning = harmony_warning(load_tokenizer(config.base))
         if warning:  # `extend` gives it too, but only once the corpus has been counted
@@ -187,15 +186,6 @@ def lineage_of(run: PipelineRunResponse, base: Fingerprint) -> dict[str, str]:
         runs.ZENML_RUN_TAG: str(run.id),
         runs.ZENML_NAME_TAG: run.name,
     }
-
-
-def _check_base(config: PipelineConfig) -> None:
-    """Refuse a `vocab_size` or a `serve_with` that can't be met, before a corpus is counted."""
-    if config.extend.vocab_size or config.extend.serve_with:
-        from tokext.stages.extend import check_base
-
-        source = config.base.at(config.tokenizer) if config.tokenizer else config.base
-        check_base(config.extend, load_tokenizer(source), source)
 
 
 def _open_mlflow_run(config: PipelineConfig) -> str:

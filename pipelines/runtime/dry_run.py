@@ -8,6 +8,7 @@ from typing import Any
 from zenml.client import Client
 
 from tokext.artifacts import ModelRef
+from tokext.checkpoint.row_plan import extension_ids
 from tokext.config.corpus import CorpusConfig
 from tokext.config.eval_init import ScoringOptions
 from tokext.config.init_embeddings import InitOptions
@@ -28,7 +29,7 @@ from tokext.stages.eval_init.memory import scoring_memory
 from tokext.stages.init_embeddings.calibrated.memory import fit_memory
 from tokext.steps.definition import needs_of
 from tokext.steps.support.mlflow_store import stack_tracking_uri
-from tokext.steps.support.run_inputs import check_inputs, corpora, with_corpus
+from tokext.steps.support.run_inputs import check_base_suits, check_inputs, corpora, with_corpus
 from tokext.steps.support.space import require_weights, space_needs
 from tokext.storage.disk import Need, free_bytes, require_space
 from tokext.storage.hub import local_folder, weight_sizes
@@ -102,6 +103,8 @@ class _Rehearsal:
             require_weights(config)
             found += f", {disk_size(weight_sizes(model).total_bytes)} of weights"
         self._inputs[key], self._ids[key] = found, ids
+        if key == ("tokenizer" if config.tokenizer else "model_id"):
+            check_base_suits(config)
 
     def _look_at_corpus(self, key: str, block: CorpusConfig) -> None:
         corpus = Corpus(block.model_copy(update={"samples": 1, "num_docs": None, "skip_docs": 0, "diversify": False}))
@@ -182,7 +185,8 @@ class _Rehearsal:
         base = config.base.at(folder) if (folder := local_folder(config.base)) else config.base
         new_tokens = max(config.extension_sizes) if isinstance(config, SweepConfig) else config.extend.extension_size
         if "tokenizer" in self._ids:
-            new_tokens = max(self._ids["tokenizer"] - self._ids["model_id"], 0)
+            given, ids = local_folder(config.base.at(str(config.tokenizer))), self._ids["tokenizer"]
+            new_tokens = max(ids - self._ids["model_id"], len(extension_ids(given, ids)) if given else 0)
         if isinstance(options, ScoringOptions):
             return scoring_memory(base, options, new_tokens)
         if isinstance(options, TrainBlock):

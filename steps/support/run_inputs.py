@@ -21,6 +21,7 @@ from tokext.storage.digests import json_digest
 from tokext.storage.hub import local_folder
 from tokext.storage.urls import is_model_uri
 from tokext.token_files.folder import TokenFolder
+from tokext.tokenizer.load import load_tokenizer
 
 RUN_FILE = "run.yaml"
 _DIGEST_MARK = "@sha256:"
@@ -35,6 +36,18 @@ def check_inputs(config: PipelineConfig) -> None:
         folder.check_access()
         for target in config.targets:
             folder.check_outside(target.corpus)
+
+
+def check_base_suits(config: PipelineConfig) -> None:
+    """Refuse a `vocab_size` or a `serve_with` that can't be met, before a corpus is counted."""
+    options = config.extend
+    if isinstance(config, SweepConfig):  # which leaves out an arm whose size can't be met
+        options = options.model_copy(update={"vocab_size": None, "multiword_fraction": max(config.multiword_fractions)})
+    if options.vocab_size or options.serve_with:
+        from tokext.stages.extend import check_base
+
+        source = config.base.at(config.tokenizer) if config.tokenizer else config.base
+        check_base(options, load_tokenizer(source), source)
 
 
 def corpora(config: PipelineConfig) -> dict[str, CorpusConfig]:

@@ -112,6 +112,12 @@ def test_verify_finds_a_survivor_that_moved_without_need(bases, tmp_path):
     assert {"id_remap", "base_ids"} <= {check.name for check in report.faults}
 
 
+def test_verify_recognizes_a_copy_without_the_map_of_ids(bases, tmp_path):
+    result = run_extend(bases["specials_last"], tmp_path, vocab_size=450, extension_size=60)
+    (result.path / "id_remap.json").unlink()
+    assert tokext.verify(tokext.VerifyConfig.parse({"path": result.path, "base": bases["specials_last"]})).faults == []
+
+
 def test_with_no_budget_it_only_prunes_from_the_last_merges(bases, tmp_path):
     corpus = write_jsonl(tmp_path / "text.jsonl", ["॥"])
     result = run_extend(bases["gpt2"], tmp_path, vocab_size=400, extension_size=0, corpus=corpus)
@@ -122,15 +128,20 @@ def test_with_no_budget_it_only_prunes_from_the_last_merges(bases, tmp_path):
     assert sum(old < 400 for old in remap_of(result)) > 390
 
 
-def test_terms_the_chat_template_and_earlier_extensions_are_spared(bases, tmp_path):
-    base = write_tokenizer(tmp_path / "base", "gpt2", [*TRAINING_TEXT, "assistant", "a Zebra Quokka Walrus"], 600)
+def test_terms_configs_the_chat_template_and_earlier_extensions_are_spared(bases, tmp_path):
+    base = write_tokenizer(
+        tmp_path / "base", "gpt2", [*TRAINING_TEXT, "assistant", "a Zebra Quokka Walrus Walnut"], 600
+    )
     (base / "chat_template.jinja").write_text("{{ 'a Quokka\\n' + messages[0].role }}")
-    first = run_extend(base, tmp_path / "first", extension_size=40)
+    walnut = backend(base).token_to_id("ĠWalnut")
+    once = run_extend(base, tmp_path / "once", extension_size=20)
+    first = run_extend(once.path, tmp_path / "first", extension_size=20)
+    (first.path / "generation_config.json").write_text(json.dumps({"suppress_tokens": [walnut]}))
     learned = backend(first.path).get_vocab().keys() - backend(base).get_vocab().keys()
     keys = {"language": "ukrainian", "corpus": write_jsonl(tmp_path / "text.jsonl", ["це нещо"]), "terms": ["Zebra"]}
-    second = run_extend(first.path, tmp_path / "second", vocab_size=350, extension_size=5, **keys)
+    second = run_extend(first.path, tmp_path / "second", vocab_size=360, extension_size=5, **keys)
     vocabulary = backend(second.path).get_vocab()
-    assert {"assistant", "ĠQuokka", "ĠZebra", *learned} <= vocabulary.keys()
+    assert {"assistant", "ĠQuokka", "ĠZebra", "ĠWalnut", *learned} <= vocabulary.keys()
     assert "ĠWalrus" in backend(base).get_vocab().keys() - vocabulary.keys()
 
 
@@ -149,7 +160,8 @@ def test_a_token_keeps_only_the_parents_whose_rule_fires():
         ({"vocab_size": 200}, "vocab_size_too_small"),
         ({"vocab_size": 300}, "vocab_size_too_small"),
         ({"vocab_size": 5000}, "vocab_size_too_large"),
-        ({"vocab_size": "base", "method": "replace", "extension_size": 0}, "vocab_size_too_large"),
+        ({"vocab_size": "base", "extension_size": 0}, "vocab_size_too_large"),
+        ({"vocab_size": 400, "method": "replace", "extension_size": 0}, "budget_too_small"),
         ({"vocab_size": "base", "method": "expand"}, "invalid_value"),
         ({"vocab_size": "64k"}, "invalid_value"),
         ({"vocab_size": True}, "invalid_value"),
@@ -174,6 +186,12 @@ def test_what_replace_removes_is_not_what_it_learns(bases, tmp_path, removed):
     assert len(after.encode(" Việt")) > len(backend(base).encode(" Việt"))
     added = backend(run_extend(base, tmp_path, **keys).path)
     assert count(after, sample("hindi")) <= (1.1 if "," in removed else 1) * count(added, sample("hindi"))
+
+
+def test_a_trace_of_the_removed_script_does_not_make_it_the_target(bases, tmp_path):
+    corpus = write_jsonl(tmp_path / "text.jsonl", [*sample("english"), "नदी का पानी " * 20])
+    keys = {"language": "english", "corpus": corpus, "method": "replace", "remove_script": "devanagari"}
+    assert run_extend(bases["gpt2"], tmp_path, **keys).summary["target_script"] == "ascii"
 
 
 def test_remove_script_still_names_the_script_of_a_corpus_that_is_in_it(bases, tmp_path):

@@ -1,6 +1,7 @@
 """A checkpoint whose new rows lie among the old ones."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -50,6 +51,8 @@ def test_survivors_keep_their_rows_and_the_rest_are_new(base, tmp_path, method, 
         )
     assert ids_in(checkpoint.summary["new_row_ranges"]) == sorted(after[each] for each in after.keys() - before.keys())
     assert checkpoint.summary["new_rows"] is None
+    card = (checkpoint.path / "README.md").read_text()
+    assert (f"removed {len(before) - len(survivors)}," in card, "needs continued" in card) == (True, budget > 0)
     assert AutoModelForCausalLM.from_pretrained(checkpoint.path).config.eos_token_id == after["</s>"] != before["</s>"]
     assert tokext.verify(tokext.VerifyConfig.parse({"path": checkpoint.path, "base": base})).faults == []
 
@@ -73,3 +76,10 @@ def test_every_earlier_generation_of_new_tokens_is_spared(base, tmp_path):
         vocabularies.append(AutoTokenizer.from_pretrained(model).get_vocab())
     assert len(vocabularies[-1].keys() - vocabularies[0].keys()) == 24
     assert len(vocabularies[-1]) == len(vocabularies[0])
+
+
+def test_other_programs_summaries_in_the_base_are_passed_over(base, tmp_path):
+    own = shutil.copytree(base, tmp_path / "base")
+    (own / "summary.json").write_text("[1, 2]")
+    (own / "init_summary.json").write_text('{"loss": 3}')
+    assert build(own, tmp_path).summary["earlier_row_ranges"] == []

@@ -56,7 +56,7 @@ def test_each_step_that_reads_the_base_checks_it_by_contents(project):
     calls = [
         (measure.measure_tokens, 2),
         (measure.score_model, 3),
-        (build.extend_tokenizer, 4),
+        (build.extend_tokenizer, 5),
         (build.init_embeddings, 3),
     ]
     for step, other_arguments in calls:

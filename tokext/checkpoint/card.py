@@ -23,7 +23,7 @@ _TEXT = """---
 # {base}, with an extended vocabulary
 
 This is {base} with a tokenizer that tokext extended (languages: {languages}). It has {vocab_size:,} tokens, of which
-the last extension added {new_tokens:,}. {state}
+the last extension added {new_tokens:,}{removal}. {state}
 
 ```python
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -67,11 +67,14 @@ def write_card(folder: Path, base_model: str, languages: Sequence[str], *, train
         "tags": [_TAG],
     }
     summary = Checkpoint(folder).summary
+    removed = summary["base_vocab_size"] + summary["new_tokens"] - summary["vocab_size"]
+    state = _UNTRAINED if summary["new_tokens"] else ""
     text = _TEXT.format(
         metadata=yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True),
         base=markdown_text(base_model),
         languages=markdown_text(", ".join(metadata["language"]) or "not stated"),
-        state="It has been trained since then." if trained else _UNTRAINED,
+        state="It has been trained since then." if trained else state,
+        removal=f" and removed {removed:,}, whose ids now mean other text" if removed > 0 else "",
         licence=markdown_text(str(earlier.get("license_name") or earlier.get("license") or "see the base")),
         credit=f"Its own card is [{BASE_CARD}]({BASE_CARD})." if (folder / BASE_CARD).exists() else "",
         vocab_size=summary["vocab_size"],

@@ -1,15 +1,16 @@
 """Where each row of the resized model comes from. One plan serves every method, with or without pruning."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
-from tokext.artifacts import ID_REMAP, INIT_SUMMARY, SUMMARY, Checkpoint, IdRemap, ModelRef
+from tokext.artifacts import ID_REMAP, INIT_SUMMARY, SUMMARY, IdRemap, ModelRef
 from tokext.errors import TokextError
 from tokext.formats import check_format, read_json
-from tokext.formats.summaries import from_ranges, new_row_ranges
+from tokext.formats.summaries import InitSummary, from_ranges, new_row_ranges
 from tokext.storage.hub import local_folder
 from tokext.tokenizer.as_written import tokenizer_file
 from tokext.tokenizer.bpe import Bpe
@@ -72,13 +73,33 @@ def extension_ids(folder: Path, size: int) -> list[int]:
 
 
 def earlier_ids(base: ModelRef, size: int) -> list[int]:
-    """The ids, among the base's `size`, of the tokens that earlier runs added to it."""
-    path = tokenizer_file(base, INIT_SUMMARY)
-    if path is None:
-        folder = local_folder(base)
-        return extension_ids(folder, size) if folder else []
-    summary = Checkpoint(path.parent).summary
-    return [id_ for id_ in from_ranges(summary.get("earlier_row_ranges", []) + new_row_ranges(summary)) if id_ < size]
+    """The ids, among the base's `size`, of the tokens that earlier runs added to it.
+
+    Other programs write files with the names of our summaries, and those say nothing.
+    """
+    folder = local_folder(base)
+    of_checkpoint, of_tokenizer = _record(tokenizer_file(base, INIT_SUMMARY)), _record(folder and folder / SUMMARY)
+    ids = []
+    if "new_rows" in of_checkpoint:
+        ids = from_ranges(
+            of_checkpoint.get("earlier_row_ranges", []) + new_row_ranges(cast(InitSummary, of_checkpoint))
+        )
+    elif folder and "tokens_spliced" in of_tokenizer:
+        ids = from_ranges(of_tokenizer.get("earlier_row_ranges", [])) + extension_ids(folder, size)
+    return [id_ for id_ in ids if id_ < size]
+
+
+def _record(path: Path | None) -> dict[str, Any]:
+    with suppress(TokextError):
+        content = read_json(path) if path else None
+        if isinstance(content, dict):
+            return content
+    return {}
+
+
+def stay_in_place(survivors: Mapping[int, int], size: int) -> bool:
+    """Whether each survivor whose old id is below `size` still has it, as under `vocab_size`."""
+    return all(old == new for old, new in survivors.items() if old < size)
 
 
 def choose_numbering(folder: Path, asked: Numbering | None) -> Numbering:

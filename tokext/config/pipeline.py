@@ -73,6 +73,7 @@ class GatesConfig(TrainedLimits):
 
     budget_delivered: bool = Field(True, description="`tokens_spliced` must equal `extension_size`.")
     min_token_reduction: Share = Field(0.05, description="The share by which held-out tokens must fall, or `off`.")
+    max_token_growth: Share = Field(0.05, description="With `vocab_size`, by how much any text may lengthen; or `off`.")
     max_retention_bpb_ratio: Ratio = Field(1.01, description="Retention BPB over the base's, at most; or `off`.")
     max_target_bpb_ratio: Ratio = Field(2.0, description="Target BPB over the base's, at most; or `off`.")
     min_gain_over_ready: Share = Field(

@@ -10,11 +10,12 @@ from tokext.formats.comparison import Comparison, TextComparison
 from tokext.measurements import EvalSet
 
 ENOUGH_TEXT_BYTES = 5000
+GROWTH_GATE = "max_token_growth"
 WRITING_GATE = "max_trained_broken_rise"
 
 
 def token_gates(gates: GatesConfig, summary: Mapping[str, Any], comparison: Comparison) -> list[Check]:
-    """The gates that need no weights: the budget is delivered, and enough tokens are saved in each target text."""
+    """The gates that need no weights: on the budget, on the tokens saved, and on what pruning costs."""
     delivered, budget = summary["tokens_spliced"], summary["tokens_requested"]
     checks = [_turned_off("budget_delivered")]
     if gates.budget_delivered:
@@ -27,6 +28,18 @@ def token_gates(gates: GatesConfig, summary: Mapping[str, Any], comparison: Comp
             checks.append(Check(name=name, status="skip", detail="no new tokens were asked for"))
         else:
             checks.append(_outcome(name, saved >= least, f"{saved:.1%} fewer tokens; needs {least:.1%}"))
+    if summary.get("vocab_size"):
+        checks += _growth_gates(gates.max_token_growth, comparison.kept | ({} if budget else comparison.targets))
+    return checks
+
+
+def _growth_gates(limit: Limit, texts: Mapping[str, TextComparison]) -> list[Check]:
+    if limit == "off":
+        return [_turned_off(GROWTH_GATE)]
+    checks = []
+    for key, text in texts.items():
+        growth = -text.token_reduction
+        checks.append(_outcome(f"{GROWTH_GATE}.{key}", growth <= limit, f"{growth:+.1%} tokens; allows {limit:+.1%}"))
     return checks
 
 

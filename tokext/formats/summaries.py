@@ -92,6 +92,7 @@ class ExtendSummary(LanguageSummary, RemovalSummary):
     new_candidates: int
     tokens_requested: int
     tokens_spliced: int
+    earlier_row_ranges: list[list[int]]
     target_script_only: bool
     multiword_fraction: float
     multiword_tokens: int

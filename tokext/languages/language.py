@@ -14,8 +14,8 @@ from tokext.languages.normalizers import NORMALIZERS, normalizer_name
 from tokext.languages.scripts import LETTER, Script, as_ranges, completions, lacks_spaces, letters_in, pattern
 
 _LEGACY_DEFAULT = "devanagari"
-# A script with a smaller share of a corpus's letters is there only in names and quotations.
-_USED_SHARE = 0.005
+# The shares of a corpus's letters that show a script to be in use, and that names and quotations don't reach.
+_USED_SHARE, _MAIN_SHARE = 0.005, 0.1
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Language:
         """The language of a corpus with these counts of characters.
 
         `remove_script` may name the corpus's script, or others that are only to make room. So the target is each of
-        its scripts and of the profile's that the corpus uses.
+        the profile's scripts that the corpus uses, and each of `remove_script` that much of it is in.
         """
         if not self.overrides_script:
             return self
@@ -99,10 +99,13 @@ class Language:
             is_letter = pattern(f"[[{alphabet}]&&{LETTER}]").match
             return sum(count for character, count in characters.items() if is_letter(character))
 
-        enough = _USED_SHARE * letters(LETTER)
-        used = [each for each in dict.fromkeys((*self.scripts, *usual)) if letters(each.alphabet) > enough]
-        beyond_ascii = [each for each in used if each.characters]  # any corpus has some ASCII
-        return replace(self, scripts=tuple(beyond_ascii or used or self.scripts))
+        def used(scripts: Sequence[Script], share: float) -> list[Script]:
+            # Any corpus has some ASCII.
+            least = {each: share if each.characters else _MAIN_SHARE for each in scripts}
+            return [each for each in scripts if letters(each.alphabet) > least[each] * letters(LETTER)]
+
+        targets = used(self.scripts, _MAIN_SHARE) + used(usual, _USED_SHARE) or used(self.scripts, _USED_SHARE)
+        return replace(self, scripts=tuple(dict.fromkeys(targets or self.scripts)))
 
     def owns(self, token: bytes) -> bool:
         """Whether the token holds a letter of `letters_class`, or ends in the certain start of one."""

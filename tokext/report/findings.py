@@ -49,8 +49,17 @@ def cost(comparison: Comparison, price: Price | None) -> str:
     return f"Until it is trained, the model predicts {phrases}. {BPB_MEANING}{size}"
 
 
-def other_languages(changes: Mapping[str, float]) -> str:
-    """What removing tokens costs the languages of the bundled paragraphs, the dearest first. Empty if nothing much."""
+def pruning_cost(comparison: Comparison, facts: RunFacts) -> str:
+    """How many more tokens the kept texts take under `vocab_size`, and other languages after any removal."""
+    phrases = (
+        f"{text.name} takes {direction(-text.token_reduction, 'more', 'fewer', 'no more')} tokens"
+        for text in comparison.kept.values()
+    )
+    kept = sentence(listed(phrases)) if facts.has_size and comparison.kept else ""
+    return " ".join(filter(None, [kept, _other_languages(facts.other_languages)]))
+
+
+def _other_languages(changes: Mapping[str, float]) -> str:
     dearer = sorted((name for name in changes if changes[name] >= _NOTABLE_GROWTH), key=lambda name: -changes[name])
     if not dearer:
         return ""

@@ -82,6 +82,10 @@ def remedy(check: Check, setup: Setup) -> Remedy:
             return Remedy("the corpus supplied too few new tokens", *_fill_the_budget(setup))
         case "min_token_reduction":
             return Remedy(f"it saves too few tokens on {name}", *_save_more(text, name, setup))
+        case "max_token_growth":
+            return Remedy(f"it takes too many more tokens for {name}", *_spare_more(text, name, setup))
+        case "max_target_bpb_ratio" | "max_retention_bpb_ratio" if _was_pruned_from(text, setup):
+            return Remedy(f"it got worse at {name}", *_spare_more(text, name, setup))
         case "max_target_bpb_ratio":
             return Remedy(f"it got too much worse at {name}", *_fit_better(check, text, setup))
         case "max_retention_bpb_ratio" if float(setup.gates.max_retention_bpb_ratio) < 1:
@@ -171,11 +175,21 @@ def _allow(check: Check, ratio: float) -> Changes:
     return {f"gates.{check.name.partition('.')[0]}": f"{math.ceil(ratio * 1000) / 1000:g}"}
 
 
+def _was_pruned_from(text: str, setup: Setup) -> bool:
+    """Whether removed tokens, and not new ones, are the likely cause of a text's loss."""
+    is_longer = setup.metrics.get(reduction_name(text), 0) < 0
+    return setup.facts.has_size and (is_longer or not setup.metrics["tokens_spliced"])
+
+
+def _spare_more(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
+    if setup.facts.given_tokenizer:
+        return f"Take a tokenizer that kept more of the tokens of {name}", {"tokenizer": "YOUR_TOKENIZER"}
+    advice = f"Tokens that {name} needs were removed. Give more text like it to keep, or raise `extend.vocab_size`"
+    return advice, {f"extend.keep.like_{text}": {"path": "YOUR_TEXT"}}
+
+
 def _keep(text: str, name: str, setup: Setup) -> tuple[str, Changes]:
     learned = not setup.facts.given_tokenizer
-    if learned and setup.facts.has_size and setup.metrics.get(reduction_name(text), 0) < 0:
-        advice = f"Tokens that {name} needs were removed. Give more text like it to keep, or raise `extend.vocab_size`"
-        return advice, {f"extend.keep.like_{text}": {"path": "YOUR_TEXT"}}
     if learned and text == RETENTION and setup.metrics["retention_lines_changed"]:
         if setup.method == "expand":
             return f"`expand` changed how {name} is cut, so use `add`", {"extend.method": "add"}
@@ -202,7 +216,7 @@ def _calibrate(setup: Setup) -> Changes:
 
 def _keep_ids(setup: Setup) -> tuple[str, Changes]:
     guarded = setup.facts.guarded_version
-    if not guarded or setup.facts.given_tokenizer:
+    if not guarded or setup.facts.given_tokenizer or not setup.metrics["tokens_spliced"]:
         return "Give this model a name of its own", _own_name(setup)
     advice = "Add to the version whose ids are in use, so that its token files stay valid"
     appending: dict[str, Any] = {"extend.method": "add"} if setup.method == "replace" else {}

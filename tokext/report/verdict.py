@@ -182,7 +182,7 @@ def _untrained(comparison: Comparison, price: Price | None, gates: CheckReport, 
         outcome = "demo"
     parts = {
         "Gain": findings.gain(comparison, price),
-        "Cost": f"{findings.cost(comparison, price)} {findings.other_languages(facts.other_languages)}".strip(),
+        "Cost": f"{findings.cost(comparison, price)} {findings.pruning_cost(comparison, facts)}".strip(),
         "Normal?": findings.normality(comparison, gates.passed),
     }
     return Verdict(outcome, "", parts, None, findings.basis(facts), notes)

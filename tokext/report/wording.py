@@ -18,6 +18,7 @@ ENGINES = {
 GATES = {
     "budget_delivered": "All the new tokens that were asked for must be there",
     "min_token_reduction": "{name} must take enough fewer tokens",
+    "max_token_growth": "{name} must not take many more tokens",
     "max_target_bpb_ratio": "{name} must start close enough to the base",
     "max_retention_bpb_ratio": "{name} must be predicted about as well as before",
     "max_trained_target_bpb_ratio": "{name} must be predicted as well as by the original model",

@@ -1,7 +1,7 @@
 """How a tokenizer cuts some documents: its counts of tokens, sample sentences, and the use of its new tokens."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from tokext.artifacts import NewTokenUse, Token, TokenUse
 from tokext.corpus.chunks import batches
+from tokext.corpus.files import SAMPLES
+from tokext.formats.summaries import TokenChange
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import encode
 from tokext.tokenizer.encoder import DocumentEncoder
@@ -48,6 +50,21 @@ class ChunkedDocuments:
             by_document += lengths.tolist()
             by_id += np.bincount(ids, minlength=len(bpe))
         return TokenCounts(np.array(by_document, np.int64), by_id)
+
+
+def token_changes(base: Bpe, result: Bpe, texts: Mapping[str, Sequence[str]]) -> dict[str, TokenChange]:
+    """For each text, its tokens under the base and under the result."""
+    changes = {}
+    for name, documents in texts.items():
+        before, after = (int(ChunkedDocuments(documents).count(bpe).by_document.sum()) for bpe in (base, result))
+        changes[name] = TokenChange(base_tokens=before, tokens=after, change=after / before - 1)
+    return changes
+
+
+def language_samples() -> dict[str, list[str]]:
+    """The bundled paragraph in each of some widely used languages and scripts."""
+    lines = (SAMPLES / "languages.tsv").read_text("utf-8").splitlines()
+    return {name: [text] for name, text in (line.split("\t") for line in lines)}
 
 
 def describe_use(bpe: Bpe, texts: Sequence[str], by_id: Ints | None = None, new_ids: Sequence[int] = ()) -> TokenUse:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tokext.artifacts import ID_REMAP, INIT_SUMMARY, SUMMARY, Documents, ExtendedTokenizer, ModelRef
-from tokext.checkpoint.row_plan import plan_rows, read_summary, surviving_ids
+from tokext.checkpoint.row_plan import plan_rows, read_summary, stay_in_place, surviving_ids
 from tokext.errors import TokextError
 from tokext.formats import FORMAT_VERSION, read_json, write_json
 from tokext.languages import profiles
@@ -17,6 +17,7 @@ from tokext.tokenizer.comparison import retention_summary
 from tokext.tokenizer.load import read_id_remap
 from tokext.tokenizer.save import save_tokenizer
 from tokext.tokenizer.sibling import with_special_names
+from tokext.tokenizer.usage import language_samples, token_changes
 
 
 def adopt(base: ModelRef, source: ModelRef, retention: Documents, folder: Path) -> ExtendedTokenizer:
@@ -36,8 +37,15 @@ def adopt(base: ModelRef, source: ModelRef, retention: Documents, folder: Path) 
         raise TokextError("no_new_tokens", cause, "Give an extended tokenizer, and a model that isn't extended yet.")
     learned = read_summary(files) or _summary_of_checkpoint(files)
     repaired = extended.bpe.settings["pre_tokenizer"] != model.settings["pre_tokenizer"]
+    is_sized = remap is not None and stay_in_place(new_ids, len(extended.bpe))
+    removal: dict[str, Any] = {}
+    if remap:
+        other_languages = token_changes(model, extended.bpe, language_samples())
+        removal = {"removed": len(model) - len(new_ids), "other_languages": other_languages}
     summary = {
-        "method": "replace" if remap else "add",
+        "method": "replace" if remap and not is_sized else "add",
+        "vocab_size": len(extended.bpe) if is_sized else None,
+        **removal,
         "pretokenizer": {"decision": "repaired" if repaired else "kept", "runtime_warning": None},
         **learned,
         "format_version": FORMAT_VERSION,

@@ -10,18 +10,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from tokext.artifacts import Documents, IdRemap
+from tokext.artifacts import Documents, IdRemap, ModelRef
+from tokext.checkpoint.configs import CONFIG, GENERATION_CONFIG, read_if_config, size_keys, token_id_keys
+from tokext.checkpoint.row_plan import earlier_ids
 from tokext.config.extend import ExtendOptions
-from tokext.corpus.files import SAMPLES
 from tokext.corpus.holdout import sample_training_text, unscored_documents
 from tokext.corpus.reader import Corpus
 from tokext.errors import TokextError
-from tokext.formats.summaries import TokenChange
 from tokext.stages.extend.build import Extension
 from tokext.stages.extend.mixture import Mixture
 from tokext.stages.extend.pruning import least_needed, places, with_only
 from tokext.stages.extend.segment import segment
-from tokext.tokenizer.bpe import Bpe
+from tokext.tokenizer.as_written import tokenizer_file
 from tokext.tokenizer.comparison import encode
 from tokext.tokenizer.load import LoadedTokenizer
 from tokext.tokenizer.terms import term_bytes
@@ -42,20 +42,27 @@ def check_size(config: ExtendOptions, base_size: int) -> None:
     size = config.final_size(base_size)
     if size and size > base_size + config.extension_size:
         raise _too_large(size, base_size + config.extension_size)
+    if size == base_size and not config.extension_size:
+        cause = "with no new tokens, the base's own size changes nothing"
+        raise TokextError("vocab_size_too_large", cause, "Lower `vocab_size`, or raise `extension_size`.")
     if size and size <= config.extension_size:
         cause = f"{config.extension_size:,} new tokens leave no room for the base's among {size:,} ids"
         raise TokextError("vocab_size_too_small", cause, "Raise `vocab_size`, or lower `extension_size`.")
 
 
-def tokens_to_spare(base: LoadedTokenizer, terms: Iterable[str], earlier_ids: Iterable[int]) -> set[str]:
+def tokens_to_spare(base: LoadedTokenizer, model: ModelRef, terms: Iterable[str]) -> set[str]:
     """The base's tokens that stay although no corpus may hold them.
 
-    Those are the terms, the tokens that earlier runs added, and those in which the chat template is written.
+    Those are the terms, the tokens that earlier runs added, those that the model's configs name by id, and those in
+    which the chat template is written.
     """
     bpe, templates = base.bpe, base.hf.chat_template or {}
     source = "\n".join(templates.values()) if isinstance(templates, dict) else templates
     texts = [*_ROLES, *(f" {role}" for role in _ROLES), *re.split(r"""['"{}]""", source.replace("\\n", "\n"))]
-    ids = [*earlier_ids, *(id_ for each in encode(bpe.backend, texts) for id_ in each)]
+    ids = [*earlier_ids(model, len(bpe)), *(id_ for each in encode(bpe.backend, texts) for id_ in each)]
+    for path in filter(None, (tokenizer_file(model, name) for name in (CONFIG, GENERATION_CONFIG))):
+        config = read_if_config(path) or {}
+        ids += [key.id for key in token_id_keys(config, size_keys(config).values()) if 0 <= key.id < len(bpe)]
     return {bpe.tokens[id_] for id_ in ids} | {bpe.family.spell(term_bytes(bpe, term)) for term in terms}
 
 
@@ -84,21 +91,6 @@ def with_size(
         remap=IdRemap({old: final[id_] for id_, old in base_ids.items() if id_ in final}),
         new_ids=[final[id_] for id_ in extension.new_ids],
     )
-
-
-def token_changes(base: Bpe, result: Bpe, texts: Mapping[str, Sequence[str]]) -> dict[str, TokenChange]:
-    """For each text, its tokens under the base and under the result."""
-    changes = {}
-    for name, documents in texts.items():
-        before, after = (int(ChunkedDocuments(documents).count(bpe).by_document.sum()) for bpe in (base, result))
-        changes[name] = TokenChange(base_tokens=before, tokens=after, change=after / before - 1)
-    return changes
-
-
-def language_samples() -> dict[str, list[str]]:
-    """The bundled paragraph in each of some widely used languages and scripts."""
-    lines = (SAMPLES / "languages.tsv").read_text("utf-8").splitlines()
-    return {name: [text] for name, text in (line.split("\t") for line in lines)}
 
 
 def _too_large(size: int, most: int) -> TokextError:

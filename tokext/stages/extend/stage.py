@@ -20,7 +20,7 @@ from tokext.artifacts import (
     TrainingText,
     WordCounts,
 )
-from tokext.checkpoint.row_plan import earlier_ids
+from tokext.checkpoint.row_plan import earlier_ids, surviving_ids
 from tokext.compute.cores import using_workers, worker_count
 from tokext.compute.memory import paused_gc
 from tokext.compute.workers import meanwhile
@@ -42,14 +42,13 @@ from tokext.formats.summaries import (
     RetentionSummary,
     ReviewedToken,
     TargetSummary,
+    as_ranges,
 )
 from tokext.languages import Language, combine
 from tokext.stages.extend.build import Candidates, Extension, build_extension
 from tokext.stages.extend.fixed_size import (
     check_size,
-    language_samples,
     read_keep_text,
-    token_changes,
     tokens_to_spare,
     with_size,
 )
@@ -70,6 +69,7 @@ from tokext.tokenizer.continued_bpe import rank_dead_among
 from tokext.tokenizer.harmony import harmony_warning
 from tokext.tokenizer.load import LoadedTokenizer, load_tokenizer
 from tokext.tokenizer.save import loader_keeps_settings, save_tokenizer
+from tokext.tokenizer.usage import language_samples, token_changes
 
 logger = logging.getLogger(__name__)
 
@@ -180,7 +180,7 @@ class Extender:
         with using_workers(config.workers):
             self._check_inputs(config)
             extension = self._build(config)
-            if extension.remap and config.extension_size:
+            if extension.remap:
                 check_break_even(self._written, extension, self._mixture, config, self._build)
             train_sec = time.perf_counter() - started - extension.splice_sec
             extension = self._sized(config, self._guarded(config, extension))
@@ -243,7 +243,7 @@ class Extender:
         size = config.final_size(len(self._written))
         if size is None:
             return extension
-        spared = tokens_to_spare(self._base, self._required.terms, earlier_ids(config.base, len(self._written)))
+        spared = tokens_to_spare(self._base, config.base, self._required.terms)
         return with_size(extension, size, self._mixture, self._keep, spared)
 
     def _survives_loading(self, bpe: Bpe) -> bool:
@@ -269,6 +269,8 @@ class Extender:
     ) -> ExtendSummary:
         base, floor = self._base.bpe, self._pattern["base_floor"] or extension.fertility_floor
         guard_token = extension.new_ids[-1] if extension.has_guard_token else None
+        survivors = surviving_ids(base, extension.remap)
+        earlier = [survivors[id_] for id_ in earlier_ids(config.base, len(base)) if id_ in survivors]
         removal: RemovalSummary = {}
         if extension.remap:
             removal = {
@@ -293,6 +295,7 @@ class Extender:
             "tokens_requested": config.extension_size,
             "tokens_spliced": extension.tokens_spliced,
             **removal,
+            "earlier_row_ranges": as_ranges(earlier),
             "target_script_only": config.target_script_only,
             "multiword_fraction": config.multiword_fraction,
             "multiword_tokens": extension.multiword_tokens,

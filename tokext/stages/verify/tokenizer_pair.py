@@ -13,6 +13,7 @@ from tokenizers import Tokenizer
 
 from tokext.artifacts import IdRemap, ModelRef
 from tokext.checkpoint.respelling import Respeller
+from tokext.checkpoint.row_plan import stay_in_place
 from tokext.config.verify import VerifyConfig
 from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, attempt, quoted
@@ -54,6 +55,8 @@ def trace_lineage(base: Bpe, extended: Bpe, stated: IdRemap | None) -> Lineage:
     # A base with few tokens in the script may have them all learned again. Then only the closed gaps show a replace.
     if len(by_string) == len(base) and (displaced or all(old == new for old, new in certain.items())):
         return Lineage(by_string, [_moved(base, old, new) for old, new in by_string.items() if old != new])
+    if displaced and stay_in_place(by_string, len(extended)):
+        return Lineage(by_string, _lost_essentials(base, extended))
     if displaced:
         faults = [f"survivors are not dense and in order: {_moved(base, old, by_string[old])}" for old in displaced]
         gone_blocks = _blocks_outside(base, by_string)
@@ -78,11 +81,6 @@ def remap_faults(base: Bpe, extended: Bpe, stated: IdRemap) -> list[str]:
             faults.append(f"it maps {old} to {new}, where dense and ordered survivors would have {place}")
     left_out = _displaced(base, _by_string(base, extended), stated.new_ids)
     return [f"it leaves out {old} ({quoted(base.tokens[old])}), which survives" for old in left_out] + faults
-
-
-def stay_in_place(survivors: dict[int, int], size: int) -> bool:
-    """Whether each survivor whose old id is below `size` still has it."""
-    return all(old == new for old, new in survivors.items() if old < size)
 
 
 def _by_string(base: Bpe, extended: Bpe) -> dict[int, int]:

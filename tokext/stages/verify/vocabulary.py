@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from tokext.artifacts import ID_REMAP
+from tokext.checkpoint.row_plan import stay_in_place
 from tokext.formats import read_json
 from tokext.stages.verify.findings import Finding, attempt, failed, judged, passed, quoted, skipped
-from tokext.stages.verify.tokenizer_pair import TokenizerPair, remap_faults, stay_in_place
+from tokext.stages.verify.tokenizer_pair import TokenizerPair, remap_faults
 from tokext.tokenizer.bpe import Merge
 from tokext.tokenizer.continued_bpe import unproducible_ids
 from tokext.tokenizer.families import components
