@@ -419,6 +419,7 @@ class ExportReport(Report):
     pattern: str | None
     """The built-in pattern that tokext named, if it named one."""
     texts: dict[str, TextProof]
+    warnings: list[str]
 
 
 class StoredCheckpoint(Record):

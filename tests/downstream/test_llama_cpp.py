@@ -10,8 +10,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import tokext
 from tests.downstream import llama_cpp
-from tests.extend.helpers import backend, ids_of, run_extend
-from tests.tiny_models import write_model
+from tests.extend.helpers import backend, ids_of, run_extend, write_jsonl
+from tests.tiny_models import edit_json, write_model
 
 pytestmark = pytest.mark.llama_cpp
 
@@ -22,6 +22,7 @@ KINDS = {
     "kept-replace": {"pretokenizer": "keep", "method": "replace"},
     "served": {"serve_with": "llama.cpp"},
     "pruned": {"serve_with": "llama.cpp", "vocab_size": 30_000},
+    "granite-sized": {"extension_size": 49_152 - 32_000},
     "script-only": {"target_script_only": True},
     "multiword": {"multiword_fraction": 0.5},
     "expand": {"method": "expand", "pretokenizer": "keep", "extension_size": 4000},
@@ -102,6 +103,36 @@ def test_each_kind_of_result_gets_the_right_ids_or_a_refusal(
         assert done.returncode and "pre-tokenizer was not recognized" in done.stderr
     else:
         assert judge(corpora, model, tmp_path / "stock.gguf") == converted
+
+
+def test_serve_with_makes_qwen2_right_in_other_scripts_too(extended, corpora, tmp_path):
+    texts = {name: {"path": corpora / name / "heldout.jsonl.gz"} for name in ("thai", "malayalam", "hindi")}
+    report = export(extended("qwen2", "served", tmp_path), tmp_path / "model.gguf", retention_corpora=texts)
+    assert (sum(text.mismatches for text in report.texts.values()), report.warnings) == (0, [])
+
+
+def test_tekken_keeps_its_own_pattern_where_that_fits_better(real_base, tmp_path):
+    llama_cpp.install()
+    corpus = write_jsonl(tmp_path / "text.jsonl", ["Dün Ankara'da ve Türkiye'de yağmur yağdı."])
+    model = write_model(tmp_path / "model", real_base("tekken"))
+    assert export(model, tmp_path / "model.gguf", corpus=corpus).pattern == "tekken"
+
+
+def test_gemmas_chat_markers_stay_whole(extended, tmp_path):
+    model, text = extended("gemma3", "default", tmp_path), "<start_of_turn>user\n<table>नदी<end_of_turn>\n"
+    export(model, tmp_path / "exported.gguf")
+    assert llama_cpp.convert(model, tmp_path / "stock.gguf").returncode == 0
+    for name in ("exported.gguf", "stock.gguf"):
+        assert llama_cpp.tokenize(tmp_path / name, [text], "", -1) == ids_of(backend(model), [text])
+
+
+def test_what_the_proof_cannot_settle_is_said_and_a_bare_tokenizer_refused(extended, tmp_path):
+    model = extended("mistral7b", "granite-sized", tmp_path)
+    edit_json(model / "generation_config.json", eos_token_id=[2, 1000])
+    spaces, stops = export(model, tmp_path / "model.gguf").warnings
+    assert "space after each special token" in spaces and backend(model).id_to_token(1000) in stops
+    with pytest.raises(tokext.TokextError, match="missing_weights"):
+        export(tmp_path / "add", tmp_path / "model.gguf")
 
 
 def test_a_repaired_smollm2_is_exported_for_prose_and_a_refusal_keeps_the_earlier_file(extended, corpora, tmp_path):

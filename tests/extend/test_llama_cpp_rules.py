@@ -42,13 +42,14 @@ def test_a_result_that_the_built_in_pattern_fits_keeps_the_hash(bases, tmp_path,
     ("pattern", "keys", "by_token"),
     [
         (QWEN2_PATTERN, {}, False),
+        (QWEN2_PATTERN, {"serve_with": "llama.cpp"}, False),
         (QWEN2_PATTERN, {"multiword_fraction": 0.5}, False),
         (QWEN2_PATTERN, {"terms": ["Z9-Q7"]}, False),
         (QWEN2_PATTERN, {"method": "expand", "pretokenizer": "keep"}, True),
         (TEKKEN_PATTERN, {}, True),
         (TEKKEN_PATTERN, {"target_script_only": True}, False),
     ],
-    ids=["repair", "multiword", "terms", "expand", "tekken", "tekken-script-only"],
+    ids=["repair", "served", "multiword", "terms", "expand", "tekken", "tekken-script-only"],
 )
 def test_any_other_changes_the_hash_and_no_real_text(with_pattern, tmp_path, pattern, keys, by_token):
     base = with_pattern(pattern)
@@ -68,13 +69,25 @@ def test_any_other_changes_the_hash_and_no_real_text(with_pattern, tmp_path, pat
     ("pattern", "decision"), [(QWEN2_PATTERN, "repaired"), (GPT2_PATTERN, "kept")], ids=["qwen2", "gpt2"]
 )
 def test_serve_with_repairs_only_what_llama_cpp_can_follow(with_pattern, tmp_path, pattern, decision):
-    corpus = write_jsonl(tmp_path / "text.jsonl", sample("hindi") + [JOINED] * 5000)
-    result = run_extend(with_pattern(pattern), tmp_path, corpus=corpus, serve_with="llama.cpp")
-    assert (result.summary["pretokenizer"]["decision"], result.summary["pretokenizer"]["runtime_warning"]) == (
-        decision,
-        None,
-    )
-    assert len(backend(result.path).encode(JOINED, add_special_tokens=False)) > 1
+    base = with_pattern(pattern)
+    result = run_extend(base, tmp_path, serve_with="llama.cpp")
+    assert result.summary["pretokenizer"]["decision"] == decision
+    assert (len(backend(result.path).pre_tokenizer.pre_tokenize_str("ที่นี่")) == 1) == (decision == "repaired")
+    assert tokext.verify(tokext.VerifyConfig.parse({"path": result.path, "base": base})).faults == []
+
+
+@pytest.mark.parametrize(("repeats", "is_whole"), [(50, False), (5000, True)])
+def test_a_repair_that_llama_cpp_nearly_has_joins_only_common_joiners(with_pattern, tmp_path, repeats, is_whole):
+    corpus = write_jsonl(tmp_path / "text.jsonl", sample("hindi") + [JOINED] * repeats)
+    result = run_extend(with_pattern(QWEN2_PATTERN), tmp_path, corpus=corpus)
+    assert (len(backend(result.path).encode(JOINED, add_special_tokens=False)) == 1) == is_whole
+    assert ("zero-width" in result.summary["pretokenizer"]["runtime_warning"]) == is_whole
+
+
+def test_a_guarded_result_can_be_expanded_again(with_pattern, tmp_path):
+    keys = {"method": "expand", "pretokenizer": "keep", "extension_size": 20}
+    again = run_extend(run_extend(with_pattern(QWEN2_PATTERN), tmp_path / "first", **keys).path, tmp_path, **keys)
+    assert (again.summary["tokens_spliced"], again.summary["pretokenizer"]["guard_token"]) == (20, None)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ For a byte-level tokenizer, its converter encodes a fixed text, hashes the ids, 
 built-in patterns. For a Metaspace one, it merges by the scores in a `tokenizer.model`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace, components
@@ -14,7 +14,9 @@ from tokext.tokenizer.pattern import (
     QWEN2_PATTERN,
     QWEN35_PATTERN,
     TEKKEN_PATTERN,
+    guarded_pre_tokenizer,
     keeps_matches_whole,
+    split_on,
     unguarded,
     unrepaired,
 )
@@ -34,32 +36,41 @@ class BuiltIn(NamedTuple):
     """One of llama.cpp's patterns, as a stand-in for a tokenizer's own."""
 
     name: str
-    splits_code_alike: bool = True
+    differs_on: str | None = None
+    """The kind of text that it splits otherwise, if there is a common one."""
 
 
-# By the patterns that a tokenizer applies in turn: the built-in one that is its equal, and the nearest that keeps
-# combining marks in words.
-_BUILT_IN: dict[tuple[str, ...], tuple[BuiltIn, BuiltIn | None]] = {
-    (GPT2_PATTERN,): (BuiltIn("gpt-2"), None),
-    (_EACH_DIGIT, GPT2_PATTERN): (BuiltIn("smollm"), BuiltIn("deepseek-v3", splits_code_alike=False)),
-    (LLAMA3_PATTERN,): (BuiltIn("llama-bpe"), None),
-    (QWEN2_PATTERN,): (BuiltIn("qwen2"), BuiltIn("qwen35")),
-    (QWEN35_PATTERN,): (BuiltIn("qwen35"), BuiltIn("qwen35")),
-    # llama.cpp's `tekken` cuts words at marks. This one groups digits, which Tekken has no tokens for.
-    (TEKKEN_PATTERN,): (BuiltIn("tiny_aya"), BuiltIn("tiny_aya")),
+# By the patterns that a tokenizer applies in turn. Tekken's needs no repair, but llama.cpp's `tekken` cuts words at
+# marks. `tiny_aya` doesn't, and differs only at apostrophes.
+_AS_IT_IS: dict[tuple[str, ...], list[BuiltIn]] = {
+    (GPT2_PATTERN,): [BuiltIn("gpt-2")],
+    (_EACH_DIGIT, GPT2_PATTERN): [BuiltIn("smollm")],
+    (LLAMA3_PATTERN,): [BuiltIn("llama-bpe")],
+    (QWEN2_PATTERN,): [BuiltIn("qwen2")],
+    (QWEN35_PATTERN,): [BuiltIn("qwen35")],
+    (TEKKEN_PATTERN,): [BuiltIn("tiny_aya"), BuiltIn("tekken")],
+}
+_REPAIRED: dict[tuple[str, ...], list[BuiltIn]] = {
+    (_EACH_DIGIT, GPT2_PATTERN): [BuiltIn("deepseek-v3", "source code")],
+    (QWEN2_PATTERN,): [BuiltIn("qwen35", "other scripts that have combining marks")],
 }
 
 
-def built_in_pattern(bpe: Bpe) -> BuiltIn | None:
-    """The built-in pattern for a byte-level tokenizer, or None if none is known to fit."""
-    patterns = [unguarded(pattern) for pattern in split_patterns(bpe)]
-    original = tuple(map(unrepaired, patterns))
-    equal, joining = _BUILT_IN.get(original, (None, None))
-    if original != tuple(patterns):
-        return joining
-    if equal and equal.name == "llama-bpe" and not bpe.settings["model"]["ignore_merges"]:
-        return BuiltIn("dbrx")  # the same pattern, without the lookup of whole words
-    return equal
+def built_in_patterns(bpe: Bpe) -> list[BuiltIn]:
+    """The built-in patterns that are known to come near a byte-level tokenizer's own."""
+    patterns = tuple(map(unguarded, split_patterns(bpe)))
+    if patterns == (LLAMA3_PATTERN,) and not bpe.settings["model"]["ignore_merges"]:
+        return [BuiltIn("dbrx")]  # the same pattern, without the lookup of whole words
+    return _AS_IT_IS.get(patterns) or _REPAIRED.get(tuple(map(unrepaired, patterns)), [])
+
+
+def built_in_repair(bpe: Bpe) -> Bpe | None:
+    """`bpe` with a built-in pattern that differs from its own only in keeping marks in words, if there is one."""
+    if split_patterns(bpe) != [QWEN2_PATTERN]:
+        return None
+    parts = components(bpe.settings["pre_tokenizer"])
+    replaced = [split_on(QWEN35_PATTERN) if part["type"] == "Split" else part for part in parts]
+    return bpe.with_settings(pre_tokenizer=guarded_pre_tokenizer({"type": "Sequence", "pretokenizers": replaced}))
 
 
 def loses_marks(bpe: Bpe) -> bool:
@@ -90,14 +101,22 @@ def sentencepiece_model(bpe: Bpe) -> bytes:
     ranks = {left + right: rank for rank, (left, right) in reversed(list(enumerate(bpe.merges)))}
     model = import_protobuf().ModelProto(
         trainer_spec={"model_type": "BPE", "byte_fallback": True, "vocab_size": len(bpe)},
-        normalizer_spec={"name": "identity", "add_dummy_prefix": adds_space(bpe), "remove_extra_whitespaces": False},
+        normalizer_spec={"name": "identity", "add_dummy_prefix": _adds_space(bpe), "remove_extra_whitespaces": False},
     )
     for id_, token in enumerate(bpe.tokens):
         model.pieces.add(piece=token, score=-ranks.get(token, len(bpe.merges)), type=_piece_type(bpe, id_))
     return bytes(model.SerializeToString())
 
 
-def adds_space(bpe: Bpe) -> bool:
+def metaspace_settings(bpe: Bpe) -> dict[str, Any]:
+    """What the converter takes from a Metaspace tokenizer's config, where its defaults would be wrong."""
+    settings: dict[str, Any] = {} if _adds_space(bpe) else {"add_prefix_space": False}
+    if not all(map(bpe.is_special, bpe.added)):
+        settings["added_tokens_decoder"] = {str(id_): entry for id_, entry in sorted(bpe.added.items())}
+    return settings
+
+
+def _adds_space(bpe: Bpe) -> bool:
     """Whether a Metaspace tokenizer puts a space before a text."""
     stages = [*components(bpe.settings["normalizer"]), *components(bpe.settings["pre_tokenizer"])]
     return any(part["type"] == "Prepend" or part.get("prepend_scheme", "never") != "never" for part in stages)

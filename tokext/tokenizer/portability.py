@@ -8,7 +8,8 @@ from typing import Any
 
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.classes import SUBCLASS_MAP
-from tokext.tokenizer.families import components
+from tokext.tokenizer.families import Metaspace, components
+from tokext.tokenizer.llama_cpp import metaspace_settings
 from tokext.tokenizer.load import FINAL_PATTERN_KEY, LoadedTokenizer
 from tokext.tokenizer.pattern import TEKKEN_PATTERN, unguarded
 
@@ -55,6 +56,10 @@ def portable_config(saved: Config, like: LoadedTokenizer, bpe: Bpe) -> Config:
     # 4.57 rebuilds a lone ByteLevel pre-tokenizer with this option's value.
     if "add_prefix_space" in (bpe.settings["pre_tokenizer"] or {}):
         config["add_prefix_space"] = bpe.settings["pre_tokenizer"]["add_prefix_space"]
+    if isinstance(bpe.family, Metaspace):
+        # For llama.cpp. The literals of `expand` alone would only make the file slow to load.
+        needed = metaspace_settings(like.bpe)
+        config |= {key: value for key, value in metaspace_settings(bpe).items() if key in needed}
     return config | {FINAL_PATTERN_KEY: True}
 
 

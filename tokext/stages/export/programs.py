@@ -42,7 +42,8 @@ def install_llama_cpp(config: InstallConfig) -> Path:
     check_parent(folder)
     if not (folder / "bin" / _TOKENIZE).exists():
         if any(folder.glob("*")):  # an installer would empty it
-            raise TokextError("output_dir_not_empty", f"{folder} holds other files", "Choose another `output_dir`.")
+            remedy = "Delete it if an earlier install was interrupted, or choose another `output_dir`."
+            raise TokextError("output_dir_not_empty", f"{folder} holds other files", remedy)
         installer = next(filter(shutil.which, _INSTALLERS), None)
         if installer is None:
             cause = "llama.cpp comes from conda-forge, and there is no micromamba, mamba or conda here"
@@ -110,6 +111,12 @@ class LlamaCpp:
         options = ["--stdin", "--ids", "--no-escape", *([] if framed else ["--no-bos"])]
         return list(json.loads(_run("conversion_failed", [self._programs[_TOKENIZE], "--model", gguf, *options], text)))
 
+    def stop_ids(self, gguf: Path) -> set[int]:
+        """The ids at which llama.cpp ends its generation, which only its log tells."""
+        command = [self._programs[_TOKENIZE], "--model", str(gguf), "--ids", "--prompt", "a"]
+        log = subprocess.run(command, capture_output=True).stderr
+        return set(map(int, re.findall(rb"EOG token += (\d+)", log)))
+
 
 def _run(error_name: str, command: Sequence[object], text: str = "") -> str:
     """The program's standard output. If it fails, the error has the last lines of its log."""
@@ -119,7 +126,8 @@ def _run(error_name: str, command: Sequence[object], text: str = "") -> str:
         return done.stdout.decode(errors="replace")
     lines = (done.stderr or done.stdout).decode(errors="replace").strip().splitlines()
     reasons = [line for line in lines if re.search("error|fail", line, re.IGNORECASE)] or lines
-    cause = redact(f"{Path(words[0]).name} ended with status {done.returncode}: {' '.join(reasons[-2:]).strip()}")
+    program = "Python" if words[0] == sys.executable else Path(words[0]).name
+    cause = redact(f"{program} ended with status {done.returncode}: {' '.join(reasons[-2:]).strip()}")
     if is_disk_full(OSError(cause)):
         raise TokextError("disk_full", cause, "Free some space and run again.")
     raise TokextError(error_name, cause, "Mend that, and run it again.")

@@ -15,11 +15,13 @@ from tokext.errors import TokextError
 from tokext.stages.export.programs import LlamaCpp
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.comparison import encode
-from tokext.tokenizer.families import components
+from tokext.tokenizer.families import Metaspace, components
 from tokext.tokenizer.pattern import JOINERS
 from tokext.tokenizer.terms import term_bytes
 
 logger = logging.getLogger(__name__)
+
+Mismatch = tuple[list[int], list[int]]
 
 _PASSAGES, _PASSAGE_BYTES = 2000, 400
 _LATEST_TOKENS, _WORDS_PER_LINE = 2000, 30
@@ -49,28 +51,45 @@ class Proof:
             cause = "the tokenizer has no special token, with which llama.cpp could end a text"
             raise TokextError("unsupported_tokenizer", cause, "Give it an EOS token.")
         self._separator = specials[-1]
-        # These must be right without exception: the framing, each special token, and each term.
-        self._exact = ["a", "".join(specials), "".join(f"a{term_bytes(bpe, term).decode()}\n" for term in terms)]
+        # These must be right without exception: the framing, each added token, and each term.
+        added = [bpe.tokens[id_] for id_ in bpe.added]
+        if isinstance(bpe.family, Metaspace):
+            added = [token.replace(bpe.family.marker, " ") for token in added]
+        in_words = "".join(f"a{term_bytes(bpe, term).decode()}\n" for term in terms)
+        self._exact = ["a", self._separator.join(["", *added]), in_words]
         self._passages = {name: self._passages_of(name, documents) for name, documents in texts.items()}
+
+    def mismatches(self, llama_cpp: LlamaCpp, gguf: Path) -> dict[str, list[Mismatch]]:
+        """For each text, both programs' ids of the passages on which they differ."""
+        found = {}
+        for name, passages in self._passages.items():
+            pairs = zip(encode(self._bpe.backend, passages), self._their_ids(llama_cpp, gguf, passages), strict=True)
+            found[name] = [(ours, theirs) for ours, theirs in pairs if ours != theirs]
+        return found
+
+    def worst_share(self, llama_cpp: LlamaCpp, gguf: Path) -> float:
+        """The largest share of a text's passages that gets other ids."""
+        return max(len(wrong) / len(self._passages[name]) for name, wrong in self.mismatches(llama_cpp, gguf).items())
 
     def check(self, llama_cpp: LlamaCpp, gguf: Path) -> dict[str, TextProof]:
         """Each text's result. Raises `ids_differ` if the file is wrong on more than `max_mismatch` of any."""
+        results = {}
+        for name, wrong in self.mismatches(llama_cpp, gguf).items():
+            passages = len(self._passages[name])
+            if len(wrong) > self._max_mismatch * passages:
+                share = f"{len(wrong):,} of {passages:,} passages of the {name} text"
+                raise self._refusal(f"{share}, where `max_mismatch` allows {self._max_mismatch:.1%}", *wrong[0])
+            results[name] = TextProof(passages=passages, mismatches=len(wrong))
         for text in filter(None, self._exact):
             ours, theirs = self._bpe.backend.encode(text).ids, llama_cpp.tokenize(gguf, text, framed=True)
             if ours != theirs:
-                raise _ids_differ(
-                    f"for the BOS, the special tokens or the terms: {self._first_difference(ours, theirs)}"
-                )
-        results = {}
-        for name, passages in self._passages.items():
-            pairs = zip(encode(self._bpe.backend, passages), self._their_ids(llama_cpp, gguf, passages), strict=True)
-            wrong = [(ours, theirs) for ours, theirs in pairs if ours != theirs]
-            if len(wrong) > self._max_mismatch * len(passages):
-                share = f"{len(wrong):,} of {len(passages):,} passages of the {name} text"
-                example = self._first_difference(*wrong[0])
-                raise _ids_differ(f"for {share}, and `max_mismatch` allows {self._max_mismatch:.1%}. {example}")
-            results[name] = TextProof(passages=len(passages), mismatches=len(wrong))
+                raise self._refusal("the BOS, an added token or a term", ours, theirs)
         return results
+
+    def differs_after_special_tokens(self, llama_cpp: LlamaCpp, gguf: Path) -> bool:
+        """Whether llama.cpp puts a space after a special token, as it does for Mistral with or without new tokens."""
+        text = f"{self._separator}a"
+        return encode(self._bpe.backend, [text]) != [llama_cpp.tokenize(gguf, text, framed=False)]
 
     def _passages_of(self, name: str, documents: Sequence[str]) -> list[str]:
         passages = [
@@ -99,15 +118,14 @@ class Proof:
                 encoded[-1].append(id_)
         return encoded[: len(passages)]  # an EOS that the model asks for comes after the last separator
 
-    def _first_difference(self, ours: list[int], theirs: list[int]) -> str:
+    def _refusal(self, what: str, ours: list[int], theirs: list[int]) -> TokextError:
         at = next((at for at, pair in enumerate(zip(ours, theirs, strict=False)) if pair[0] != pair[1]), 0)
         own, other = (
             [self._bpe.token_bytes(id_).decode(errors="backslashreplace") for id_ in ids[at : at + 3]]
             for ids in (ours, theirs)
         )
-        return f"It has {other} where the model expects {own}"
-
-
-def _ids_differ(where: str) -> TokextError:
-    remedy = "Nothing was written. Extend with `serve_with=llama.cpp`, or serve this model with another runtime."
-    return TokextError("ids_differ", f"llama.cpp gives other ids than the model's tokenizer {where}", remedy)
+        return TokextError(
+            "ids_differ",
+            f"llama.cpp gives other ids for {what}. It has {other} where the model expects {own}",
+            "Nothing was written. Extend with `serve_with=llama.cpp` if you didn't, or use another runtime.",
+        )

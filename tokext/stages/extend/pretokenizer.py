@@ -11,9 +11,9 @@ from tokext.errors import TokextError
 from tokext.formats.summaries import PatternSummary
 from tokext.languages import Language
 from tokext.stages.extend.segment import count_pre_tokens, fertility_floor
-from tokext.stages.extend.serving import can_follow
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import Metaspace
+from tokext.tokenizer.llama_cpp import built_in_repair
 from tokext.tokenizer.pattern import phrase_pre_tokenizer, repair_pre_tokenizer
 
 logger = logging.getLogger(__name__)
@@ -68,13 +68,18 @@ def choose_pattern(
     if requested == "keep":
         reason = f"it cuts words at combining marks; `pretokenizer=auto` would lower the floor to {repaired_floor:.3f}"
         return decide(base, reason, logging.WARNING)
-    if options.serve_with and not can_follow(repaired):
-        return give_up(f"the pattern cuts words at combining marks, but {options.serve_with} can't follow a repair")
+    reason = f"the base's cut words at combining marks, for a floor of {base_floor:.3f}"
+    if options.serve_with:
+        followed = built_in_repair(base)
+        if followed is None:
+            return give_up(f"the pattern cuts words at combining marks, but {options.serve_with} can't follow a repair")
+        repaired, repaired_floor = followed, fertility_floor(followed, words)
+        reason += f"; for {options.serve_with}, the marks of every script now stay in their words"
     if not survives_loading(repaired):
         return give_up(
             "the pattern cuts words at combining marks, but AutoTokenizer drops a repair for this model type"
         )
-    return decide(repaired, f"the base's cut words at combining marks, for a floor of {base_floor:.3f}")
+    return decide(repaired, reason)
 
 
 def _gains(base: Bpe, repaired: Bpe, words: WordCounts, language: Language) -> bool:

@@ -15,8 +15,8 @@ from tokext.languages import Language
 from tokext.languages.census import sample_words
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import ByteLevel, Metaspace, components
-from tokext.tokenizer.llama_cpp import HASHED_TEXT, built_in_pattern, loses_marks, split_patterns
-from tokext.tokenizer.pattern import JOINERS, guarded_pre_tokenizer
+from tokext.tokenizer.llama_cpp import HASHED_TEXT, built_in_patterns, loses_marks, split_patterns
+from tokext.tokenizer.pattern import JOINERS, guarded_pre_tokenizer, unguarded
 
 _HASHED_BYTES = HASHED_TEXT.encode()
 ODD_RUN = "''''''```````\"\"\"\"......!!!!!!??????"
@@ -26,15 +26,12 @@ _ODD_CHARS = 6
 _INNER_JOINER = re.compile(rb"[^ ]\xe2(\x80[\x8c\x8d]|\x80?\Z)")
 # With joiners in under this share of words, tokens that hold one save next to nothing: 0.14% in Malayalam, with 2%.
 _FEW_JOINERS = 0.03
-_CONVERTER_FAILS = "llama.cpp's own converter can't give this tokenizer's ids"
 
 
-def can_follow(bpe: Bpe) -> bool:
-    """Whether llama.cpp has a way to split prose and code as `bpe` does."""
+def _can_follow(bpe: Bpe) -> bool:
     if isinstance(bpe.family, Metaspace):
         return not _is_edited(bpe)
-    pattern = built_in_pattern(bpe)
-    return pattern is not None and pattern.splits_code_alike
+    return any(not pattern.differs_on for pattern in built_in_patterns(bpe))
 
 
 def check_runtime(options: ExtendOptions, base: Bpe) -> None:
@@ -42,7 +39,7 @@ def check_runtime(options: ExtendOptions, base: Bpe) -> None:
     if not options.serve_with:
         return
     normalizers = {part["type"] for part in components(base.settings["normalizer"])} - {"NFC", "Prepend", "Replace"}
-    if normalizers or not can_follow(base):
+    if normalizers or not _can_follow(base):
         cause = "tokext knows no setting of llama.cpp that splits text as this base does"
         raise TokextError("runtime_cannot_follow", cause, "Choose another base, or drop `serve_with`.")
     if options.multiword_fraction and isinstance(base.family, ByteLevel):
@@ -59,10 +56,14 @@ def runtime_filter(base: Bpe, language: Language, words: WordCounts, options: Ex
     if not isinstance(base.family, ByteLevel):
         return lambda token: True
     if _is_edited(base):
-        splits_at_joiners = built_in_pattern(base) and (options.serve_with or _joiner_share(words) < _FEW_JOINERS)
+        splits_at_joiners = _is_approximated(base) and _joiner_share(words) < _FEW_JOINERS
         return lambda token: not (splits_at_joiners and _INNER_JOINER.search(token))
     occurs = language.owns(bytes(byte for byte in _HASHED_BYTES if byte > 0x7F))  # a few ASCII words are no loss
     return lambda token: occurs or options.method == "replace" or token not in _HASHED_BYTES
+
+
+def _is_approximated(bpe: Bpe) -> bool:
+    return any(pattern.differs_on for pattern in built_in_patterns(bpe))
 
 
 def _joiner_share(words: WordCounts) -> float:
@@ -73,6 +74,8 @@ def _joiner_share(words: WordCounts) -> float:
 def misleads_converter(base: Bpe, result: Bpe, language: Language, method: str) -> bool:
     """Whether the converter would take `result`, whose pattern is unedited, for `base`, and then get it wrong."""
     if not isinstance(result.family, ByteLevel) or _is_edited(result) or not _mismatches(result, language, method):
+        return False
+    if ODD_RUN in base.ids:  # the guard of an earlier `expand`
         return False
     # Every vocabulary that the converter knows has tokens for runs of punctuation.
     return (
@@ -99,18 +102,17 @@ def guard_candidates(bpe: Bpe) -> list[str]:
 def runtime_warning(result: Bpe, new_ids: Sequence[int], language: Language, options: ExtendOptions) -> str | None:
     """Why llama.cpp's own converter can't serve for `result`, and what can. None if no reason is known."""
     causes = _mismatches(result, language, options.method)
-    if not causes or options.serve_with:
+    if not causes:
         return None
-    pattern, joins = built_in_pattern(result), (_INNER_JOINER.search(result.token_bytes(id_)) for id_ in new_ids)
-    if options.method == "expand" or pattern is None:
-        advice = "Nor can `tokext export`"
-    elif not pattern.splits_code_alike:
-        advice = "`tokext export` can for prose, but not for code"
-    elif _is_edited(result) and any(joins):
-        advice = "`tokext export` can, but not for text with many zero-width joiners"
-    else:
-        return f"{_CONVERTER_FAILS}: {'; '.join(causes)}. `tokext export` can."
-    return f"{_CONVERTER_FAILS}: {'; '.join(causes)}. {advice}. To be sure of llama.cpp, set `serve_with=llama.cpp`."
+    warning = f"llama.cpp's own converter can't be trusted to give this tokenizer's ids: {'; '.join(causes)}."
+    patterns, to_be_sure = built_in_patterns(result), "To be sure of llama.cpp, set `serve_with=llama.cpp`."
+    if options.method == "expand" or not patterns:
+        return f"{warning} `tokext export` is likely to refuse it. {to_be_sure}"
+    if not _is_approximated(result):
+        return f"{warning} Use `tokext export`."
+    has_joiners = any(_INNER_JOINER.search(result.token_bytes(id_)) for id_ in new_ids)
+    exceptions = f"{patterns[0].differs_on}{', or for text with zero-width joiners' * has_joiners}"
+    return f"{warning} `tokext export` can, but not for {exceptions}. {to_be_sure}"
 
 
 def _mismatches(result: Bpe, language: Language, method: str) -> list[str]:
@@ -125,4 +127,4 @@ def _mismatches(result: Bpe, language: Language, method: str) -> list[str]:
 
 
 def _is_edited(bpe: Bpe) -> bool:
-    return any(JOINERS in pattern for pattern in split_patterns(bpe))
+    return any(JOINERS in pattern or pattern != unguarded(pattern) for pattern in split_patterns(bpe))

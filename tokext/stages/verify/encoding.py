@@ -19,7 +19,9 @@ from tokext.stages.verify.tokenizer_pair import TokenizerPair
 from tokext.tokenizer.bpe import raw_backend
 from tokext.tokenizer.chunking import raw_copy
 from tokext.tokenizer.comparison import changed_texts, corrupted_texts, encode
+from tokext.tokenizer.llama_cpp import split_patterns
 from tokext.tokenizer.load import TOKENIZER_JSON, asks_for_mistral_fix, auto_tokenizer
+from tokext.tokenizer.pattern import QWEN35_PATTERN, unguarded
 from tokext.tokenizer.portability import loader_limits, overruling_type
 from tokext.tokenizer.terms import split_terms, stated_terms, term_bytes
 
@@ -59,6 +61,8 @@ def split_pattern(pair: TokenizerPair) -> Finding:
         return passed(f"the same as the base's{_note_on_marks(pair)}")
     targets = _target_scripts(pair)
     others = [text for text in pair.test_texts if targets.isdisjoint(map(_script_of, _FOREIGN_LETTER.findall(text)))]
+    if list(map(unguarded, split_patterns(pair.extended))) == [QWEN35_PATTERN]:  # llama.cpp's repair of every script
+        others = [text for text in others if not _MARK.search(text)]
     terms = stated_terms(pair.loaded)  # these are set apart by design
     others = [text for text in others if not any(f" {term}" in f" {text}" for term in terms)]
     changed = _split_otherwise(pair.base.backend, pair.extended.backend, others)
