@@ -98,7 +98,7 @@ def _stop_tokens(folder: Path, bpe: Bpe) -> dict[int, str]:
     """The tokens at which transformers ends the model's generation, by id."""
     stated = (read_if_config(folder / GENERATION_CONFIG) or {}).get("eos_token_id")
     ids = stated if isinstance(stated, list) else [stated]
-    return {id_: bpe.tokens[id_] for id_ in ids if id_ in range(len(bpe))}
+    return {id_: bpe.tokens[id_] for id_ in ids if isinstance(id_, int) and 0 <= id_ < len(bpe)}
 
 
 def _warnings(
