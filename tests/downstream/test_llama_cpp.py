@@ -38,7 +38,8 @@ def extended(real_base, corpora, tmp_path_factory):
     @functools.cache
     def base_model(base):
         architecture = {"qwen2": "qwen2", "gemma3": "gemma3_text"}.get(base, "llama")
-        return write_model(tmp_path_factory.mktemp(base), real_base(base), architecture, True)
+        # llama.cpp can't run a Gemma that ends before its first layer of global attention, the sixth.
+        return write_model(tmp_path_factory.mktemp(base), real_base(base), architecture, True, num_hidden_layers=6)
 
     def build(base, kind, folder, model=None):
         keys = {"corpus": {"path": corpora / "hindi" / "train.jsonl.gz", "samples": 1000}, "extension_size": 16_000}
