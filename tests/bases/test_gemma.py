@@ -66,7 +66,7 @@ def test_the_real_vocabulary_extends(real_base, corpora, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "language"), [("replace", "hindi"), ("expand", "vietnamese"), ("add", "thai")])
 def test_the_real_vocabulary_round_trips_and_verifies(real_base, corpora, tmp_path, method, language, monkeypatch):
-    monkeypatch.setattr("tokext.stages.extend.stage.check_break_even", lambda *_: None)  # the budget is a toy
+    monkeypatch.setattr("tokext.stages.extend.extender.check_break_even", lambda *_: None)  # the budget is a toy
     base, corpus = real_base("gemma3"), {"path": corpora / language / "train.jsonl.gz", "samples": 300}
     result = run_extend(base, tmp_path, method=method, language=language, corpus=corpus, extension_size=2000)
     assert result.summary["tokens_spliced"] == 2000

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.extend.helpers import METHODS, assert_round_trips, backend, dead_by_the_library, run_extend, write_jsonl
 from tests.tiny_tokenizers import STYLES, TRAINING_TEXT, write_tokenizer
 from tokext.artifacts import ModelRef, WordCounts
-from tokext.stages.extend import stage
+from tokext.stages.extend import extender
 from tokext.stages.extend.train import train
 from tokext.tokenizer.continued_bpe import splice
 from tokext.tokenizer.load import load_tokenizer
@@ -50,7 +50,7 @@ def test_invariants_hold_for_random_bases_and_corpora(base_texts, corpus, unseen
         base = write_tokenizer(root / "base", style, [*base_texts, TRAINING_TEXT[0]], vocab_size=330)
         keys = {"method": method, "corpus": write_jsonl(root / "c.jsonl", [*corpus, "किताब"])}
         keys["allow_text"] = ["other_script", "nfd"]
-        with patch.object(stage, "check_break_even"):  # a few random words never make up for what `replace` removes
+        with patch.object(extender, "check_break_even"):  # a few random words never make up for what `replace` removes
             supply = run_extend(base, root / "all", extension_size=10_000, **keys).summary["tokens_spliced"]
             result = run_extend(base, root / "some", extension_size=budget, **keys)
         old, new = backend(base), backend(result.path)

@@ -55,7 +55,7 @@ def nemotron(tmp_path_factory, real_base):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.slow
 def test_nemotron_h_with_tekken(tmp_path, nemotron, init, method, monkeypatch):
-    monkeypatch.setattr("tokext.stages.extend.stage.check_break_even", lambda *_: None)  # the budget is a toy
+    monkeypatch.setattr("tokext.stages.extend.extender.check_break_even", lambda *_: None)  # the budget is a toy
     checkpoint = init(nemotron, extend_base(nemotron, method, tmp_path / "extended"))
 
     assert_same_logits(nemotron, checkpoint.path)
