@@ -94,7 +94,8 @@ def test_a_token_that_spans_the_context_and_the_answer_is_scored_whole(pair, tmp
 
 
 @pytest.mark.parametrize("text", [None, "task: [unclosed", "task: lost\ndataset_path: json\ntest_split: test"])
-def test_a_faulty_task_file_is_a_named_error(pair, text, tmp_path):
+def test_a_faulty_task_file_is_a_named_error(pair, text, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Without data_files, datasets searches the whole working directory.
     if text:
         (tmp_path / "task.yaml").write_text(text)
     with pytest.raises(TokextError, match="task_failed"):

@@ -42,7 +42,8 @@ def test_an_unloadable_base_is_an_error(builds, copy, file, error):
 
 def test_every_report_has_the_documented_checks_in_order(builds, tmp_path):
     page = (Path(__file__).parents[2] / "docs" / "verify.md").read_text()
-    documented = re.findall(r"^\| `(\w+)` \|", page, re.MULTILINE)
+    heads = re.findall(r"^- (`.*?`): ", page.split("## Warnings")[0], re.MULTILINE)
+    documented = [name for head in heads for name in re.findall(r"\w+", head)]
     for folder in (tmp_path, builds.tokenizer(), builds.checkpoint(builds.model())):
         assert list(checks(folder, builds.model())) == documented
 
