@@ -75,13 +75,18 @@ class Extension:
             self.new_candidates += len(candidates)
         return len(self.bpe) - before
 
-    def with_guard_token(self, literal: bool) -> "Extension":
+    def with_guard_token(self, base: Bpe, literal: bool) -> "Extension":
         """A copy whose last learned token has made way for one that only llama.cpp's hashed text has."""
         if len(self.learned_ids) < 2:
             return self
         shorter = with_only(self.bpe, {id_: id_ for id_ in range(len(self.bpe) - 1)})
         shorter = replace(shorter, model_size=min(self.bpe.model_size, len(shorter)))
-        guarded = expand(shorter, [ODD_RUN]) if literal else splice(shorter, guard_candidates(shorter), 1)
+        if literal:
+            guarded = expand(shorter, [ODD_RUN])
+        else:
+            # The base splits that text as the result does, and its backend is already built.
+            grown = splice(base, guard_candidates(base), 1)
+            guarded = shorter.with_tokens(grown.tokens[len(base) :], grown.merges[len(base.merges) :])
         return replace(self, bpe=guarded, has_guard_token=True)
 
 

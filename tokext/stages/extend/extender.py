@@ -168,7 +168,7 @@ class Extender:
         if not misleads_converter(self._written, extension.bpe, self._language, config.method):
             return extension
         if not config.target_script_only:
-            return extension.with_guard_token(config.method == "expand")
+            return extension.with_guard_token(self._written, config.method == "expand")
         guarded = with_guarded_pattern(extension.bpe, may_start_editing=config.pretokenizer != "keep")
         return replace(extension, bpe=guarded) if self._survives_loading(guarded) else extension
 

@@ -46,7 +46,7 @@ def with_only(bpe: Bpe, new_ids: Mapping[int, int]) -> Bpe:
     return replace(
         bpe,
         tokens=tokens,
-        merges=[(left, right) for left, right in bpe.merges if {left, right, left + right} <= kept],
+        merges=[(left, right) for left, right in bpe.merges if left in kept and right in kept and left + right in kept],
         added={new_ids[id_]: entry for id_, entry in bpe.added.items() if id_ in new_ids},
         model_size=len(tokens),
         settings=renumbered(bpe.settings, new_ids),

@@ -13,6 +13,7 @@ from tokext.config.extend import ExtendOptions
 from tokext.errors import TokextError
 from tokext.languages import Language
 from tokext.languages.census import sample_words
+from tokext.stages.extend.pruning import with_only
 from tokext.tokenizer.bpe import Bpe
 from tokext.tokenizer.families import ByteLevel, Metaspace, components
 from tokext.tokenizer.llama_cpp import HASHED_TEXT, built_in_patterns, loses_marks, split_patterns
@@ -78,9 +79,17 @@ def misleads_converter(base: Bpe, result: Bpe, language: Language, method: str) 
     if ODD_RUN in base.ids:  # the guard of an earlier `expand`
         return False
     # Every vocabulary that the converter knows has tokens for runs of punctuation.
-    return (
-        bool(guard_candidates(base)) and base.backend.encode(HASHED_TEXT).ids == result.backend.encode(HASHED_TEXT).ids
-    )
+    return bool(guard_candidates(base)) and _keeps_hash(base, result)
+
+
+def _keeps_hash(base: Bpe, result: Bpe) -> bool:
+    """Whether both give the hashed text the same ids. Only the tokens in that text are loaded, which saves a second."""
+    expected = base.backend.encode(HASHED_TEXT, add_special_tokens=False)
+    spelling = "".join(expected.tokens)
+    ids = [id_ for id_, token in enumerate(result.tokens) if token in spelling or id_ in result.added]
+    bare = result.with_settings(padding=None, post_processor=None)
+    few = with_only(bare, {old: new for new, old in enumerate(ids)})
+    return bool(expected.ids == [ids[id_] for id_ in few.backend.encode(HASHED_TEXT).ids])
 
 
 def with_guarded_pattern(bpe: Bpe, may_start_editing: bool) -> Bpe:
